@@ -1,0 +1,136 @@
+"""The decoder's settings. The defaults are those of Autoware's base CenterPoint model."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lidar_detection_py.settings import Settings, setting
+
+MAX_CELLS = 2048 * 2048
+
+
+class Convention(NamedTuple):
+    width_first: bool  # dim holds width, length, height, and the yaw is -angle - pi/2
+    cosine_first: bool
+
+
+CONVENTIONS = {
+    "autoware": Convention(width_first=True, cosine_first=False),
+    "centerpoint": Convention(width_first=True, cosine_first=False),
+    "mmdet3d": Convention(width_first=False, cosine_first=False),
+    "openpcdet": Convention(width_first=False, cosine_first=True),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderConfig(Settings):
+    convention: str = setting(
+        "autoware",
+        "The framework whose order of sizes and angle the head follows.",
+        choices=tuple(CONVENTIONS),
+    )
+    class_names: tuple[str, ...] = setting(
+        ("CAR", "TRUCK", "BUS", "BICYCLE", "PEDESTRIAN"),
+        "The heatmap's channels, task after task.",
+    )
+    point_cloud_range: tuple[float, ...] = setting(
+        (-76.8, -76.8, -4.0, 76.8, 76.8, 6.0),
+        "The model's lowest x, y, z and highest x, y, z, in metres.",
+    )
+    voxel_size: tuple[float, ...] = setting(
+        (0.32, 0.32, 10.0), "The model's pillar size in x, y and z, in metres.", above=0
+    )
+    downsample_factor: int = setting(1, "Pillars along the side of one head cell.", at_least=1)
+    score_threshold: float | tuple[float, ...] | tuple[tuple[float, ...], ...] = setting(
+        0.35,
+        "The lowest score kept: one number, one per class, or for each class one per distance bin.",
+        at_least=0,
+        at_most=1,
+        live=True,
+    )
+    distance_bins: tuple[float, ...] = setting(
+        (),
+        "Rising upper limits of the distance bins, in metres. Objects past the last are dropped.",
+        above=0,
+        live=True,
+    )
+    yaw_norm_thresholds: float | tuple[float, ...] = setting(
+        (0.3, 0.3, 0.3, 0.3, 0.0),
+        "The shortest (sine, cosine) vector kept: one number, or one per class.",
+        at_least=0,
+        at_most=1,
+        live=True,
+    )
+    circle_nms_distance: float | None = setting(
+        0.5, "An object removes weaker ones nearer than this, in metres.", at_least=0, live=True
+    )
+    iou_nms_threshold: float | None = setting(
+        0.1,
+        "Then it removes those with a higher IoU, unless just one of the two is a pedestrian.",
+        at_least=0,
+        at_most=1,
+        live=True,
+    )
+    max_objects: int = setting(
+        2000, "The most objects in a frame. The best are kept.", at_least=1, live=True
+    )
+    class_remapper: str = setting(
+        "", "Autoware's detection_class_remapper.param.yaml, to relabel objects by their area."
+    )
+    has_twist: bool = setting(
+        False, "The model was trained for velocity, so Autoware's objects carry it as their twist."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.class_names or len(set(self.class_names)) < len(self.class_names):
+            raise ValueError(f"class_names must be distinct names, not {self.class_names}")
+        if len(self.point_cloud_range) != 6 or len(self.voxel_size) != 3:
+            raise ValueError("point_cloud_range must have 6 numbers, and voxel_size 3")
+        if min(self.grid) < 1 or self.grid[0] * self.grid[1] > MAX_CELLS:
+            raise ValueError(
+                f"point_cloud_range, voxel_size and downsample_factor give a grid of {self.grid}, "
+                f"which must have 1 to {MAX_CELLS:,} cells"
+            )
+        if (np.diff(self.distance_bins) <= 0).any():
+            raise ValueError(f"distance_bins must rise, not {self.distance_bins}")
+        self.score_table()
+        self.yaw_norm_table()
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The head's rows (along y) and columns (along x)."""
+        low, high = self.point_cloud_range[:3], self.point_cloud_range[3:]
+        rows, columns = (round((high[i] - low[i]) / self.voxel_size[i]) for i in (1, 0))
+        return rows // self.downsample_factor, columns // self.downsample_factor
+
+    @property
+    def cell_size(self) -> tuple[float, float]:
+        """A head cell's metres in x and y."""
+        return self.voxel_size[0] * self.downsample_factor, self.voxel_size[
+            1
+        ] * self.downsample_factor
+
+    def score_table(self) -> np.ndarray:
+        """Return the thresholds by class and distance bin."""
+        classes, bins = len(self.class_names), len(self.distance_bins) or 1
+        given = np.array(self.score_threshold, dtype=object)
+        if given.shape not in ((), (classes,), (classes * bins,), (classes, bins)) or any(
+            isinstance(value, tuple) for value in given.flat
+        ):
+            raise ValueError(
+                f"score_threshold must be one number, one for each of the {classes} classes, or "
+                f"for each class one per entry of distance_bins; it has shape {given.shape}"
+            )
+        rows = given.astype(float).reshape(classes if given.ndim else 1, -1)
+        return np.broadcast_to(rows, (classes, bins))
+
+    def yaw_norm_table(self) -> np.ndarray:
+        classes = len(self.class_names)
+        if np.shape(self.yaw_norm_thresholds) not in ((), (classes,)):
+            raise ValueError(
+                f"yaw_norm_thresholds must be one number, or one for each of the {classes} "
+                f"classes, not {self.yaw_norm_thresholds}"
+            )
+        return np.broadcast_to(self.yaw_norm_thresholds, classes)

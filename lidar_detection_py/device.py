@@ -1,0 +1,115 @@
+"""Choosing between GPU and CPU, and taking in the arrays of other libraries."""
+
+import contextlib
+import functools
+import logging
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Array = Any  # NumPy's or CuPy's
+DEVICES = ("auto", "cuda", "cpu")
+
+_DLPACK_CUDA = (2, 13)  # device and managed memory
+_OLDEST_CAPABILITY = 75
+_log = logging.getLogger(__name__)
+
+
+def choose_device(requested: str) -> str:
+    """Return "cuda" or "cpu" for "auto", "cuda" or "cpu"."""
+    if requested not in DEVICES:
+        raise ValueError(f"device must be one of {', '.join(DEVICES)}, not {requested!r}")
+    if requested == "cpu":
+        return "cpu"
+    problem = gpu_problem()
+    if problem and requested == "cuda":
+        raise ValueError(f"device is 'cuda', but {problem}")
+    if problem:
+        has_driver = any(map(Path.exists, (Path("/dev/nvidiactl"), Path("/etc/nv_tegra_release"))))
+        _log.log(logging.WARNING if has_driver else logging.INFO, "Using the CPU: %s", problem)
+        return "cpu"
+    _log.info("Using the GPU")
+    return "cuda"
+
+
+@functools.cache
+def gpu_problem() -> str | None:
+    """Return why no GPU can be used, or None if one can."""
+    try:
+        import cupy
+    except ImportError as error:
+        return f"CuPy cannot be imported ({str(error).strip()})"
+    try:
+        capability = int(cupy.cuda.Device().compute_capability)
+        if capability < _OLDEST_CAPABILITY:
+            return f"the GPU's compute capability is {capability / 10}, and 7.5 is needed"
+        cupy.RawKernel('extern "C" __global__ void probe() {}', "probe").compile()
+    except Exception as error:  # driver, runtime and compiler each raise types of their own
+        return f"CuPy finds no usable GPU ({error})"
+    return None
+
+
+def on_gpu(array: object) -> bool:
+    if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
+        return False
+    return array.__dlpack_device__()[0] in _DLPACK_CUDA
+
+
+def as_array(array: Any) -> Array:
+    """Return a CuPy view of anything on a GPU, and a NumPy array of anything else."""
+    cupy = sys.modules.get("cupy")
+    if isinstance(array, np.ndarray) or (cupy and isinstance(array, cupy.ndarray)):
+        return array
+    if hasattr(array, "detach"):  # tensors that track gradients refuse to be exported
+        array = array.detach()
+    if not on_gpu(array):
+        return np.asarray(array)
+    import cupy
+
+    return cupy.from_dlpack(array)
+
+
+def to_host(array: Any) -> np.ndarray:
+    array = as_array(array)
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
+def as_floats(array: Any, name: str, columns: int | None = None) -> Array:
+    """Return float32 or float64, as a vector or as rows of at least `columns` numbers."""
+    array = as_array(array)
+    if array.dtype.kind not in "fiu":
+        raise ValueError(f"{name} must hold numbers, not {array.dtype}")
+    if columns is not None and array.shape == (0,):
+        array = array.reshape(0, columns)
+    if array.ndim != (1 if columns is None else 2) or array.shape[-1] < (columns or 0):
+        raise ValueError(
+            f"{name} must have shape (N,{f' {columns}' if columns else ''}), not {array.shape}"
+        )
+    if array.dtype not in (np.float32, np.float64):
+        return array.astype(np.float32 if array.dtype.itemsize <= 2 else np.float64)
+    return array
+
+
+@contextlib.contextmanager
+def callers_stream(array: Any) -> Iterator[None]:
+    """Queue GPU work on the device and stream where the owner of `array` queues its own."""
+    if not on_gpu(array):
+        yield
+        return
+    import cupy
+
+    with cupy.cuda.Device(array.__dlpack_device__()[1]):
+        torch = sys.modules.get("torch")
+        if not (torch and isinstance(array, torch.Tensor)):
+            yield
+            return
+        ours = cupy.cuda.get_current_stream()
+        with cupy.cuda.ExternalStream(
+            torch.cuda.current_stream(array.device).cuda_stream
+        ) as theirs:
+            theirs.wait_event(ours.record())
+            yield
+            ours.wait_event(theirs.record())  # the result is a CuPy array, so may be read there

@@ -1,0 +1,88 @@
+"""Compiling and launching the `.cu` files. Only the `cuda.py` modules need this."""
+
+import functools
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import cupy as cp
+import numpy as np
+from numpy.typing import DTypeLike
+
+PACKAGE = Path(__file__).parent
+OPTIONS = ("--std=c++17",)
+THREADS = 256  # per block, as in grid.cuh
+
+# Mirrors Table in grid.cuh.
+_TABLE = np.dtype([("data", "u8"), ("strides", "i8", 2), ("rows", "i4"), ("itemsize", "i4")])
+
+
+def source_of(file: str) -> str:
+    """Return a file with its includes pasted in, so that CuPy's cache sees them change."""
+    pasted = set()
+
+    def paste(name: str) -> str:
+        if name in pasted:
+            return ""
+        pasted.add(name)
+        text = (PACKAGE / name).read_text("utf-8")
+        return re.sub(r'^#include "(.+)"$', lambda match: paste(match[1]), text, flags=re.MULTILINE)
+
+    return paste(file)
+
+
+@functools.cache
+def _module(file: str, device: int) -> cp.RawModule:
+    return cp.RawModule(code=source_of(file), options=OPTIONS)
+
+
+class Kernel:
+    """One `__global__` function, compiled at first use on each device."""
+
+    def __init__(self, file: str, name: str) -> None:
+        self._file, self._name = file, name
+        self._loaded: dict[int, tuple[Any, int]] = {}
+
+    def __call__(self, blocks: int | tuple[int, int], *args: object) -> None:
+        self._load()[0](blocks if isinstance(blocks, tuple) else (blocks,), (THREADS,), args)
+
+    def together(self, blocks: int, *args: object) -> None:
+        """Launch up to `blocks` blocks that all run at once, and so may wait for each other."""
+        function, resident = self._load()
+        function((min(blocks, resident),), (THREADS,), args, enable_cooperative_groups=True)
+
+    def _load(self) -> tuple[Any, int]:
+        device = cp.cuda.runtime.getDevice()
+        if device not in self._loaded:
+            function = _module(self._file, device).get_function(self._name).kernel
+            fit = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, THREADS, 0)
+            processors = cp.cuda.Device(device).attributes["MultiProcessorCount"]
+            # More blocks only make their barriers slower.
+            self._loaded[device] = function, min(fit, 2) * processors
+        return self._loaded[device]
+
+
+def blocks_for(items: int, per_block: int = THREADS) -> int:
+    return max(1, -(-items // per_block))
+
+
+def table(array: cp.ndarray | None) -> np.ndarray:
+    """Describe a float32 or float64 vector or matrix, with any strides, to a kernel."""
+    if array is None:
+        return np.zeros((), _TABLE)
+    return np.array((array.data.ptr, (*array.strides, 0)[:2], len(array), array.itemsize), _TABLE)
+
+
+def synchronize() -> None:
+    cp.cuda.get_current_stream().synchronize()
+
+
+class Pinned:
+    """Host memory that kernels read and write in place, which saves a copy call each way."""
+
+    def __init__(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> None:
+        count = math.prod(shape) if isinstance(shape, tuple) else shape
+        memory = cp.cuda.alloc_pinned_memory(max(1, count) * np.dtype(dtype).itemsize)
+        self.array = np.frombuffer(memory, dtype, count).reshape(shape)
+        self.pointer = np.uint64(memory.ptr)

@@ -1,0 +1,48 @@
+from glob import glob
+from xml.etree import ElementTree
+
+from setuptools import find_packages, setup
+
+NAME = "lidar_detection_py"
+manifest = ElementTree.parse("package.xml")
+
+setup(
+    name=NAME,
+    version=manifest.findtext("version"),
+    description=manifest.findtext("description"),
+    license=manifest.findtext("license"),
+    python_requires=">=3.10",
+    packages=find_packages(include=[NAME, f"{NAME}.*"]),
+    package_data={"": ["*.cu", "*.cuh", "*.html", "py.typed", "starter/*"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
+        (f"share/{NAME}", ["package.xml"]),
+        (f"share/{NAME}/launch", glob("launch/*.launch.py")),
+        (f"share/{NAME}/config", glob("config/*.*")),
+    ],
+    install_requires=[
+        "matplotlib>=3.6",
+        "numba>=0.59",
+        "numpy>=1.26",
+        "open3d-cpu>=0.19; platform_machine == 'x86_64' and sys_platform == 'linux'",
+        "open3d>=0.18; platform_machine != 'x86_64' or sys_platform != 'linux'",
+        "pyyaml>=5.4",
+        "rich>=13",
+        "rosbags>=0.11",
+        "scipy>=1.11",
+    ],
+    extras_require={
+        "cuda12": ["cupy-cuda12x>=13.6", "nvidia-cuda-nvrtc-cu12", "nvidia-cuda-runtime-cu12"],
+        "onnx": ["huggingface_hub", "onnxruntime>=1.18"],
+        "onnx-gpu": ["huggingface_hub", "onnxruntime-gpu>=1.19"],
+        "test": ["evo", "onnx", "pytest", "shapely>=2", "small_gicp"],
+    },
+    entry_points={
+        "console_scripts": [
+            f"detector_node = {NAME}.ros.detector_node:main",
+            f"localizer_node = {NAME}.ros.localizer_node:main",
+            f"lidar-detection = {NAME}.cli:main",
+        ]
+    },
+    zip_safe=False,
+)
