@@ -60,8 +60,8 @@ def on_gpu(array: object) -> bool:
 
 def as_array(array: Any) -> Array:
     """Return a CuPy view of anything on a GPU, and a NumPy array of anything else."""
-    cupy = sys.modules.get("cupy")
-    if isinstance(array, np.ndarray) or (cupy and isinstance(array, cupy.ndarray)):
+    loaded = sys.modules.get("cupy")
+    if isinstance(array, np.ndarray) or (loaded and isinstance(array, loaded.ndarray)):
         return array
     if hasattr(array, "detach"):  # tensors that track gradients refuse to be exported
         array = array.detach()

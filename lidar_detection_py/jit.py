@@ -16,7 +16,7 @@ def jit(**options: Any) -> Callable[[Function], Function]:
 
 def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:
     """Return a contiguous, read-only view or copy, so that callers share one compiled version."""
-    view = np.require(array, dtype, "CA").view()
+    view = np.require(array, dtype, ("C", "A")).view()
     view.flags.writeable = False
     return view
 

@@ -108,9 +108,8 @@ class DecoderConfig(Settings):
     @property
     def cell_size(self) -> tuple[float, float]:
         """A head cell's metres in x and y."""
-        return self.voxel_size[0] * self.downsample_factor, self.voxel_size[
-            1
-        ] * self.downsample_factor
+        x, y, _ = self.voxel_size
+        return x * self.downsample_factor, y * self.downsample_factor
 
     def score_table(self) -> np.ndarray:
         """Return the thresholds by class and distance bin."""

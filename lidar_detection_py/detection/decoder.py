@@ -23,9 +23,7 @@ class Detections:
     labels: np.ndarray  # indices into class_names
     class_names: tuple[str, ...]
     velocities: np.ndarray | None = None  # (N, 2) along the frame's x and y, if the head has vel
-    variances: np.ndarray | None = (
-        None  # (N, 9): of the box, then the velocity, if the head has them
-    )
+    variances: np.ndarray | None = None  # (N, 9): of the box, then the velocity, if it has them
     invalid_cells: int = 0  # dropped for NaN, infinity or an impossible box
     overflow: int = 0  # objects dropped for max_objects
 

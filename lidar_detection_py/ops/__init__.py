@@ -84,9 +84,8 @@ def _nms(boxes: Any, scores: Any, labels: Any, shape: Shape, limit: float) -> Ar
         if labels is not None:
             labels = as_array(labels)
             if labels.shape != scores.shape or (labels.size and labels.dtype.kind not in "iu"):
-                raise ValueError(
-                    f"labels must be {len(boxes)} integers, not {labels.dtype} of shape {labels.shape}"
-                )
+                given = f"{labels.dtype} of shape {labels.shape}"
+                raise ValueError(f"labels must be {len(boxes)} integers, not {given}")
         return _backend(boxes, scores, labels).nms(boxes, scores, labels, shape, float(limit))
 
 

@@ -1,0 +1,52 @@
+# Every target installs what it needs into .env/, and touches nothing else but system libraries.
+
+ENV := .env
+VENV := $(ENV)/$(or $(ROS_DISTRO),plain)
+PYTHON := $(VENV)/bin/python
+UV := $(ENV)/uv/bin/uv
+LIBRARIES := libegl1 libgl1 libgomp1 libusb-1.0-0
+
+.PHONY: demo test lint benchmark libraries
+
+demo: $(VENV)/.product
+	$(VENV)/bin/lidar-detection demo --out out/demo --overwrite
+
+test: $(VENV)/.development
+ifdef ROS_DISTRO
+	$(PYTHON) -m pytest
+else
+	$(PYTHON) -m pytest --ignore test/ros
+	$(PYTHON) tools/ros_runtime.py jazzy $(PYTHON) -m pytest test/ros
+	$(PYTHON) tools/ros_runtime.py humble $(PYTHON) -m pytest test/ros
+endif
+
+lint: $(VENV)/.development
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+
+benchmark: $(VENV)/.development
+	$(PYTHON) -m benchmarks
+
+$(UV):
+	mkdir -p $(ENV) && touch $(ENV)/COLCON_IGNORE
+	python3 -m pip install --quiet --target $(ENV)/uv uv
+
+# A sourced ROS 2 was built for the system's Python and NumPy 1.
+$(VENV)/.product: setup.py | $(UV) libraries
+	$(UV) venv --quiet --allow-existing $(if $(ROS_DISTRO),--system-site-packages --python /usr/bin/python3) $(VENV)
+	$(UV) pip install --quiet --python $(PYTHON) --editable '.[onnx$(if $(wildcard /dev/nvidiactl),$(COMMA)cuda12)]' $(if $(ROS_DISTRO),'numpy<2')
+	touch $@
+
+$(VENV)/.development: $(VENV)/.product tools/requirements.txt
+	$(UV) pip install --quiet --python $(PYTHON) --editable '.[cuda12,onnx,test]' --requirement tools/requirements.txt $(if $(ROS_DISTRO),'numpy<2')
+	touch $@
+
+COMMA := ,
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+
+# Open3D loads these even where it draws nothing.
+libraries:
+	@if command -v dpkg >/dev/null && ! dpkg --status $(LIBRARIES) >/dev/null 2>&1; then \
+		$(AS_ROOT) apt-get update -qq && $(AS_ROOT) apt-get install -y -qq $(LIBRARIES); \
+	fi

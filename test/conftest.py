@@ -1,0 +1,62 @@
+import os
+
+import numpy as np
+import pytest
+import reference_data
+
+from lidar_detection_py.device import gpu_problem
+
+
+def pytest_report_header():
+    return f"GPU tests are skipped: {gpu_problem()}" if gpu_problem() else "GPU tests run"
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("cupy")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def cupy():
+    if problem := gpu_problem():
+        (pytest.fail if os.environ.get("LIDAR_NEEDS_GPU") else pytest.skip)(f"no GPU: {problem}")
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture(scope="session")
+def put(device, request):
+    """Return a function that places an array on the device under test."""
+    return request.getfixturevalue("cupy").asarray if device == "cuda" else np.asarray
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not reference_data.SHARED.is_dir():
+        pytest.skip(f"no reference data at {reference_data.SHARED}; set LIDAR_SHARED")
+    return reference_data.SHARED
+
+
+@pytest.fixture(scope="session")
+def workloads(shared):
+    return reference_data.module("bench/workloads.py")
+
+
+@pytest.fixture(scope="session")
+def kitti(shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kitti")
+    reference_data.module("data/unpack.py").main(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def drive(kitti):
+    return reference_data.Drive.read(kitti / "drive")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
