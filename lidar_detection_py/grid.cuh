@@ -45,6 +45,38 @@ __device__ inline void sync_grid(unsigned* gate) {
   __syncthreads();
 }
 
+struct Ranks {
+  int before, total;
+};
+
+// Sums `value` over the block's earlier threads, and over all its threads.
+__device__ inline Ranks rank_threads(int value) {
+  __shared__ int by_warp[WARPS];
+  const int running = warp_running_sum(value);
+  __syncthreads();
+  if (lane() == 31) by_warp[threadIdx.x / 32] = running;
+  __syncthreads();
+  Ranks ranks{running - value, 0};
+  for (int warp = 0; warp < WARPS; ++warp) {
+    if (warp < threadIdx.x / 32) ranks.before += by_warp[warp];
+    ranks.total += by_warp[warp];
+  }
+  return ranks;
+}
+
+// Sums `value` over the threads of earlier blocks, and over all. Waits as sync_grid does.
+__device__ inline Ranks rank_blocks(int value, int* block_totals, unsigned* gate) {
+  const int own = rank_threads(value).total;
+  if (threadIdx.x == 0) block_totals[blockIdx.x] = own;
+  sync_grid(gate);
+  int before = 0, total = 0;
+  for (int block = threadIdx.x; block < gridDim.x; block += THREADS) {
+    const int theirs = __ldcg(&block_totals[block]);
+    before += block < blockIdx.x ? theirs : 0, total += theirs;
+  }
+  return {rank_threads(before).total, rank_threads(total).total};
+}
+
 // A caller's float32 or float64 array, read where it lies.
 struct Table {
   const char* data;

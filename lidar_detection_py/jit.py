@@ -1,5 +1,6 @@
 """Numba as this package uses it. Only the CPU modules need this."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -25,3 +26,21 @@ def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:
 def scramble(key: int) -> int:
     """Spread neighbouring cells over a hash table. Mirrors grid.cuh."""
     return np.int64(np.uint64(key) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32))  # type: ignore[return-value]
+
+
+def for_any_rows(compiled: Function) -> Function:
+    """Compile once for each dtype of the first argument, a matrix, whatever its strides.
+
+    Points are views into files and messages, and must not wait for the compiler for each layout.
+    """
+    versions: dict[Any, Callable[..., Any]] = {}
+
+    @functools.wraps(compiled)
+    def call(rows: np.ndarray, *rest: Any) -> Any:
+        if rows.dtype not in versions:
+            element = numba.from_dtype(rows.dtype)
+            matrix = numba.types.Array(element, 2, "A", readonly=True, aligned=False)
+            versions[rows.dtype] = compiled.compile((matrix, *map(numba.typeof, rest)))  # type: ignore[attr-defined]
+        return versions[rows.dtype](rows, *rest)
+
+    return call  # type: ignore[return-value]

@@ -10,12 +10,15 @@ import cupy as cp
 import numpy as np
 from numpy.typing import DTypeLike
 
+from lidar_detection_py.device import Array
+
 PACKAGE = Path(__file__).parent
 OPTIONS = ("--std=c++17",)
 THREADS = 256  # per block, as in grid.cuh
+MAX_BLOCKS = 1024  # of a Kernel.together launch
 
 # Mirrors Table in grid.cuh.
-_TABLE = np.dtype([("data", "u8"), ("strides", "i8", 2), ("rows", "i4"), ("itemsize", "i4")])
+TABLE = np.dtype([("data", "u8"), ("strides", "i8", 2), ("rows", "i4"), ("itemsize", "i4")])
 
 
 def source_of(file: str) -> str:
@@ -59,7 +62,7 @@ class Kernel:
             fit = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, THREADS, 0)
             processors = cp.cuda.Device(device).attributes["MultiProcessorCount"]
             # More blocks only make their barriers slower.
-            self._loaded[device] = function, min(fit, 2) * processors
+            self._loaded[device] = function, min(min(fit, 2) * processors, MAX_BLOCKS)
         return self._loaded[device]
 
 
@@ -70,8 +73,8 @@ def blocks_for(items: int, per_block: int = THREADS) -> int:
 def table(array: cp.ndarray | None) -> np.ndarray:
     """Describe a float32 or float64 vector or matrix, with any strides, to a kernel."""
     if array is None:
-        return np.zeros((), _TABLE)
-    return np.array((array.data.ptr, (*array.strides, 0)[:2], len(array), array.itemsize), _TABLE)
+        return np.zeros((), TABLE)
+    return np.array((array.data.ptr, (*array.strides, 0)[:2], len(array), array.itemsize), TABLE)
 
 
 def synchronize() -> None:
@@ -86,3 +89,26 @@ class Pinned:
         memory = cp.cuda.alloc_pinned_memory(max(1, count) * np.dtype(dtype).itemsize)
         self.array = np.frombuffer(memory, dtype, count).reshape(shape)
         self.pointer = np.uint64(memory.ptr)
+
+
+class Upload:
+    """A device buffer that is kept, for handing kernels a vector or matrix from anywhere."""
+
+    def __init__(self) -> None:
+        self._buffer = cp.empty(0, np.uint8)
+
+    def __call__(self, array: Array | None) -> tuple[Any, ...]:
+        """Return the fields of a Table. A view travels with its gaps, which beats packing it."""
+        if array is None or not array.size:
+            return 0, (0, 0), 0, 4
+        if not isinstance(array, np.ndarray):
+            return array.data.ptr, (*array.strides, 0)[:2], len(array), array.itemsize
+        steps = zip(array.shape, array.strides, strict=True)
+        span = array.itemsize + sum([(count - 1) * stride for count, stride in steps])
+        if not array.flags.aligned or min(array.strides) < 0 or span > 4 * array.nbytes:
+            array, span = array.copy(), array.nbytes
+        if span > self._buffer.size:
+            self._buffer = cp.empty(span + span // 4, np.uint8)
+        self._buffer.data.copy_from_host_async(array.ctypes.data, span)
+        self._source = array  # must outlive the copy
+        return self._buffer.data.ptr, (*array.strides, 0)[:2], len(array), array.itemsize

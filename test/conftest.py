@@ -60,3 +60,8 @@ def drive(kitti):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def open3d():
+    return pytest.importorskip("open3d")

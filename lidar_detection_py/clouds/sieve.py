@@ -1,0 +1,42 @@
+"""Which points of a scan are kept: those in range, one in each voxel, and only so many."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lidar_detection_py.device import Array, as_floats
+
+MAX_POINTS = 2**24
+
+# The entries of Sieve.numbers. Mirrors sieve.cu.
+MOST, PER_METRE, NEAREST, FARTHEST, CENTRE, BODY, NUMBERS = 0, 1, 2, 3, 4, 7, 19
+# A thinning table's entry is a voxel's key above a point's index.
+KEY_BITS, INDEX_BITS = 13, 25
+
+
+@dataclass(frozen=True)
+class Sieve:
+    """Non-finite points and (0, 0, 0) non-returns never pass. The rest keep their order."""
+
+    most: int
+    voxel: float = 0  # 0: no thinning
+    min_range: float = 0
+    max_range: float = 1e4
+    centre: np.ndarray = field(default_factory=lambda: np.zeros(3))  # subtracted first
+    body: np.ndarray | None = None  # 3 x 4: drops the points that it maps into the cube of +-1
+
+    @functools.cached_property
+    def numbers(self) -> np.ndarray:
+        body = np.tile([0, 0, 0, 2], 3) if self.body is None else self.body.ravel()
+        per_metre = 1 / self.voxel if self.voxel else 0
+        ranges = self.min_range**2, self.max_range**2
+        return np.array([self.most, per_metre, *ranges, *self.centre, *body], np.float64)
+
+
+def as_points(points: Any) -> Array:
+    """Return a scan's x, y, z as floats, where they lie."""
+    if len(getattr(points, "shape", ())) and points.shape[0] > MAX_POINTS:
+        raise ValueError(f"the scan has {len(points):,} points, and the limit is {MAX_POINTS:,}")
+    return as_floats(points, "points", 3)[:, :3]
