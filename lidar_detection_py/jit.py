@@ -1,4 +1,4 @@
-"""Numba as this package uses it. Only the CPU modules need this."""
+"""Numba as this package uses it."""
 
 import functools
 from collections.abc import Callable

@@ -14,7 +14,7 @@ from lidar_detection_py.device import Array
 
 PACKAGE = Path(__file__).parent
 OPTIONS = ("--std=c++17",)
-THREADS = 256  # per block, as in grid.cuh
+THREADS, WARPS = 256, 8  # per block, as in grid.cuh
 MAX_BLOCKS = 1024  # of a Kernel.together launch
 
 # Mirrors Table in grid.cuh.

@@ -6,20 +6,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
+from lidar_detection_py.jit import jit
 
-def checked(matrix: ArrayLike, name: str) -> np.ndarray:
+
+def checked(matrix: ArrayLike, name: str, stacked: bool = False) -> np.ndarray:
     """Return a copy of one transform or a stack of them, with rounding errors removed."""
-    T = np.array(matrix, dtype=np.float64)
-    if T.shape[-2:] != (4, 4):
-        raise ValueError(f"{name} must be a 4 x 4 transform, not of shape {T.shape}")
-    if not np.isfinite(T).all():
-        raise ValueError(f"{name} holds NaN or infinity")
-    R = T[..., :3, :3]
-    stretch = R.swapaxes(-1, -2) @ R - _IDENTITY[:3, :3]
-    skewed = np.abs(stretch).max(initial=0) > 0.01 or (np.linalg.det(R) < 0).any()
-    if skewed or np.abs(T[..., 3, :] - _IDENTITY[3]).max(initial=0) > 1e-6:
-        raise ValueError(f"{name} is not a rotation and a translation")
-    R -= 0.5 * R @ stretch
+    T = np.array(matrix, dtype=np.float64, order="C")
+    if T.shape[stacked:] != (4, 4):
+        raise ValueError(f"{name} must have shape ({'N, ' * stacked}4, 4), not {T.shape}")
+    if not _straighten(T.reshape(-1, 4, 4)):
+        cause = "is not a rotation and a translation" if np.isfinite(T).all() else "holds NaN"
+        raise ValueError(f"{name} {cause}")
     return T
 
 
@@ -87,6 +84,19 @@ def cross_matrix(vector: np.ndarray) -> np.ndarray:
 
 
 _IDENTITY = np.eye(4)
+
+
+@jit()
+def _straighten(Ts: np.ndarray) -> bool:
+    """Make each rotation orthogonal. Return False if one is far from any."""
+    for T in Ts:
+        R = T[:3, :3].copy()
+        stretch = R.T @ R - np.eye(3)
+        rigid = (np.abs(stretch) < 0.01).all() and (np.abs(T[3] - _IDENTITY[3]) < 1e-6).all()
+        if not (rigid and (np.abs(T[:3, 3]) < 1e12).all() and np.linalg.det(R) > 0):
+            return False
+        T[:3, :3] = R - 0.5 * R @ stretch
+    return True
 
 
 def _compose(R: np.ndarray, position: ArrayLike) -> np.ndarray:

@@ -1,0 +1,7 @@
+"""Finding a sensor's pose in a point-cloud map."""
+
+from lidar_detection_py.localization.config import LocalizerConfig, NdtConfig
+from lidar_detection_py.localization.fit import Fit
+from lidar_detection_py.localization.ndt import Ndt
+
+__all__ = ["Fit", "LocalizerConfig", "Ndt", "NdtConfig"]

@@ -1,0 +1,275 @@
+// NDT alignment, from the guess to convergence in one launch. Mirrors cpu.py and layout.py.
+#include "localization/voxels.cuh"
+
+constexpr int MAX_STAGES = 4;
+constexpr int SUMS = 27;  // the gradient, then the Hessian's upper triangle
+constexpr float DAMPING = 1e-3f, LONGEST_STEP = 0.5f, WIDEST_TURN = 0.15f, LEVER = 10.f;
+
+struct Stage {
+  float level, points, iterations, sharpness, epsilon;
+};
+
+struct alignas(16) Match {
+  float3 arm, force, normal;
+  float distance, thickness, unused;
+};
+
+struct Result {
+  double pose[3][4], hessian[6][6], iterations, converged, matches, unused;
+};
+
+struct Job {
+  Map map;
+  const float4* scan;
+  const int* count;
+  float* partial_sums;  // two rows of 32 for each block
+  unsigned* gate;
+  Result* results;  // their poses start as the guesses
+  Match* matches;   // as many for each result as the last stage has points
+  double resolution;
+  Stage stages[MAX_STAGES];
+  float hold[6][6];  // added to the Hessian, to keep the pose still along some directions
+  float3 velocity, spin;
+  float time;
+  int stage_count;
+};
+
+__device__ inline float3 operator+(float3 a, float3 b) { return {a.x + b.x, a.y + b.y, a.z + b.z}; }
+__device__ inline float3 operator-(float3 a, float3 b) { return {a.x - b.x, a.y - b.y, a.z - b.z}; }
+__device__ inline float3 operator*(float s, float3 a) { return {s * a.x, s * a.y, s * a.z}; }
+__device__ inline float dot(float3 a, float3 b) { return a.x * b.x + a.y * b.y + a.z * b.z; }
+__device__ inline float3 cross(float3 a, float3 b) {
+  return {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
+}
+__device__ inline float3 vector(const float* v) { return {v[0], v[1], v[2]}; }
+
+// A pose as whole cells and a float32 remainder, which is as exact anywhere on the map.
+struct Placed {
+  float rotation[3][3], remainder[3];
+  int cell[3];
+
+  __device__ void set(const double (&pose)[3][4], double size) {
+    const double per_metre = 1 / size;
+    for (int a = 0; a < 3; ++a) {
+      for (int b = 0; b < 3; ++b) rotation[a][b] = pose[a][b] * per_metre;
+      const double at = fmin(fmax(pose[a][3] * per_metre, -1e9), 1e9), whole = floor(at);
+      cell[a] = whole, remainder[a] = at - whole;
+    }
+  }
+};
+
+// One point against one of the eight voxels around it.
+struct Pair {
+  float3 arm, error, pull;
+  float weight, bend;
+  const Voxel* voxel;
+};
+
+__device__ inline Pair pair_up(const Job& job, const Stage& stage, const Placed& placed, int point,
+                               int corner) {
+  const float4 raw = job.scan[point];
+  const float lag = raw.w - job.time;
+  const float3 first = lag * (job.velocity + cross(job.spin, {raw.x, raw.y, raw.z}));
+  const float3 second = lag / 2 * cross(job.spin, first);
+  const float3 p = float3{raw.x, raw.y, raw.z} + first + second + lag / 3 * cross(job.spin, second);
+
+  float arm[3], inside[3], share = 1;
+  i64 cell[3];
+  for (int a = 0; a < 3; ++a) {
+    arm[a] = dot(vector(placed.rotation[a]), p);
+    const float at = arm[a] + placed.remainder[a] - 0.5f, whole = floorf(at);
+    const int side = corner >> a & 1;
+    share *= side ? at - whole : 1 - (at - whole);
+    inside[a] = at - whole + 0.5f - side, cell[a] = (i64)placed.cell[a] + (int)whole + side;
+  }
+  Pair pair{vector(arm)};
+  const int index = index_of(job.map, key_of(stage.level, cell[0], cell[1], cell[2]));
+  if (index < 0) return pair;
+  pair.voxel = job.map.voxels + index;
+  const Voxel voxel = *pair.voxel;
+  const float* P = voxel.information;
+  const float3 e = pair.error = vector(inside) - vector(voxel.mean);
+  pair.pull = {dot(vector(P), e), dot({P[1], P[3], P[4]}, e), dot({P[2], P[4], P[5]}, e)};
+  const float squared = dot(e, pair.pull), fade = 1 / (1 + stage.sharpness * squared / 4);
+  pair.weight = share * fade * fade;
+  pair.bend = 0.5f * fminf(stage.sharpness * fade, 1 / fmaxf(squared, 1e-9f));
+  return pair;
+}
+
+__device__ inline void add_pair(const Pair& pair, float* sums) {
+  const float* P = pair.voxel->information;
+  const float3 a = pair.arm, f = pair.pull, bent = pair.bend * f;
+  const float3 x = pair.weight * (vector(P) - f.x * bent);
+  const float3 y = pair.weight * (float3{P[1], P[3], P[4]} - f.y * bent);
+  const float3 z = pair.weight * (float3{P[2], P[4], P[5]} - f.z * bent);
+  const float3 force = pair.weight * f, torque = cross(a, force);
+  const float3 ax = cross(a, x), ay = cross(a, y), az = cross(a, z);
+  const float3 u = cross(a, {ax.x, ay.x, az.x}), v = cross(a, {ax.y, ay.y, az.y});
+  const float terms[SUMS] = {
+      force.x, force.y, force.z, torque.x, torque.y, torque.z,
+      x.x, x.y, x.z, ax.x, ax.y, ax.z,
+      y.y, y.z, ay.x, ay.y, ay.z,
+      z.z, az.x, az.y, az.z,
+      u.x, u.y, u.z,
+      v.y, v.z,
+      a.x * ay.z - a.y * ax.z};
+  for (int k = 0; k < SUMS; ++k) sums[k] += terms[k];
+}
+
+// Leaves in each lane the warp's total of the sum with that lane's number, in 31 shuffles.
+__device__ inline float transpose_sums(float (&sums)[32]) {
+#pragma unroll
+  for (int half = 16; half; half /= 2) {
+    const bool upper = lane() & half;
+#pragma unroll
+    for (int k = 0; k < 16; ++k)
+      if (k < half) {
+        const float kept = upper ? sums[k + half] : sums[k], sent = upper ? sums[k] : sums[k + half];
+        sums[k] = kept + __shfl_xor_sync(ALL_LANES, sent, half);
+      }
+  }
+  return sums[0];
+}
+
+// Adds up each lane's value over the warps of a block, always in the same order.
+__device__ inline float sum_over_warps(float value) {
+  __shared__ float by_warp[WARPS][32];
+  __syncthreads();
+  by_warp[threadIdx.x / 32][lane()] = value;
+  __syncthreads();
+  float total = 0;
+  for (int warp = 0; warp < WARPS; ++warp) total += by_warp[warp][lane()];
+  return total;
+}
+
+// Takes one damped Newton step, turning about the sensor. Returns its length in metres.
+__device__ float step(const Job& job, const float* sums, float size, double (&pose)[3][4]) {
+  float H[6][7];
+#pragma unroll
+  for (int a = 0, k = 6; a < 6; ++a) {
+    H[a][6] = -sums[a];
+#pragma unroll
+    for (int b = a; b < 6; ++b) H[a][b] = sums[k++];
+  }
+  const float traces[] = {H[0][0] + H[1][1] + H[2][2], H[3][3] + H[4][4] + H[5][5]};
+  float x[6], inverse[6];
+#pragma unroll
+  for (int a = 0; a < 6; ++a) {
+    H[a][a] += DAMPING * traces[a / 3] + 1e-6f;
+#pragma unroll
+    for (int b = a; b < 6; ++b) H[a][b] += job.hold[a][b];
+  }
+#pragma unroll
+  for (int a = 0; a < 6; ++a) {
+    inverse[a] = 1 / H[a][a];
+#pragma unroll
+    for (int b = a + 1; b < 6; ++b)
+#pragma unroll
+      for (int c = b; c < 7; ++c) H[b][c] -= H[a][b] * inverse[a] * H[a][c];
+  }
+#pragma unroll
+  for (int a = 5; a >= 0; --a) {
+#pragma unroll
+    for (int b = a + 1; b < 6; ++b) H[a][6] -= H[a][b] * x[b];
+    x[a] = H[a][6] * inverse[a];
+  }
+  const float shift = norm3df(x[0], x[1], x[2]), turn = norm3df(x[3], x[4], x[5]);
+  if (!isfinite(shift + turn)) return 0;
+  const float scale = 1 / fmaxf(1, fmaxf(shift / LONGEST_STEP, turn / WIDEST_TURN));
+
+  // Cayley's rotation needs no sine, and is orthogonal.
+  const double g[] = {0.5 * scale * x[3], 0.5 * scale * x[4], 0.5 * scale * x[5]};
+  const double factor = 2 / (1 + g[0] * g[0] + g[1] * g[1] + g[2] * g[2]);
+  for (int b = 0; b < 3; ++b) {
+    double once[3];
+    for (int a = 0; a < 3; ++a)
+      once[a] = g[(a + 1) % 3] * pose[(a + 2) % 3][b] - g[(a + 2) % 3] * pose[(a + 1) % 3][b];
+    for (int a = 0; a < 3; ++a)
+      pose[a][b] += factor * (once[a] + g[(a + 1) % 3] * once[(a + 2) % 3] - g[(a + 2) % 3] * once[(a + 1) % 3]);
+    pose[b][3] += scale * x[b] * size;
+  }
+  return fmaxf(shift * size, turn * LEVER);
+}
+
+// Eight neighbouring lanes hold one point. It is matched with the voxel that pulls it hardest.
+__device__ inline void write_match(const Pair& pair, Match* match) {
+  float3 force = pair.weight * pair.pull;
+  unsigned rank = pair.voxel ? (__float_as_uint(pair.weight) | 15) - lane() % 8 : 7 - lane() % 8;
+  const unsigned own = rank;
+  for (int step = 1; step < 8; step *= 2) {
+    force.x += __shfl_xor_sync(ALL_LANES, force.x, step);
+    force.y += __shfl_xor_sync(ALL_LANES, force.y, step);
+    force.z += __shfl_xor_sync(ALL_LANES, force.z, step);
+    rank = max(rank, __shfl_xor_sync(ALL_LANES, rank, step));
+  }
+  if (!match || own != rank) return;
+  const float3 normal = pair.voxel ? vector(pair.voxel->normal) : float3{};
+  *match = {pair.arm, force, normal, dot(normal, pair.error), pair.voxel ? pair.voxel->thickness : -1};
+}
+
+// A team is the whole grid or one block. Each block of it takes the same steps from the same sums.
+template <bool WHOLE_GRID>
+__device__ void align(const Job& job) {
+  __shared__ double pose[3][4];
+  __shared__ Placed placed;
+  __shared__ float totals[32], moved;
+  const int guess = WHOLE_GRID ? 0 : blockIdx.x, block = WHOLE_GRID ? blockIdx.x : 0;
+  const int team = (WHOLE_GRID ? gridDim.x : 1) * THREADS, member = block * THREADS + threadIdx.x;
+  Result& result = job.results[guess];
+  if (threadIdx.x < 12) pose[threadIdx.x / 4][threadIdx.x % 4] = result.pose[threadIdx.x / 4][threadIdx.x % 4];
+  const unsigned available = *job.count;
+
+  int iterations = 0, points = 0;
+  bool converged = false;
+  Stage stage;
+  for (int s = 0; s < job.stage_count; ++s) {
+    stage = job.stages[s];
+    points = min(available, (unsigned)stage.points);
+    const double size = job.resolution * (1 << (int)stage.level);
+    __syncthreads();
+    if (threadIdx.x == 0) placed.set(pose, size);
+    __syncthreads();
+    converged = false;
+    for (int i = 0; i < stage.iterations && !converged; ++i, ++iterations) {
+      float sums[32] = {};
+      for (int k = member; k < 8 * points; k += team) {
+        const Pair pair = pair_up(job, stage, placed, k / 8 * available / points, k % 8);
+        if (pair.voxel) add_pair(pair, sums);
+      }
+      float total = sum_over_warps(transpose_sums(sums));
+      if (WHOLE_GRID) {
+        float* rows = job.partial_sums + iterations % 2 * gridDim.x * 32;
+        if (threadIdx.x < 32) rows[block * 32 + lane()] = total;
+        sync_grid(job.gate);
+        total = 0;
+#pragma unroll 8
+        for (int k = threadIdx.x; k < gridDim.x * 32; k += THREADS) total += __ldcg(rows + k);
+        total = sum_over_warps(total);
+      }
+      if (threadIdx.x < 32) totals[lane()] = total;
+      __syncwarp();
+      if (threadIdx.x == 0) {
+        moved = step(job, totals, size, pose);
+        placed.set(pose, size);
+      }
+      __syncthreads();
+      converged = moved < stage.epsilon;
+    }
+  }
+
+  Match* matches = job.matches + (i64)guess * (int)stage.points;
+  for (int k = member; k - lane() < 8 * points; k += team) {
+    const int point = min(k / 8, points - 1);
+    write_match(pair_up(job, stage, placed, point * available / points, k % 8),
+                k < 8 * points ? matches + point : nullptr);
+  }
+  if (member == 0) {
+    memcpy(result.pose, pose, sizeof pose);
+    for (int a = 0, k = 6; a < 6; ++a)
+      for (int b = a; b < 6; ++b) result.hessian[a][b] = result.hessian[b][a] = totals[k++];
+    result.iterations = iterations, result.converged = converged, result.matches = points;
+  }
+}
+
+KERNEL align_one(Job job) { align<true>(job); }
+KERNEL align_each(Job job) { align<false>(job); }

@@ -1,0 +1,163 @@
+"""The voxel map and NDT on the GPU: one launch and one wait for each alignment or batch."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import cupy as cp
+import numpy as np
+
+from lidar_detection_py.clouds.cuda import Sifter
+from lidar_detection_py.kernels import (
+    MAX_BLOCKS,
+    TABLE,
+    WARPS,
+    Kernel,
+    Pinned,
+    Upload,
+    blocks_for,
+    synchronize,
+)
+from lidar_detection_py.localization.layout import (
+    EMPTY,
+    HESSIAN,
+    MATCH_LENGTH,
+    MAX_LOAD,
+    MAX_STAGES,
+    MOMENTS,
+    POSE,
+    RESULT_LENGTH,
+    SHAPING,
+    VOXEL_LENGTH,
+    Stage,
+    Sweep,
+)
+from lidar_detection_py.localization.voxel_map import VoxelMap
+
+_CHUNK = 2**21  # map points on the GPU at a time
+
+# Mirrors Job in align.cu.
+_JOB = np.dtype(
+    [
+        ("map", "u8", 3),
+        ("buffers", "u8", 6),
+        ("resolution", "f8"),
+        ("stages", "f4", (MAX_STAGES, len(Stage._fields))),
+        ("hold", "f4", (6, 6)),
+        ("twist", "f4", 6),
+        ("time", "f4"),
+        ("stage_count", "i4"),
+    ],
+    align=True,
+)
+
+_claim = Kernel("localization/map.cu", "claim")
+_accumulate = Kernel("localization/map.cu", "accumulate")
+_shape = Kernel("localization/map.cu", "shape")
+_align_one = Kernel("localization/align.cu", "align_one")
+_align_each = Kernel("localization/align.cu", "align_each")
+_count_hits = Kernel("localization/search.cu", "count_hits")
+
+
+class Backend:
+    def __init__(self) -> None:
+        self.sifter = Sifter()
+        self._device = cp.cuda.Device()
+        self._map_stream = cp.cuda.Stream(non_blocking=True)
+        self._job = np.zeros((), _JOB)
+        self._partial_sums, self._gate = cp.empty((MAX_BLOCKS, 64), "f4"), cp.zeros(1, "u4")
+        self._results, self._matches = Pinned(0, np.float64), Pinned(0, np.float32)
+
+    def build(self, points: np.ndarray, placement: np.ndarray) -> tuple[cp.ndarray, cp.ndarray]:
+        """Return the hash table's slots (key, index) and the voxels. Any thread may call this."""
+        with self._device, self._map_stream:
+            slots, count = _claim_slots(points, placement)
+            moments = cp.zeros((count, MOMENTS), np.int64)
+            voxels = cp.zeros((count, VOXEL_LENGTH), np.float32)
+            grid = _struct(_describe(slots, voxels))
+            for blocks, chunk in _chunks(points):
+                _accumulate(blocks, chunk, _struct(placement), grid, moments)
+            _shape(blocks_for(len(slots)), grid, moments, _struct(SHAPING))
+            synchronize()
+        return slots, voxels
+
+    def align(
+        self,
+        grid: VoxelMap,
+        guesses: np.ndarray,
+        stages: tuple[Stage, ...],
+        sweep: Sweep,
+        hold: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Align the sifted scan from each guess (3 x 4). The next call overwrites the results."""
+        count, points, job = len(guesses), stages[-1].points, self._job
+        if count * RESULT_LENGTH > len(self._results.array):
+            self._results = Pinned(count * RESULT_LENGTH, np.float64)
+        if count * points * MATCH_LENGTH > len(self._matches.array):
+            self._matches = Pinned(count * points * MATCH_LENGTH, np.float32)
+        results = self._results.array[: count * RESULT_LENGTH].reshape(count, -1)
+        results[:, POSE:HESSIAN] = guesses.reshape(count, 12)
+        buffers = self.sifter.points, self.sifter.count, self._partial_sums, self._gate
+        job[()] = (
+            _describe(grid.slots, grid.voxels),
+            [
+                *[buffer.data.ptr for buffer in buffers],
+                self._results.pointer,
+                self._matches.pointer,
+            ],
+            grid.resolution,
+            (stages * MAX_STAGES)[:MAX_STAGES],
+            hold,
+            *sweep,
+            len(stages),
+        )
+        if count == 1:
+            _align_one.together(blocks_for(8 * points), job)
+        else:
+            _align_each(count, job)
+        synchronize()
+        matches = self._matches.array[: count * points * MATCH_LENGTH]
+        return results, matches.reshape(count, points, MATCH_LENGTH)
+
+    def count_hits(
+        self, grid: VoxelMap, level: int, anchors: np.ndarray, probes: np.ndarray
+    ) -> np.ndarray:
+        hits = cp.empty((len(anchors), len(probes)), np.int16)
+        _count_hits(
+            min(blocks_for(hits.size, WARPS), 2**16),
+            *(_struct(_describe(grid.slots, grid.voxels)), np.int32(level)),
+            *(cp.asarray(anchors), np.int32(len(anchors))),
+            *(cp.asarray(probes), *map(np.int32, probes.shape[:2]), hits),
+        )
+        return hits.get()
+
+
+def _claim_slots(points: np.ndarray, placement: np.ndarray) -> tuple[cp.ndarray, int]:
+    capacity = 2**14
+    while True:
+        slots, count = cp.full((capacity, 2), EMPTY, np.int64), cp.zeros(1, np.int32)
+        grid, most = _struct(_describe(slots, slots)), int(MAX_LOAD * capacity)
+        for blocks, chunk in _chunks(points):
+            _claim(blocks, chunk, _struct(placement), grid, count, np.int32(most))
+            if int(count[0]) > most:
+                break
+        else:
+            return slots, int(count[0])
+        capacity *= 2
+
+
+def _chunks(points: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    upload = Upload()
+    for start in range(0, len(points), _CHUNK):
+        chunk = points[start : start + _CHUNK]
+        yield blocks_for(len(chunk)), np.array(upload(chunk), TABLE)
+
+
+def _describe(slots: cp.ndarray, voxels: cp.ndarray) -> tuple[int, int, int]:
+    """Mirrors Map in voxels.cuh."""
+    return slots.data.ptr, len(slots) - 1, voxels.data.ptr
+
+
+def _struct(numbers: Any) -> np.ndarray:
+    """Wrap 8-byte numbers, so that a kernel takes them by value."""
+    numbers = np.asarray(numbers)
+    return np.array((numbers,), [("numbers", numbers.dtype, numbers.shape)])

@@ -1,0 +1,54 @@
+"""The arrays that both backends share. Mirrors voxels.cuh and align.cu.
+
+Lengths in the kernels are in cells of the level at hand, so that no constant depends on the
+resolution.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+LEVELS = 4  # each has cells twice the size of the one before
+AXIS_BITS = 20  # a key is the level, then x, y and z, each with this many bits
+BIAS = 2 ** (AXIS_BITS - 1)
+FRACTION_BITS = 10  # moments are sums of integers, so their order does not matter
+EMPTY = -1  # the key of a free slot, and the index of a voxel with too few points
+MAX_LOAD = 0.4
+
+# The columns of a voxel. INFORMATION is xx, xy, xz, yy, yz, zz.
+MEAN, INFORMATION, NORMAL, THICKNESS, COUNT, VOXEL_LENGTH = 0, 3, 9, 12, 13, 16
+MOMENTS = 10  # the count, three sums, and six sums of products
+
+# For level 0, then for the others: the fewest points, the variance added to every voxel, the
+# variance added over its count, and the share of its weakest information that is taken out.
+# Coarse voxels are widened so that they pull from afar. Fine ones lose their pull along a surface,
+# which tells only where the voxel's edges are.
+SHAPING = np.array([[6, 0.02**2, 0.02, 0.99], [5, 0.05**2, 0.25, 0]])
+
+# The columns of a match between a scan point and a fine voxel. MATCH_THICKNESS is negative if none.
+ARM, FORCE, MATCH_NORMAL, DISTANCE, MATCH_THICKNESS, MATCH_LENGTH = 0, 3, 6, 9, 10, 12
+# The columns of a result. The pose is 3 x 4, in metres from the map's origin.
+POSE, HESSIAN, ITERATIONS, CONVERGED, MATCHES, RESULT_LENGTH = 0, 12, 48, 49, 50, 52
+
+STEEP = 0.8  # a voxel whose normal has a larger z is ground or ceiling
+DAMPING = 1e-3
+LONGEST_STEP, WIDEST_TURN = 0.5, 0.15  # cells, radians
+LEVER = 10.0  # metres: a turn has converged when a point this far away has
+
+
+MAX_STAGES = 4
+
+
+class Stage(NamedTuple):
+    level: int
+    points: int
+    iterations: int
+    sharpness: float  # how fast a point's pull fades with its distance from a voxel
+    epsilon: float  # metres
+
+
+class Sweep(NamedTuple):
+    """How the sensor moved while it scanned."""
+
+    twist: np.ndarray = np.zeros(6)  # in its own frame
+    time: float = 0.0  # the instant to which all points are moved

@@ -1,0 +1,126 @@
+// Building the voxel map. Mirrors cpu_map.py.
+#include "localization/voxels.cuh"
+
+constexpr int MOMENTS = 10;
+
+struct Placement {
+  double origin[3], per_metre;
+};
+
+// Gives a point in fractions of a fine cell. Returns false for what is no real return.
+__device__ bool quantize(const Table& points, int i, const Placement& placement, i64* fixed) {
+  double size = 0;
+  for (int axis = 0; axis < 3; ++axis) {
+    const double value = points(i, axis);
+    size += fabs(value);
+    fixed[axis] = floor((value - placement.origin[axis]) * placement.per_metre);
+  }
+  return size > 0 && isfinite(size);
+}
+
+__device__ i64 key_at(int level, const i64* fixed) {
+  const int shift = FRACTION_BITS + level;
+  return key_of(level, fixed[0] >> shift, fixed[1] >> shift, fixed[2] >> shift);
+}
+
+// Numbers the voxels that hold points. Gives up once `count` passes `most`.
+KERNEL claim(Table points, Placement placement, Map map, int* count, int most) {
+  FOR_EACH(i, points.rows) {
+    i64 fixed[3];
+    if (!quantize(points, i, placement, fixed)) continue;
+    for (int level = 0; level < LEVELS; ++level) {
+      const i64 key = key_at(level, fixed);
+      for (i64 at = scramble(key) & map.slot_mask;; at = (at + 1) & map.slot_mask) {
+        i64 before = __ldcg(&map.slots[at].key);
+        if (before == key) break;
+        if (*(volatile int*)count > most) return;
+        if (before == EMPTY) before = atomicCAS((u64*)&map.slots[at].key, EMPTY, key);
+        if (before == EMPTY) map.slots[at].index = atomicAdd(count, 1);
+        if (before == EMPTY || before == key) break;
+      }
+    }
+  }
+}
+
+KERNEL accumulate(Table points, Placement placement, Map map, u64* moments) {
+  FOR_EACH(i, points.rows) {
+    i64 fixed[3];
+    if (!quantize(points, i, placement, fixed)) continue;
+    for (int level = 0; level < LEVELS; ++level) {
+      u64* sums = moments + (i64)index_of(map, key_at(level, fixed)) * MOMENTS;
+      u64 p[3];
+      for (int axis = 0; axis < 3; ++axis) p[axis] = fixed[axis] >> level & ((1 << FRACTION_BITS) - 1);
+      atomicAdd(sums++, 1);
+      for (int a = 0; a < 3; ++a) atomicAdd(sums++, p[a]);
+      for (int a = 0; a < 3; ++a)
+        for (int b = a; b < 3; ++b) atomicAdd(sums++, p[a] * p[b]);
+    }
+  }
+}
+
+// Returns the largest eigenvalue of a positive definite matrix, found by squaring it repeatedly.
+__device__ double dominant(const double (&matrix)[3][3], double* vector) {
+  double m[3][3];
+  memcpy(m, matrix, sizeof m);
+  for (int round = 0; round < 10; ++round) {
+    const double trace = m[0][0] + m[1][1] + m[2][2], scale = 1 / (trace * trace);
+    double square[3][3];
+    for (int a = 0; a < 3; ++a)
+      for (int b = 0; b < 3; ++b)
+        square[a][b] = (m[a][0] * m[b][0] + m[a][1] * m[b][1] + m[a][2] * m[b][2]) * scale;
+    memcpy(m, square, sizeof m);
+  }
+  int row = 0;
+  for (int a = 1; a < 3; ++a) row = m[a][a] > m[row][row] ? a : row;
+  const double scale = rnorm3d(m[row][0], m[row][1], m[row][2]);
+  double value = 0;
+  for (int a = 0; a < 3; ++a) vector[a] = m[row][a] * scale;
+  for (int a = 0; a < 3; ++a)
+    for (int b = 0; b < 3; ++b) value += vector[a] * matrix[a][b] * vector[b];
+  return value;
+}
+
+struct Shaping {
+  struct {
+    double fewest, floor, widening, deducted;
+  } of[2];
+};
+
+KERNEL shape(Map map, const i64* moments, Shaping shapings) {
+  FOR_EACH(at, map.slot_mask + 1) {
+    Slot& slot = map.slots[at];
+    if (slot.key == EMPTY) continue;
+    const auto shaping = shapings.of[slot.key >> 3 * AXIS_BITS ? 1 : 0];
+    const i64* sums = moments + slot.index * MOMENTS;
+    const double count = sums[0], unit = 1.0 / (1 << FRACTION_BITS);
+    if (count < shaping.fewest) {
+      slot.index = EMPTY;
+      continue;
+    }
+    const double added = shaping.floor + shaping.widening / count;
+    double spread[3][3], information[3][3], determinant = 0;
+    for (int a = 0, k = 4; a < 3; ++a)
+      for (int b = a; b < 3; ++b, ++k) {
+        const double scatter = sums[k] - (double)sums[1 + a] * sums[1 + b] / count;
+        spread[a][b] = spread[b][a] = scatter * unit * unit / (count - 1) + (a == b ? added : 0);
+      }
+    for (int a = 0; a < 3; ++a)
+      for (int b = 0; b < 3; ++b) {
+        const int a1 = (a + 1) % 3, a2 = (a + 2) % 3, b1 = (b + 1) % 3, b2 = (b + 2) % 3;
+        information[a][b] = spread[a1][b1] * spread[a2][b2] - spread[a1][b2] * spread[a2][b1];
+      }
+    for (int a = 0; a < 3; ++a) determinant += spread[0][a] * information[0][a];
+    double normal[3], longest[3];
+    const double thinnest = determinant / dominant(information, normal);
+    const double deducted = shaping.deducted / dominant(spread, longest);
+
+    Voxel voxel{};
+    for (int a = 0, k = 0; a < 3; ++a) {
+      voxel.mean[a] = (sums[1 + a] / count + 0.5) * unit, voxel.normal[a] = normal[a];
+      for (int b = a; b < 3; ++b)
+        voxel.information[k++] = information[a][b] / determinant - (a == b ? deducted : 0);
+    }
+    voxel.thickness = sqrt(fmax(thinnest - added, 0.0)), voxel.count = count;
+    map.voxels[slot.index] = voxel;
+  }
+}

@@ -1,0 +1,122 @@
+"""One scan against one map: the schedules of voxel sizes that alignment goes through."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from lidar_detection_py import transforms
+from lidar_detection_py.device import choose_device
+from lidar_detection_py.localization.config import NdtConfig
+from lidar_detection_py.localization.fit import Fit, assess
+from lidar_detection_py.localization.layout import (
+    CONVERGED,
+    HESSIAN,
+    ITERATIONS,
+    MATCHES,
+    POSE,
+    Stage,
+    Sweep,
+)
+from lidar_detection_py.localization.voxel_map import VoxelMap
+
+FINE, NEAR, WIDE = (0,), (1, 0), (3, 2, 1, 0)  # levels
+
+_COARSE_POINTS, _COARSE_ITERATIONS, _FINE_ITERATIONS = 1000, 15, 60
+_MATCHES_PER_LAUNCH = 2**20
+_FREE = np.zeros((6, 6))
+
+
+class Matcher:
+    """Aligns the scan in `backend.sifter` with `grid`. For one thread at a time."""
+
+    grid: VoxelMap
+
+    def __init__(self, config: NdtConfig, device: str) -> None:
+        self.config, self.sweep = config, Sweep()
+        self.device = choose_device(device)
+        self.backend: Any
+        if self.device == "cuda":
+            from lidar_detection_py.localization import cuda
+
+            self.backend = cuda.Backend()
+        else:
+            from lidar_detection_py.localization import cpu
+
+            self.backend = cpu.Backend()
+
+    def voxelise(self, points: Any, corner: np.ndarray | None = None) -> VoxelMap:
+        return VoxelMap.of(points, self.config.resolution, self.backend.build, corner)
+
+    def trusts(self, fit: Fit) -> bool:
+        return fit.converged and fit.score >= self.config.min_score
+
+    def align(self, guess: np.ndarray) -> Fit:
+        """Try the fine voxels alone, which is enough for a good guess, and then coarser ones."""
+        cap = self.config.max_iterations
+        best = self.settle(guess, FINE, min(cap, _COARSE_ITERATIONS), guess)
+        spent = best.iterations
+        for levels in (WIDE, NEAR):
+            if self.trusts(best) or spent >= cap:
+                break
+            fit = self.settle(guess, levels, cap - spent, guess)
+            spent += fit.iterations
+            best = max(fit, best, key=lambda fit: (self.trusts(fit), fit.score))
+        return best if spent == best.iterations else dataclasses.replace(best, iterations=spent)
+
+    def settle(
+        self, guess: np.ndarray, levels: tuple[int, ...], budget: int, prediction: np.ndarray
+    ) -> Fit:
+        """Align once, and keep the prediction along any direction that the scene leaves open."""
+        stages = self.stages(levels, budget, self.config.max_points)
+        (fit,) = self.run(guess[None], stages)
+        if not fit.degenerate or not fit.score:
+            return fit
+        T = fit.T_map_scan.copy()
+        turn = transforms.rotation_vector(prediction[:3, :3] @ T[:3, :3].T)
+        back = fit.weak @ np.concatenate([prediction[:3, 3] - T[:3, 3], turn])
+        T[:3, :3] = transforms.exp(np.concatenate([np.zeros(3), back[3:]]))[:3, :3] @ T[:3, :3]
+        T[:3, 3] += back[:3]
+        left = budget - fit.iterations
+        if left < 1:
+            return dataclasses.replace(fit, T_map_scan=T)
+        in_cells = fit.weak * np.repeat([self.grid.resolution, 1], 3)
+        hold = 1e4 * fit.points * in_cells.T @ in_cells / np.abs(in_cells[:3]).max(initial=1) ** 2
+        (held,) = self.run(T[None], self.stages(FINE, left, self.config.max_points), hold)
+        return dataclasses.replace(held, iterations=fit.iterations + held.iterations, weak=fit.weak)
+
+    def stages(self, levels: tuple[int, ...], budget: int, points: int) -> tuple[Stage, ...]:
+        each = min(_COARSE_ITERATIONS, budget // len(levels))
+        coarse = [
+            Stage(
+                level,
+                min(points, _COARSE_POINTS),
+                each,
+                0.2,
+                0.03 * self.grid.resolution * 2**level,
+            )
+            for level in levels[:-1]
+        ]
+        rest = min(_FINE_ITERATIONS, budget - each * len(coarse))
+        return (*coarse, Stage(0, points, rest, 0.4, self.config.epsilon))
+
+    def run(
+        self, guesses: np.ndarray, stages: tuple[Stage, ...], hold: np.ndarray = _FREE
+    ) -> list[Fit]:
+        grid, fits = self.grid, []
+        local = guesses[:, :3].copy()
+        local[:, :, 3] -= grid.origin
+        batch = _MATCHES_PER_LAUNCH // stages[-1].points
+        for start in range(0, len(local), batch):
+            aligned = self.backend.align(
+                grid, local[start : start + batch], stages, self.sweep, hold
+            )
+            for result, matches in zip(*aligned, strict=True):
+                T, points = np.eye(4), int(result[MATCHES])
+                T[:3] = result[POSE:HESSIAN].reshape(3, 4)
+                T[:3, 3] += grid.origin
+                hessian = result[HESSIAN:ITERATIONS].reshape(6, 6)
+                score, covariance, weak = assess(matches[:points], hessian, grid.resolution)
+                converged, iterations = bool(result[CONVERGED] and score), int(result[ITERATIONS])
+                fits.append(Fit(T, converged, iterations, score, points, covariance, weak))
+        return fits
