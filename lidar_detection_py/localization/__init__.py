@@ -2,6 +2,7 @@
 
 from lidar_detection_py.localization.config import LocalizerConfig, NdtConfig
 from lidar_detection_py.localization.fit import Fit
+from lidar_detection_py.localization.localizer import Estimate, Localizer
 from lidar_detection_py.localization.ndt import Ndt
 
-__all__ = ["Fit", "LocalizerConfig", "Ndt", "NdtConfig"]
+__all__ = ["Estimate", "Fit", "Localizer", "LocalizerConfig", "Ndt", "NdtConfig"]

@@ -25,7 +25,7 @@ _OFFSET = 0.2617  # cells: keeps floors and walls at round coordinates away from
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class VoxelMap:
     origin: np.ndarray
     resolution: float

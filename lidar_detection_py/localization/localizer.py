@@ -1,0 +1,278 @@
+"""Following a vehicle through a map, scan by scan."""
+
+import dataclasses
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lidar_detection_py import transforms
+from lidar_detection_py.clouds import read_points
+from lidar_detection_py.device import callers_stream
+from lidar_detection_py.localization.config import LocalizerConfig
+from lidar_detection_py.localization.fit import Fit
+from lidar_detection_py.localization.layout import Sweep
+from lidar_detection_py.localization.matcher import FINE, Matcher
+from lidar_detection_py.localization.motion import STILL, Gyro, Prediction, Track, in_sensor_frame
+from lidar_detection_py.localization.scans import ScanFeed
+from lidar_detection_py.localization.tiles import TiledMap
+from lidar_detection_py.localization.tracker import FEWEST_POINTS, TOO_FEW_POINTS, Tracker, Verdict
+from lidar_detection_py.localization.voxel_map import VoxelMap
+
+ROUGH_POSE = 4.0  # metres by which a given pose may be off, unless it says more
+
+_LATE = 1.0  # seconds: a stamp further back than this means that time has run backwards
+_LONGEST_STEP = 3.0  # seconds between two poses that still give a velocity
+_MOST_DOUBT = 50.0  # metres of dead reckoning's error, past which the vehicle is lost
+_IDENTITY = np.eye(4)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The result of one scan. Unless it is `ok`, it has no pose, and `reason` says why."""
+
+    ok: bool
+    reason: str = ""
+    T_map_base: np.ndarray | None = None
+    covariance: np.ndarray | None = None  # x, y, z and turns about x, y, z, in the map frame
+    twist: np.ndarray | None = None  # linear, then angular, in the base frame
+    fit: Fit | None = None
+
+
+@dataclass(frozen=True)
+class _Hint:
+    T_map_base: np.ndarray
+    radius: float
+    tentative: bool
+
+
+class Localizer:
+    """Takes a map as points, a file or a folder of tiles. For one thread at a time.
+
+    With `wait_for_tiles`, results do not depend on how fast tiles load.
+    """
+
+    def __init__(
+        self,
+        map_points_or_path: Any,
+        config: LocalizerConfig | None = None,
+        device: str = "auto",
+        wait_for_tiles: bool = False,
+    ) -> None:
+        self.config, self.gyro = config or LocalizerConfig(), Gyro()
+        self.matcher = Matcher(self.config, device)
+        self.device, self._wait_for_tiles = self.matcher.device, wait_for_tiles
+        self._feed = ScanFeed(self.config, self.matcher.backend.sifter)
+        self._first_hint: _Hint | None = None
+        self._first_stamp: float | None = None
+        self._last_stamp, self._has_tracked_ever = -math.inf, False
+        self.set_map(map_points_or_path)
+        self.relocalize()
+
+    def set_map(self, source: Any) -> None:
+        """Replace the map and keep the pose. If that fails, the old map stays."""
+        path = Path(source) if isinstance(source, str | os.PathLike) else None
+        self.tiles: TiledMap | None
+        self.grid: VoxelMap | None
+        if path and (path.is_dir() or path.suffix.lower() == ".yaml"):
+            self.tiles, self.grid = (
+                TiledMap(path, self.config.map_radius, self.matcher.voxelise),
+                None,
+            )
+        else:
+            self.tiles, self.grid = (
+                None,
+                self.matcher.voxelise(read_points(path) if path else source),
+            )
+
+    def set_pose(
+        self, T_map_base: ArrayLike, radius: float = ROUGH_POSE, tentative: bool = False
+    ) -> None:
+        """Start from near this pose. Its heading and height may be wrong.
+
+        If a `tentative` pose does not fit the next scan, the whole map is searched.
+        """
+        if not 0 <= radius < math.inf:
+            raise ValueError(f"radius must be finite and at least 0, not {radius}")
+        self._restart(_Hint(transforms.checked(T_map_base, "the pose"), radius, tentative))
+        if not self._has_tracked_ever:
+            self._first_hint = self._hint
+
+    def relocalize(self) -> None:
+        """Forget the pose, so that the next scan is looked for on the whole map."""
+        self._restart(None)
+
+    @property
+    def has_tracked(self) -> bool:
+        """Whether a pose has been found since the start, `set_pose` or `relocalize`."""
+        return self._track is not None and self._hint is None
+
+    def update(
+        self,
+        points: Any,
+        stamp_seconds: float,
+        T_base_sensor: ArrayLike | None = None,
+        T_odom_base: ArrayLike | None = None,
+        point_times: ArrayLike | None = None,
+        guess: ArrayLike | None = None,
+    ) -> Estimate:
+        """Return the pose at the stamp.
+
+        `point_times` are seconds after the stamp. A `guess` of T_map_base, as from a filter, takes
+        the place of the prediction.
+        """
+        stamp = float(stamp_seconds)
+        if not math.isfinite(stamp):
+            raise ValueError(f"the stamp must be finite, not {stamp}")
+        mounting = (
+            _IDENTITY
+            if T_base_sensor is None
+            else transforms.checked(T_base_sensor, "T_base_sensor")
+        )
+        odometry = None if T_odom_base is None else transforms.checked(T_odom_base, "T_odom_base")
+        outside = None if guess is None else transforms.checked(guess, "the guess")
+        with callers_stream(points):
+            first, last = self._feed.load(points, stamp, mounting, point_times)
+            self._notice_time(stamp)
+            if not self.has_tracked and len(self.matcher.backend.sifter.kept()) < FEWEST_POINTS:
+                return Estimate(False, TOO_FEW_POINTS)
+            prediction = self._predict(stamp, odometry, outside)
+            if problem := self._fetch_map(prediction):
+                return Estimate(False, problem)
+            twist = prediction.twist if prediction else STILL
+            spin = self.gyro.mean(stamp + first, stamp + last) if last > first else None
+            if spin is not None:
+                twist = np.concatenate([twist[:3], spin])
+            self.matcher.sweep = Sweep(in_sensor_frame(twist, mounting), (first + last) / 2)
+            verdict = self._judge(prediction, stamp, mounting)
+            if verdict.fit is None:
+                return Estimate(False, verdict.reason)
+            return self._accept(verdict, prediction, twist, stamp, mounting, odometry, last - first)
+
+    def _restart(self, hint: _Hint | None) -> None:
+        self._hint = hint
+        self._track: Track | None = None
+        self._middle: tuple[float, np.ndarray] | None = None  # the last pose in mid-sweep
+        self._tracker = Tracker(self.matcher, self.config.max_speed, self.config.search_radius)
+
+    def _notice_time(self, stamp: float) -> None:
+        if self._first_stamp is None:
+            self._first_stamp = stamp
+        is_loop = stamp < self._last_stamp and abs(stamp - self._first_stamp) < _LATE / 20
+        # With no track, any given pose came after the last scan, and so is meant for this one.
+        if self._track and (is_loop or stamp < self._last_stamp - _LATE):
+            if abs(stamp - self._first_stamp) < 5 * _LATE:
+                self._restart(self._first_hint)
+            else:  # the clock was set, or a bag was rewound
+                self._restart(_Hint(self._track.T_map_base, ROUGH_POSE, True))
+        self._last_stamp = stamp
+
+    def _predict(
+        self, stamp: float, odometry: np.ndarray | None, outside: np.ndarray | None
+    ) -> Prediction | None:
+        if self._track is None and self._hint:
+            self._track = Track(self._hint.T_map_base, stamp, odometry, doubt=self._hint.radius)
+        elif self._track is None and outside is not None:
+            self._track = Track(outside, stamp)
+        if self._track is None:
+            return None
+        own = self._track.predict(stamp, odometry, self.gyro, self.config.max_speed)
+        return own if outside is None else own._replace(T_map_base=outside, is_fresh=True)
+
+    def _fetch_map(self, prediction: Prediction | None) -> str:
+        """Give the matcher its voxels, or return why there are none."""
+        if self.tiles:
+            if not prediction and not self.tiles.is_searchable:
+                return "the tiled map is too large to search whole; give a rough position"
+            position = prediction.T_map_base[:3, 3] if prediction else None
+            self.grid = self.tiles.around(position, self._wait_for_tiles or not self.has_tracked)
+            if self.grid is None and self._hint and self._hint.tentative:
+                self._restart(None)
+            if self.grid is None:
+                return self.tiles.problem
+        assert self.grid
+        self.matcher.grid = self.grid
+        return ""
+
+    def _judge(self, prediction: Prediction | None, stamp: float, mounting: np.ndarray) -> Verdict:
+        if prediction is None:
+            return self._tracker.anywhere(mounting[:3, :3])
+        sweep = self.matcher.sweep
+        T_map_sensor = prediction.T_map_base @ mounting
+        if sweep.time:
+            T_map_sensor = T_map_sensor @ transforms.exp(sweep.twist * sweep.time)
+        if self._hint is None:
+            return self._tracker.follow(T_map_sensor, prediction, stamp)
+        verdict = self._tracker.near_given_pose(T_map_sensor, prediction.spread, self._hint.radius)
+        if verdict.fit is None and self._hint.tentative:
+            self._restart(None)
+        return verdict
+
+    def _accept(
+        self,
+        verdict: Verdict,
+        prediction: Prediction | None,
+        used_twist: np.ndarray,
+        stamp: float,
+        mounting: np.ndarray,
+        odometry: np.ndarray | None,
+        duration: float,
+    ) -> Estimate:
+        fit, lag, T_sensor_base = verdict.fit, self.matcher.sweep.time, transforms.inverse(mounting)
+        assert fit
+        doubt = 0.0
+        if fit.degenerate and self._track and prediction:
+            doubt = max(self._track.doubt, 1.0) + prediction.drift
+        if doubt > _MOST_DOUBT:
+            return Estimate(False, "the scene has left a direction unmeasured for too long")
+
+        twist = (
+            None if verdict.jumped else self._twist_to(fit.T_map_scan @ T_sensor_base, stamp + lag)
+        )
+        if twist is not None and duration:
+            change = np.abs(twist - used_twist) @ (1, 1, 1, 10, 10, 10)
+            if change * duration > 0.1:  # the sweep was straightened with an outdated velocity
+                self.matcher.sweep = Sweep(in_sensor_frame(twist, mounting), lag)
+                T, cap = fit.T_map_scan, self.config.max_iterations
+                again = self.matcher.settle(T, FINE, cap, T)
+                if again.converged and again.score > fit.score:
+                    fit, used_twist = dataclasses.replace(again, weak=fit.weak), twist
+                    twist = self._twist_to(fit.T_map_scan @ T_sensor_base, stamp + lag)
+        T_middle = fit.T_map_scan @ T_sensor_base
+        T_map_base = T_middle @ transforms.exp(-lag * used_twist) if lag else T_middle
+
+        self._middle, self._hint, self._has_tracked_ever = (stamp + lag, T_middle), None, True
+        self._track = Track(T_map_base.copy(), stamp, odometry, twist, doubt)
+        # Until the velocity is known, the way back from mid-sweep to the stamp is not.
+        unknown = (self.config.max_speed / 2 * lag) ** 2 if twist is None else 0
+        covariance = _covariance(fit, T_middle, doubt, unknown)
+        return Estimate(
+            True,
+            "",
+            T_map_base.copy(),
+            covariance,
+            STILL.copy() if twist is None else twist.copy(),
+            fit,
+        )
+
+    def _twist_to(self, T_map_base: np.ndarray, time: float) -> np.ndarray | None:
+        if not self._middle or not self._track or time - self._middle[0] > _LONGEST_STEP:
+            return None
+        if time - self._middle[0] < 0.01:
+            return self._track.twist
+        return transforms.log(transforms.inverse(self._middle[1]) @ T_map_base) / (
+            time - self._middle[0]
+        )
+
+
+def _covariance(fit: Fit, T_map_base: np.ndarray, doubt: float, unknown: float) -> np.ndarray:
+    covariance = fit.covariance + np.diag([unknown, unknown, 0, 0, 0, 0])
+    if doubt:
+        covariance += fit.weak @ np.diag(np.repeat([doubt, 0.1 * doubt], 3) ** 2) @ fit.weak.T
+    to_base = np.eye(6)
+    to_base[:3, 3:] = transforms.cross_matrix(fit.T_map_scan[:3, 3] - T_map_base[:3, 3])
+    return to_base @ covariance @ to_base.T

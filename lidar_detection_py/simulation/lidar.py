@@ -1,0 +1,59 @@
+"""A lidar that scans a world of solids while it moves."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from lidar_detection_py.simulation.solids import NOTHING, cast
+
+
+class Scan(NamedTuple):
+    points: np.ndarray  # float32, each in the sensor's frame at its own time
+    times: np.ndarray  # seconds after the start
+    hits: np.ndarray  # the solid that each point lies on
+
+
+@dataclass(frozen=True)
+class Lidar:
+    beams: int = 48
+    columns: int = 1024
+    elevations: tuple[float, float] = (-24.0, 8.0)  # degrees
+    view: float = 360.0  # degrees
+    reach: float = 100.0
+    noise: float = 0.015
+    dropped: float = 0.01
+    period: float = 0.1  # of one sweep
+    repeats: bool = True  # false: new directions each time, as from a Livox
+
+    def scan(
+        self,
+        solids: np.ndarray,
+        T_world_sensor: np.ndarray,
+        rng: np.random.Generator,
+        twist: np.ndarray | None = None,
+    ) -> Scan:
+        """Scan from a pose, moving on at `twist` in the sensor's frame."""
+        phases = np.repeat((np.arange(self.columns) + rng.random()) / self.columns, self.beams)
+        beams = np.tile(np.linspace(0, 1, self.beams), self.columns)
+        across, up = (phases, beams) if self.repeats else rng.random((2, len(phases)))
+        azimuths = np.radians(self.view) * (0.5 - across)
+        elevations = np.radians(np.interp(up, (0, 1), self.elevations))
+        level = np.cos(elevations)
+        rays = np.column_stack(
+            [level * np.cos(azimuths), level * np.sin(azimuths), np.sin(elevations)]
+        )
+        times = phases * self.period
+
+        origins, directions = np.zeros_like(rays), rays
+        if twist is not None:
+            steps = times[:, None] * twist
+            origins = Rotation.from_rotvec(steps[:, 3:] / 2).apply(steps[:, :3])
+            directions = Rotation.from_rotvec(steps[:, 3:]).apply(rays)
+        R, position = T_world_sensor[:3, :3], T_world_sensor[:3, 3]
+        seed = int(rng.integers(2**31))
+        ranges, hits = cast(solids, origins @ R.T + position, directions @ R.T, self.reach, seed)
+        points = rays * (ranges + rng.normal(0, self.noise, len(rays)))[:, None]
+        returned = (hits != NOTHING) & (rng.random(len(rays)) >= self.dropped)
+        return Scan(points[returned].astype(np.float32), times[returned], hits[returned])
