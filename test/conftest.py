@@ -5,6 +5,7 @@ import pytest
 import reference_data
 
 from lidar_detection_py.device import gpu_problem
+from lidar_detection_py.simulation import Drive
 
 
 def pytest_report_header():
@@ -65,3 +66,13 @@ def rng():
 @pytest.fixture(scope="session")
 def open3d():
     return pytest.importorskip("open3d")
+
+
+@pytest.fixture(scope="session")
+def town():
+    return Drive()
+
+
+@pytest.fixture(scope="session")
+def pair(shared):
+    return dict(np.load(shared / "data/pairs/velodyne.npz"))

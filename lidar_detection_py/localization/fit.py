@@ -10,6 +10,7 @@ from lidar_detection_py.localization.layout import (
     ARM,
     DISTANCE,
     FORCE,
+    LEVER,
     MATCH_NORMAL,
     MATCH_THICKNESS,
     STEEP,
@@ -37,6 +38,40 @@ class Fit:
     def degenerate(self) -> bool:
         """Whether the scene leaves a direction open, as a corridor does."""
         return bool(self.weak.any())
+
+
+@jit()
+def _base_covariance(
+    measured: np.ndarray,
+    weak: np.ndarray,
+    T_map_scan: np.ndarray,
+    T_map_base: np.ndarray,
+    epsilon: float,
+    doubt: float,
+    slip: np.ndarray,
+) -> np.ndarray:
+    unmeasured = weak * (doubt * np.array([1, 1, 1, 0.1, 0.1, 0.1]))
+    unfinished = epsilon / 2 / np.array([1, 1, 1, LEVER, LEVER, LEVER])
+    to_base, turn = np.eye(6), np.zeros((6, 6))
+    x, y, z = T_map_scan[:3, 3] - T_map_base[:3, 3]
+    to_base[:3, 3:] = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    turn[:3, :3] = turn[3:, 3:] = T_map_base[:3, :3]
+    at_sensor = measured + unmeasured @ unmeasured.T + np.diag(unfinished**2)
+    slipped = turn * slip
+    return to_base @ at_sensor @ to_base.T + slipped @ slipped.T
+
+
+def base_covariance(
+    fit: Fit, T_map_base: np.ndarray, epsilon: float, doubt: float, slip: np.ndarray
+) -> np.ndarray:
+    """Return the covariance of the base's pose, in the map frame.
+
+    To the fit's own it adds the step that alignment did not take, below `epsilon`; `doubt` metres
+    along the weak directions; and `slip`, the error of going from mid-sweep to the stamp.
+    """
+    return _base_covariance(
+        fit.covariance, fit.weak, fit.T_map_scan, T_map_base, epsilon, doubt, slip
+    )
 
 
 @jit()

@@ -5,7 +5,7 @@ import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,10 +14,17 @@ from lidar_detection_py import transforms
 from lidar_detection_py.clouds import read_points
 from lidar_detection_py.device import callers_stream
 from lidar_detection_py.localization.config import LocalizerConfig
-from lidar_detection_py.localization.fit import Fit
+from lidar_detection_py.localization.fit import Fit, base_covariance
 from lidar_detection_py.localization.layout import Sweep
 from lidar_detection_py.localization.matcher import FINE, Matcher
-from lidar_detection_py.localization.motion import STILL, Gyro, Prediction, Track, in_sensor_frame
+from lidar_detection_py.localization.motion import (
+    STILL,
+    Gyro,
+    Prediction,
+    Track,
+    advanced,
+    in_sensor_frame,
+)
 from lidar_detection_py.localization.scans import ScanFeed
 from lidar_detection_py.localization.tiles import TiledMap
 from lidar_detection_py.localization.tracker import FEWEST_POINTS, TOO_FEW_POINTS, Tracker, Verdict
@@ -28,6 +35,8 @@ ROUGH_POSE = 4.0  # metres by which a given pose may be off, unless it says more
 _LATE = 1.0  # seconds: a stamp further back than this means that time has run backwards
 _LONGEST_STEP = 3.0  # seconds between two poses that still give a velocity
 _MOST_DOUBT = 50.0  # metres of dead reckoning's error, past which the vehicle is lost
+_SMEAR = 0.1  # metres by which a change of velocity must bend a sweep to be worth a second pass
+_LEVERS = np.array([1, 1, 1, 10, 10, 10])
 _IDENTITY = np.eye(4)
 
 
@@ -43,8 +52,15 @@ class Estimate:
     fit: Fit | None = None
 
 
-@dataclass(frozen=True)
-class _Hint:
+class _Scan(NamedTuple):
+    stamp: float
+    T_base_sensor: np.ndarray
+    T_odom_base: np.ndarray | None
+    middle: float  # of the sweep, in seconds after the stamp
+    duration: float
+
+
+class _Hint(NamedTuple):
     T_map_base: np.ndarray
     radius: float
     tentative: bool
@@ -137,21 +153,20 @@ class Localizer:
         outside = None if guess is None else transforms.checked(guess, "the guess")
         with callers_stream(points):
             first, last = self._feed.load(points, stamp, mounting, point_times)
+            scan = _Scan(stamp, mounting, odometry, (first + last) / 2, last - first)
             self._notice_time(stamp)
             if not self.has_tracked and len(self.matcher.backend.sifter.kept()) < FEWEST_POINTS:
                 return Estimate(False, TOO_FEW_POINTS)
-            prediction = self._predict(stamp, odometry, outside)
+            prediction = self._predict(scan, outside)
             if problem := self._fetch_map(prediction):
                 return Estimate(False, problem)
             twist = prediction.twist if prediction else STILL
-            spin = self.gyro.mean(stamp + first, stamp + last) if last > first else None
-            if spin is not None:
-                twist = np.concatenate([twist[:3], spin])
-            self.matcher.sweep = Sweep(in_sensor_frame(twist, mounting), (first + last) / 2)
-            verdict = self._judge(prediction, stamp, mounting)
+            spin = self.gyro.mean(stamp + first, stamp + last) if scan.duration else None
+            self._deskew(scan, twist if spin is None else np.concatenate([twist[:3], spin]))
+            verdict = self._judge(scan, prediction)
             if verdict.fit is None:
                 return Estimate(False, verdict.reason)
-            return self._accept(verdict, prediction, twist, stamp, mounting, odometry, last - first)
+            return self._accept(scan, verdict.fit, verdict.jumped, prediction)
 
     def _restart(self, hint: _Hint | None) -> None:
         self._hint = hint
@@ -171,17 +186,16 @@ class Localizer:
                 self._restart(_Hint(self._track.T_map_base, ROUGH_POSE, True))
         self._last_stamp = stamp
 
-    def _predict(
-        self, stamp: float, odometry: np.ndarray | None, outside: np.ndarray | None
-    ) -> Prediction | None:
+    def _predict(self, scan: _Scan, guess: np.ndarray | None) -> Prediction | None:
         if self._track is None and self._hint:
-            self._track = Track(self._hint.T_map_base, stamp, odometry, doubt=self._hint.radius)
-        elif self._track is None and outside is not None:
-            self._track = Track(outside, stamp)
+            hint = self._hint
+            self._track = Track(hint.T_map_base, scan.stamp, scan.T_odom_base, doubt=hint.radius)
+        elif self._track is None and guess is not None:
+            self._track = Track(guess, scan.stamp)
         if self._track is None:
             return None
-        own = self._track.predict(stamp, odometry, self.gyro, self.config.max_speed)
-        return own if outside is None else own._replace(T_map_base=outside, is_fresh=True)
+        own = self._track.predict(scan.stamp, scan.T_odom_base, self.gyro, self.config.max_speed)
+        return own if guess is None else own._replace(T_map_base=guess, is_fresh=True)
 
     def _fetch_map(self, prediction: Prediction | None) -> str:
         """Give the matcher its voxels, or return why there are none."""
@@ -198,81 +212,71 @@ class Localizer:
         self.matcher.grid = self.grid
         return ""
 
-    def _judge(self, prediction: Prediction | None, stamp: float, mounting: np.ndarray) -> Verdict:
+    def _deskew(self, scan: _Scan, twist: np.ndarray) -> None:
+        """Move all points to mid-sweep, where a wrong velocity shifts the pose least."""
+        self._sweep_twist = twist
+        sweep = (
+            Sweep(in_sensor_frame(twist, scan.T_base_sensor), scan.middle)
+            if scan.duration
+            else Sweep()
+        )
+        self.matcher.sweep = sweep
+
+    def _judge(self, scan: _Scan, prediction: Prediction | None) -> Verdict:
         if prediction is None:
-            return self._tracker.anywhere(mounting[:3, :3])
-        sweep = self.matcher.sweep
-        T_map_sensor = prediction.T_map_base @ mounting
-        if sweep.time:
-            T_map_sensor = T_map_sensor @ transforms.exp(sweep.twist * sweep.time)
+            return self._tracker.anywhere(scan.T_base_sensor[:3, :3])
+        T_map_base = advanced(prediction.T_map_base, self._sweep_twist, scan.middle)
+        T_map_sensor = T_map_base @ scan.T_base_sensor
         if self._hint is None:
-            return self._tracker.follow(T_map_sensor, prediction, stamp)
+            return self._tracker.follow(T_map_sensor, prediction, scan.stamp)
         verdict = self._tracker.near_given_pose(T_map_sensor, prediction.spread, self._hint.radius)
         if verdict.fit is None and self._hint.tentative:
             self._restart(None)
         return verdict
 
     def _accept(
-        self,
-        verdict: Verdict,
-        prediction: Prediction | None,
-        used_twist: np.ndarray,
-        stamp: float,
-        mounting: np.ndarray,
-        odometry: np.ndarray | None,
-        duration: float,
+        self, scan: _Scan, fit: Fit, jumped: bool, prediction: Prediction | None
     ) -> Estimate:
-        fit, lag, T_sensor_base = verdict.fit, self.matcher.sweep.time, transforms.inverse(mounting)
-        assert fit
         doubt = 0.0
         if fit.degenerate and self._track and prediction:
             doubt = max(self._track.doubt, 1.0) + prediction.drift
         if doubt > _MOST_DOUBT:
             return Estimate(False, "the scene has left a direction unmeasured for too long")
 
-        twist = (
-            None if verdict.jumped else self._twist_to(fit.T_map_scan @ T_sensor_base, stamp + lag)
+        T_sensor_base, time = transforms.inverse(scan.T_base_sensor), scan.stamp + scan.middle
+        twist = None if jumped else self._twist_to(fit.T_map_scan @ T_sensor_base, time)
+        expected = self._sweep_twist
+        surprise = (
+            np.array([self.config.max_speed / 2] * 2 + [1] * 4)
+            if twist is None
+            else twist - expected
         )
-        if twist is not None and duration:
-            change = np.abs(twist - used_twist) @ (1, 1, 1, 10, 10, 10)
-            if change * duration > 0.1:  # the sweep was straightened with an outdated velocity
-                self.matcher.sweep = Sweep(in_sensor_frame(twist, mounting), lag)
-                T, cap = fit.T_map_scan, self.config.max_iterations
-                again = self.matcher.settle(T, FINE, cap, T)
-                if again.converged and again.score > fit.score:
-                    fit, used_twist = dataclasses.replace(again, weak=fit.weak), twist
-                    twist = self._twist_to(fit.T_map_scan @ T_sensor_base, stamp + lag)
+        if twist is not None and np.abs(surprise) @ _LEVERS * scan.duration > _SMEAR:
+            self._deskew(scan, twist)
+            again = self.matcher.settle(
+                fit.T_map_scan, FINE, self.config.max_iterations, fit.T_map_scan
+            )
+            if again.converged and again.score > fit.score:
+                fit = dataclasses.replace(again, weak=fit.weak)
+                twist = self._twist_to(fit.T_map_scan @ T_sensor_base, time)
+            else:
+                self._deskew(scan, expected)
         T_middle = fit.T_map_scan @ T_sensor_base
-        T_map_base = T_middle @ transforms.exp(-lag * used_twist) if lag else T_middle
+        T_map_base = advanced(T_middle, self._sweep_twist, -scan.middle)
 
-        self._middle, self._hint, self._has_tracked_ever = (stamp + lag, T_middle), None, True
-        self._track = Track(T_map_base.copy(), stamp, odometry, twist, doubt)
-        # Until the velocity is known, the way back from mid-sweep to the stamp is not.
-        unknown = (self.config.max_speed / 2 * lag) ** 2 if twist is None else 0
-        covariance = _covariance(fit, T_middle, doubt, unknown)
-        return Estimate(
-            True,
-            "",
-            T_map_base.copy(),
-            covariance,
-            STILL.copy() if twist is None else twist.copy(),
-            fit,
+        self._middle, self._hint, self._has_tracked_ever = (time, T_middle), None, True
+        self._track = Track(T_map_base, scan.stamp, scan.T_odom_base, twist, doubt)
+        covariance = base_covariance(
+            fit, T_middle, self.config.epsilon, doubt, surprise * scan.middle
         )
+        velocity = STILL if twist is None else twist
+        return Estimate(True, "", T_map_base.copy(), covariance, velocity.copy(), fit)
 
     def _twist_to(self, T_map_base: np.ndarray, time: float) -> np.ndarray | None:
-        if not self._middle or not self._track or time - self._middle[0] > _LONGEST_STEP:
+        if not self._middle or not self._track:
             return None
-        if time - self._middle[0] < 0.01:
+        elapsed = time - self._middle[0]
+        if elapsed < 0.01:
             return self._track.twist
-        return transforms.log(transforms.inverse(self._middle[1]) @ T_map_base) / (
-            time - self._middle[0]
-        )
-
-
-def _covariance(fit: Fit, T_map_base: np.ndarray, doubt: float, unknown: float) -> np.ndarray:
-    covariance = fit.covariance + np.diag([unknown, unknown, 0, 0, 0, 0])
-    if doubt:
-        covariance += fit.weak @ np.diag(np.repeat([doubt, 0.1 * doubt], 3) ** 2) @ fit.weak.T
-    to_base = np.eye(6)
-    to_base[:3, 3:] = transforms.cross_matrix(fit.T_map_scan[:3, 3] - T_map_base[:3, 3])
-    return to_base @ covariance @ to_base.T
+        step = transforms.inverse(self._middle[1]) @ T_map_base
+        return transforms.log(step) / elapsed if elapsed <= _LONGEST_STEP else None

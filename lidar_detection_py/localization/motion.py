@@ -95,6 +95,10 @@ class Track:
         )
 
 
+def advanced(T_map_base: np.ndarray, twist: np.ndarray, seconds: float) -> np.ndarray:
+    return T_map_base @ transforms.exp(twist * seconds) if seconds else T_map_base
+
+
 def in_sensor_frame(twist: np.ndarray, T_base_sensor: np.ndarray) -> np.ndarray:
     R, spin = T_base_sensor[:3, :3], twist[3:]
     velocity = twist[:3] + transforms.cross_matrix(spin) @ T_base_sensor[:3, 3]

@@ -16,7 +16,7 @@ from lidar_detection_py.localization.voxel_map import VoxelMap
 HYPOTHESES = 200
 
 _TURNS = 36
-_PROBE_POINTS, _ROUGH_POINTS, _FINALISTS = 128, 400, 8
+_PROBE_POINTS, _ROUGH_POINTS, _FINALISTS = 192, 400, 8
 _ANCHORS_PER_LAUNCH, _MOST_FINE_ANCHORS = 2**17, 20_000
 _RIVAL = 0.85  # a place that scores this share of the best one's score is as likely
 _SAME_METRES, _SAME_RADIANS = 0.3, 0.05
@@ -83,7 +83,8 @@ def _hypotheses(matcher: Matcher, R_level_sensor: np.ndarray, area: Area | None)
     standing = points[np.abs(heights) > 0.5] if (np.abs(heights) > 0.5).sum() > 16 else points
     ranges = np.linalg.norm(standing, axis=1)
     level = int(np.median(ranges) > 8 * grid.resolution)
-    probe = standing[ranges <= max(30 * grid.resolution, np.median(ranges))]
+    probe = standing[ranges <= max(40 * grid.resolution, np.median(ranges))]
+    probe = probe[_one_per_cell(probe, grid.resolution * 2**level * 0.75)[0]]
     probe = probe[np.linspace(0, len(probe) - 1, _PROBE_POINTS).astype(int)]
 
     anchors = _ground(grid)
@@ -171,12 +172,19 @@ def _ground(grid: VoxelMap) -> np.ndarray:
     means, normals = grid.surface
     level = np.abs(normals[:, 2]) > math.cos(0.45)
     means, normals = means[level], normals[level] * np.sign(normals[level, 2:])
-    anchors = np.tile(np.eye(4), (len(means), 1, 1))
-    if len(means):
-        patch = _one_per_cell(means * (1, 1, 4), 4 * grid.resolution)[1]
-        sums = np.stack([np.bincount(patch, column) for column in normals.T])
-        anchors[:, :3, :3] = _tilts(sums / np.linalg.norm(sums, axis=0))[patch]
-        anchors[:, :3, 3] = means
+    if not len(means):
+        return np.zeros((0, 4, 4))
+    patch = _one_per_cell(means * (1, 1, 4), 4 * grid.resolution)[1]
+    sums = np.stack([np.bincount(patch, column) for column in normals.T])
+    tilts = _tilts(sums / np.linalg.norm(sums, axis=0))
+    # The ground is spread sideways, since traffic in the map hides it just where vehicles drive.
+    shifts = (
+        2 * grid.resolution * np.array([(0, 0, 0), (1, 0, 0), (0, 1, 0), (-1, 0, 0), (0, -1, 0)])
+    )
+    spread = (means + shifts[:, None]).reshape(-1, 3)
+    firsts = _one_per_cell(np.floor((spread - grid.origin) / grid.resolution), 1)[0]
+    anchors = np.tile(np.eye(4), (len(firsts), 1, 1))
+    anchors[:, :3, :3], anchors[:, :3, 3] = tilts[patch[firsts % len(means)]], spread[firsts]
     return anchors
 
 

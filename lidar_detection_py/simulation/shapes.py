@@ -35,15 +35,33 @@ def car(rng: Generator) -> Actor:
     glass = u(0.7, 1) if is_van else u(0.15, 0.9)
     roof = cabin[1] * (1 - slope[0]), width * 0.95 * (1 - slope[1]), 0.12
     parts = [
-        solid((0, 0, (floor + waist - nose) / 2), (length, width, waist - nose - floor),
-              taper=(u(0, 0.04), 0), chamfer=u(0.05, 0.35), darkness=paint),
-        solid((0, 0, waist - nose / 2), (length * 0.96, width, nose),
-              taper=(u(0.03, 0.2), u(0, 0.1)), chamfer=u(0.1, 0.35), darkness=paint),
-        solid((cabin[0], 0, (waist + height - 0.05) / 2), (cabin[1], width * 0.95, height - 0.05 - waist),
-              taper=slope, chamfer=u(0.05, 0.3), opacity=glass, darkness=u(paint, 0.7) if paint < 0.7 else paint),
+        solid(
+            (0, 0, (floor + waist - nose) / 2),
+            (length, width, waist - nose - floor),
+            taper=(u(0, 0.04), 0),
+            chamfer=u(0.05, 0.35),
+            darkness=paint,
+        ),
+        solid(
+            (0, 0, waist - nose / 2),
+            (length * 0.96, width, nose),
+            taper=(u(0.03, 0.2), u(0, 0.1)),
+            chamfer=u(0.1, 0.35),
+            darkness=paint,
+        ),
+        solid(
+            (cabin[0], 0, (waist + height - 0.05) / 2),
+            (cabin[1], width * 0.95, height - 0.05 - waist),
+            taper=slope,
+            chamfer=u(0.05, 0.3),
+            opacity=glass,
+            darkness=u(paint, 0.7) if paint < 0.7 else paint,
+        ),
         solid((cabin[0], 0, height - 0.06), roof, taper=(0.15, 0.15), darkness=paint),
-        solid((cabin[0], 0, waist + 0.12), (cabin[1] * 0.5, width * 0.7, 0.4), opacity=0.6, depth=0.4),
-    ]  # fmt: skip
+        solid(
+            (cabin[0], 0, waist + 0.12), (cabin[1] * 0.5, width * 0.7, 0.4), opacity=0.6, depth=0.4
+        ),
+    ]
     return Actor(CAR, (length, width, height), np.array(parts + _wheels(length, width, 0.64)))
 
 
@@ -52,10 +70,14 @@ def truck(rng: Generator) -> Actor:
     length, width, height, cab = u(6, 12), u(2.2, 2.6), u(2.7, 3.9), u(1.6, 2.2)
     cab_top, load_top = height * u(0.7, 1), height if rng.random() < 0.8 else u(1.5, 2.2)
     parts = [
-        solid(((length - cab) / 2, 0, (cab_top + 0.4) / 2), (cab, width * 0.95, cab_top - 0.4), taper=(0.2, 0.05)),
+        solid(
+            ((length - cab) / 2, 0, (cab_top + 0.4) / 2),
+            (cab, width * 0.95, cab_top - 0.4),
+            taper=(0.2, 0.05),
+        ),
         solid((-cab / 2 - 0.1, 0, (load_top + 1) / 2), (length - cab - 0.2, width, load_top - 1)),
         solid((0, 0, 0.75), (length * 0.95, width * 0.6, 0.5)),
-    ]  # fmt: skip
+    ]
     size = length, width, max(cab_top, load_top)
     return Actor(TRUCK, size, np.array(parts + _wheels(length, width, 1.0)))
 
