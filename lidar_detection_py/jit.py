@@ -1,11 +1,15 @@
 """Numba as this package uses it."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
+
+# Open3D brings an old TBB, which Numba rightly passes over for OpenMP.
+warnings.filterwarnings("ignore", ".*The TBB threading layer requires")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

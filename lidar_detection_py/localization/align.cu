@@ -11,7 +11,7 @@ struct Stage {
 
 struct alignas(16) Match {
   float3 arm, force, normal;
-  float distance, thickness, unused;
+  float distance, thickness, lag;
 };
 
 struct Result {
@@ -60,9 +60,13 @@ struct Placed {
 
 // One point against one of the eight voxels around it.
 struct Pair {
-  float3 arm, error, pull;
+  float3 arm;
+  float lag;
+  float3 error, pull;
   float weight, bend;
   const Voxel* voxel;
+  int index;
+  bool is_own;  // the point lies in this cell
 };
 
 __device__ inline Pair pair_up(const Job& job, const Stage& stage, const Placed& placed, int point,
@@ -75,17 +79,20 @@ __device__ inline Pair pair_up(const Job& job, const Stage& stage, const Placed&
 
   float arm[3], inside[3], share = 1;
   i64 cell[3];
+  bool is_own = true;
   for (int a = 0; a < 3; ++a) {
     arm[a] = dot(vector(placed.rotation[a]), p);
     const float at = arm[a] + placed.remainder[a] - 0.5f, whole = floorf(at);
     const int side = corner >> a & 1;
     share *= side ? at - whole : 1 - (at - whole);
+    is_own &= side == (at - whole >= 0.5f);
     inside[a] = at - whole + 0.5f - side, cell[a] = (i64)placed.cell[a] + (int)whole + side;
   }
-  Pair pair{vector(arm)};
-  const int index = index_of(job.map, key_of(stage.level, cell[0], cell[1], cell[2]));
-  if (index < 0) return pair;
-  pair.voxel = job.map.voxels + index;
+  Pair pair{vector(arm), lag};
+  pair.index = index_of(job.map, key_of(stage.level, cell[0], cell[1], cell[2]));
+  pair.is_own = is_own;
+  if (pair.index < 0) return pair;
+  pair.voxel = job.map.voxels + pair.index;
   const Voxel voxel = *pair.voxel;
   const float* P = voxel.information;
   const float3 e = pair.error = vector(inside) - vector(voxel.mean);
@@ -194,7 +201,7 @@ __device__ float step(const Job& job, const float* sums, float size, double (&po
 // Eight neighbouring lanes hold one point. It is matched with the voxel that pulls it hardest.
 __device__ inline void write_match(const Pair& pair, Match* match) {
   float3 force = pair.weight * pair.pull;
-  unsigned rank = pair.voxel ? (__float_as_uint(pair.weight) | 15) - lane() % 8 : 7 - lane() % 8;
+  unsigned rank = pair.voxel ? (__float_as_uint(pair.weight) | 15) - lane() % 8 : pair.is_own;
   const unsigned own = rank;
   for (int step = 1; step < 8; step *= 2) {
     force.x += __shfl_xor_sync(ALL_LANES, force.x, step);
@@ -204,7 +211,8 @@ __device__ inline void write_match(const Pair& pair, Match* match) {
   }
   if (!match || own != rank) return;
   const float3 normal = pair.voxel ? vector(pair.voxel->normal) : float3{};
-  *match = {pair.arm, force, normal, dot(normal, pair.error), pair.voxel ? pair.voxel->thickness : -1};
+  const float thickness = pair.voxel ? pair.voxel->thickness : pair.index;
+  *match = {pair.arm, force, normal, dot(normal, pair.error), thickness, pair.lag};
 }
 
 // A team is the whole grid or one block. Each block of it takes the same steps from the same sums.

@@ -18,6 +18,7 @@ from lidar_detection_py.localization.layout import (
     HESSIAN,
     INFORMATION,
     ITERATIONS,
+    LAG,
     LEVER,
     LONGEST_STEP,
     MATCH_LENGTH,
@@ -194,8 +195,9 @@ def _visit(
         if not len(matches):
             _add_point(arm, force, (xx, xy, xz), (xy, yy, yz), (xz, yz, zz), sums)
             continue
-        matches[j, DISTANCE] = 0
-        matches[j, MATCH_THICKNESS] = voxels[best, THICKNESS] if best >= 0 else -1
+        matches[j, DISTANCE], matches[j, LAG] = 0, scan[i, 3]
+        own = around[j, (x >= 0.5) + 2 * (y >= 0.5) + 4 * (z >= 0.5)]
+        matches[j, MATCH_THICKNESS] = voxels[best, THICKNESS] if best >= 0 else own
         for a in range(3):
             normal = voxels[best, NORMAL + a] if best >= 0 else 0
             matches[j, ARM + a], matches[j, FORCE + a] = arm[a], force[a]
@@ -262,9 +264,9 @@ def _unpack(sums: np.ndarray) -> np.ndarray:
 
 @jit()
 def _deskew(scan: np.ndarray, twist: np.ndarray, time: float) -> np.ndarray:
-    moved, spin = np.empty((len(scan), 3)), (twist[3], twist[4], twist[5])
+    moved, spin = np.empty((len(scan), 4)), (twist[3], twist[4], twist[5])
     for i in range(len(scan)):
-        lag = scan[i, 3] - time
+        lag = moved[i, 3] = scan[i, 3] - time
         x, y, z = _cross(spin, (scan[i, 0], scan[i, 1], scan[i, 2]))
         first = twist[0] + x, twist[1] + y, twist[2] + z
         second = _cross(spin, first)

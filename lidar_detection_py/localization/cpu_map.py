@@ -22,6 +22,7 @@ from lidar_detection_py.localization.layout import (
     MOMENTS,
     NORMAL,
     SHAPING,
+    SPARSE,
     THICKNESS,
     VOXEL_LENGTH,
 )
@@ -106,7 +107,7 @@ def _shape(slots: np.ndarray, moments: np.ndarray, shaping: np.ndarray) -> np.nd
         sums, voxel = moments[slot[1]], voxels[slot[1]]
         count = sums[0]
         if count < fewest:
-            slot[1] = EMPTY
+            slot[1] = SPARSE
             continue
         added = floor + widening / count
         for k, (a, b) in enumerate(_UPPER):

@@ -107,7 +107,8 @@ class Backend:
             grid.resolution,
             (stages * MAX_STAGES)[:MAX_STAGES],
             hold,
-            *sweep,
+            sweep.twist,
+            sweep.time,
             len(stages),
         )
         if count == 1:

@@ -10,15 +10,18 @@ from lidar_detection_py.localization.layout import (
     ARM,
     DISTANCE,
     FORCE,
+    LAG,
     LEVER,
     MATCH_NORMAL,
     MATCH_THICKNESS,
+    SPARSE,
     STEEP,
 )
 
 _ON_SURFACE = 0.1  # metres, beside the surface's own thickness
 _THICKEST = 0.1  # metres: a point inside a thicker voxel, such as a bush, proves little
 _BENEFIT_OF_DOUBT = 0.01  # of the points, taken as fitting in every direction
+_EXCUSED = 0.75  # of a point that falls where the map has points, but too few for a voxel
 _WEAK = 0.004  # a direction that a smaller share of the points faces is not measured
 _PATCH, _PATCHES = 2.0, 256  # cells a side, and buckets
 
@@ -33,6 +36,7 @@ class Fit:
     # Both are in x, y, z and turns about the map's axes through the sensor.
     covariance: np.ndarray  # leaves out the weak directions
     weak: np.ndarray  # projects a motion onto those that the scene does not measure
+    twist: np.ndarray  # the sensor's velocity in its own frame, with which the scan was deskewed
 
     @property
     def degenerate(self) -> bool:
@@ -80,8 +84,9 @@ def assess(
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """Return a fit's score, covariance and weak directions."""
     near, on, patches = np.zeros((3, 3)), np.zeros((6, 6)), np.zeros((_PATCHES, 6))
-    ground = structure = reach = 0.0
+    ground = structure = excused = reach = 0.0
     for m in matches:
+        excused += _EXCUSED * (m[MATCH_THICKNESS] == SPARSE)
         thickness = m[MATCH_THICKNESS] * resolution
         if thickness < 0:
             continue
@@ -117,7 +122,7 @@ def assess(
     doubt = _BENEFIT_OF_DOUBT * len(matches)
     whiten = np.linalg.inv(np.linalg.cholesky(near + doubt * np.eye(3)))
     worst = np.linalg.eigvalsh(whiten @ (on[:3, :3] + doubt * np.eye(3)) @ whiten.T)[0]
-    score = min(worst, (structure + doubt) / (len(matches) - ground + doubt))
+    score = min(worst, (structure + doubt) / (len(matches) - ground - excused + doubt))
 
     lever = math.sqrt(reach / (ground + structure))
     scale = np.array([1, 1, 1, 1 / lever, 1 / lever, 1 / lever])  # turns as the motion they cause
@@ -132,3 +137,26 @@ def assess(
     covariance = response @ (patches.T @ patches) @ response.T
     scale[:3] *= resolution
     return score, covariance, weak @ weak.T * np.outer(scale, 1 / scale)
+
+
+@jit()
+def twist_error(matches: np.ndarray, T_map_scan: np.ndarray, resolution: float) -> np.ndarray:
+    """Return what to add to the twist, judged by how the residuals change along the sweep."""
+    rows, residuals = np.zeros((len(matches), 12)), np.zeros(len(matches))
+    for i, m in enumerate(matches):
+        if m[MATCH_THICKNESS] < 0:
+            continue
+        x, y, z = m[ARM] * resolution, m[ARM + 1] * resolution, m[ARM + 2] * resolution
+        distance, thickness = m[DISTANCE] * resolution, m[MATCH_THICKNESS] * resolution
+        weight = 1 / math.sqrt(0.03**2 + thickness**2 + distance**2)
+        nx, ny, nz = (
+            weight * m[MATCH_NORMAL],
+            weight * m[MATCH_NORMAL + 1],
+            weight * m[MATCH_NORMAL + 2],
+        )
+        for a, term in enumerate((nx, ny, nz, y * nz - z * ny, z * nx - x * nz, x * ny - y * nx)):
+            rows[i, a], rows[i, 6 + a] = term, term * m[LAG]
+        residuals[i] = weight * distance
+    # The identity holds back what the scan cannot tell: to about 1 m, 1 rad, 1 m/s and 1 rad/s.
+    step = np.linalg.solve(rows.T @ rows + np.eye(12), -(rows.T @ residuals))
+    return (step[6:].reshape(2, 3) @ T_map_scan[:3, :3].copy()).ravel()

@@ -12,7 +12,8 @@ LEVELS = 4  # each has cells twice the size of the one before
 AXIS_BITS = 20  # a key is the level, then x, y and z, each with this many bits
 BIAS = 2 ** (AXIS_BITS - 1)
 FRACTION_BITS = 10  # moments are sums of integers, so their order does not matter
-EMPTY = -1  # the key of a free slot, and the index of a voxel with too few points
+EMPTY = -1  # the key and index of a free slot
+SPARSE = -2  # the index of a voxel with too few points
 MAX_LOAD = 0.4
 
 # The columns of a voxel. INFORMATION is xx, xy, xz, yy, yz, zz.
@@ -25,8 +26,9 @@ MOMENTS = 10  # the count, three sums, and six sums of products
 # which tells only where the voxel's edges are.
 SHAPING = np.array([[6, 0.02**2, 0.02, 0.99], [5, 0.05**2, 0.25, 0]])
 
-# The columns of a match between a scan point and a fine voxel. MATCH_THICKNESS is negative if none.
-ARM, FORCE, MATCH_NORMAL, DISTANCE, MATCH_THICKNESS, MATCH_LENGTH = 0, 3, 6, 9, 10, 12
+# The columns of a match between a scan point and a fine voxel.
+# With no voxel around the point, MATCH_THICKNESS is the index of its own cell: EMPTY or SPARSE.
+ARM, FORCE, MATCH_NORMAL, DISTANCE, MATCH_THICKNESS, LAG, MATCH_LENGTH = 0, 3, 6, 9, 10, 11, 12
 # The columns of a result. The pose is 3 x 4, in metres from the map's origin.
 POSE, HESSIAN, ITERATIONS, CONVERGED, MATCHES, RESULT_LENGTH = 0, 12, 48, 49, 50, 52
 
@@ -52,3 +54,4 @@ class Sweep(NamedTuple):
 
     twist: np.ndarray = np.zeros(6)  # in its own frame
     time: float = 0.0  # the instant to which all points are moved
+    duration: float = 0.0

@@ -1,6 +1,5 @@
 """Following a vehicle through a map, scan by scan."""
 
-import dataclasses
 import math
 import os
 from dataclasses import dataclass
@@ -16,14 +15,14 @@ from lidar_detection_py.device import callers_stream
 from lidar_detection_py.localization.config import LocalizerConfig
 from lidar_detection_py.localization.fit import Fit, base_covariance
 from lidar_detection_py.localization.layout import Sweep
-from lidar_detection_py.localization.matcher import FINE, Matcher
+from lidar_detection_py.localization.matcher import Matcher
 from lidar_detection_py.localization.motion import (
     STILL,
     Gyro,
     Prediction,
     Track,
     advanced,
-    in_sensor_frame,
+    twist_of_part,
 )
 from lidar_detection_py.localization.scans import ScanFeed
 from lidar_detection_py.localization.tiles import TiledMap
@@ -35,8 +34,7 @@ ROUGH_POSE = 4.0  # metres by which a given pose may be off, unless it says more
 _LATE = 1.0  # seconds: a stamp further back than this means that time has run backwards
 _LONGEST_STEP = 3.0  # seconds between two poses that still give a velocity
 _MOST_DOUBT = 50.0  # metres of dead reckoning's error, past which the vehicle is lost
-_SMEAR = 0.1  # metres by which a change of velocity must bend a sweep to be worth a second pass
-_LEVERS = np.array([1, 1, 1, 10, 10, 10])
+_UNKNOWN_TWIST = np.array([2, 2, 0.5, 0.2, 0.2, 0.2])  # the error of one measured in a single sweep
 _IDENTITY = np.eye(4)
 
 
@@ -160,9 +158,7 @@ class Localizer:
             prediction = self._predict(scan, outside)
             if problem := self._fetch_map(prediction):
                 return Estimate(False, problem)
-            twist = prediction.twist if prediction else STILL
-            spin = self.gyro.mean(stamp + first, stamp + last) if scan.duration else None
-            self._deskew(scan, twist if spin is None else np.concatenate([twist[:3], spin]))
+            self.matcher.sweep = self._sweep(scan, prediction)
             verdict = self._judge(scan, prediction)
             if verdict.fit is None:
                 return Estimate(False, verdict.reason)
@@ -212,21 +208,21 @@ class Localizer:
         self.matcher.grid = self.grid
         return ""
 
-    def _deskew(self, scan: _Scan, twist: np.ndarray) -> None:
-        """Move all points to mid-sweep, where a wrong velocity shifts the pose least."""
-        self._sweep_twist = twist
-        sweep = (
-            Sweep(in_sensor_frame(twist, scan.T_base_sensor), scan.middle)
-            if scan.duration
-            else Sweep()
-        )
-        self.matcher.sweep = sweep
+    def _sweep(self, scan: _Scan, prediction: Prediction | None) -> Sweep:
+        """Points are moved to mid-sweep, where a wrong velocity shifts the pose least."""
+        if not scan.duration:
+            return Sweep(time=scan.middle)
+        twist, middle = prediction.twist if prediction else STILL, scan.stamp + scan.middle
+        spin = self.gyro.mean(middle - scan.duration / 2, middle + scan.duration / 2)
+        if spin is not None:
+            twist = np.concatenate([twist[:3], spin])
+        return Sweep(twist_of_part(twist, scan.T_base_sensor), scan.middle, scan.duration)
 
     def _judge(self, scan: _Scan, prediction: Prediction | None) -> Verdict:
         if prediction is None:
             return self._tracker.anywhere(scan.T_base_sensor[:3, :3])
-        T_map_base = advanced(prediction.T_map_base, self._sweep_twist, scan.middle)
-        T_map_sensor = T_map_base @ scan.T_base_sensor
+        at_stamp = prediction.T_map_base @ scan.T_base_sensor
+        T_map_sensor = advanced(at_stamp, self.matcher.sweep.twist, scan.middle)
         if self._hint is None:
             return self._tracker.follow(T_map_sensor, prediction, scan.stamp)
         verdict = self._tracker.near_given_pose(T_map_sensor, prediction.spread, self._hint.radius)
@@ -244,32 +240,16 @@ class Localizer:
             return Estimate(False, "the scene has left a direction unmeasured for too long")
 
         T_sensor_base, time = transforms.inverse(scan.T_base_sensor), scan.stamp + scan.middle
-        twist = None if jumped else self._twist_to(fit.T_map_scan @ T_sensor_base, time)
-        expected = self._sweep_twist
-        surprise = (
-            np.array([self.config.max_speed / 2] * 2 + [1] * 4)
-            if twist is None
-            else twist - expected
-        )
-        if twist is not None and np.abs(surprise) @ _LEVERS * scan.duration > _SMEAR:
-            self._deskew(scan, twist)
-            again = self.matcher.settle(
-                fit.T_map_scan, FINE, self.config.max_iterations, fit.T_map_scan
-            )
-            if again.converged and again.score > fit.score:
-                fit = dataclasses.replace(again, weak=fit.weak)
-                twist = self._twist_to(fit.T_map_scan @ T_sensor_base, time)
-            else:
-                self._deskew(scan, expected)
         T_middle = fit.T_map_scan @ T_sensor_base
-        T_map_base = advanced(T_middle, self._sweep_twist, -scan.middle)
+        twist = None if jumped else self._twist_to(T_middle, time)
+        in_sweep = twist_of_part(fit.twist, T_sensor_base) if scan.duration else STILL
+        T_map_base = advanced(T_middle, in_sweep, -scan.middle)
+        slip = (_UNKNOWN_TWIST if twist is None else twist - in_sweep) * scan.middle
 
         self._middle, self._hint, self._has_tracked_ever = (time, T_middle), None, True
         self._track = Track(T_map_base, scan.stamp, scan.T_odom_base, twist, doubt)
-        covariance = base_covariance(
-            fit, T_middle, self.config.epsilon, doubt, surprise * scan.middle
-        )
-        velocity = STILL if twist is None else twist
+        covariance = base_covariance(fit, T_middle, self.config.epsilon, doubt, slip)
+        velocity = in_sweep if twist is None else twist
         return Estimate(True, "", T_map_base.copy(), covariance, velocity.copy(), fit)
 
     def _twist_to(self, T_map_base: np.ndarray, time: float) -> np.ndarray | None:

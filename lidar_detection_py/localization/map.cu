@@ -94,7 +94,7 @@ KERNEL shape(Map map, const i64* moments, Shaping shapings) {
     const i64* sums = moments + slot.index * MOMENTS;
     const double count = sums[0], unit = 1.0 / (1 << FRACTION_BITS);
     if (count < shaping.fewest) {
-      slot.index = EMPTY;
+      slot.index = SPARSE;
       continue;
     }
     const double added = shaping.floor + shaping.widening / count;

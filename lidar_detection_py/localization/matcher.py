@@ -1,6 +1,7 @@
 """One scan against one map: the schedules of voxel sizes that alignment goes through."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from lidar_detection_py import transforms
 from lidar_detection_py.device import choose_device
 from lidar_detection_py.localization.config import NdtConfig
-from lidar_detection_py.localization.fit import Fit, assess
+from lidar_detection_py.localization.fit import Fit, assess, twist_error
 from lidar_detection_py.localization.layout import (
     CONVERGED,
     HESSIAN,
     ITERATIONS,
+    LEVER,
     MATCHES,
     POSE,
     Stage,
@@ -24,7 +26,10 @@ FINE, NEAR, WIDE = (0,), (1, 0), (3, 2, 1, 0)  # levels
 
 _COARSE_POINTS, _COARSE_ITERATIONS, _FINE_ITERATIONS = 1000, 15, 60
 _MATCHES_PER_LAUNCH = 2**20
-_FREE = np.zeros((6, 6))
+_STRAIGHTENINGS = 10
+_BENT = 0.05  # metres by which a wrong velocity must move points to be worth another pass
+_LEVERS = np.repeat([1, LEVER], 3)
+_FREE, _IDENTITY = np.zeros((6, 6)), np.eye(4)
 
 
 class Matcher:
@@ -68,8 +73,7 @@ class Matcher:
         self, guess: np.ndarray, levels: tuple[int, ...], budget: int, prediction: np.ndarray
     ) -> Fit:
         """Align once, and keep the prediction along any direction that the scene leaves open."""
-        stages = self.stages(levels, budget, self.config.max_points)
-        (fit,) = self.run(guess[None], stages)
+        fit = self._straighten(guess, self.stages(levels, budget, self.config.max_points))
         if not fit.degenerate or not fit.score:
             return fit
         T = fit.T_map_scan.copy()
@@ -82,7 +86,8 @@ class Matcher:
             return dataclasses.replace(fit, T_map_scan=T)
         in_cells = fit.weak * np.repeat([self.grid.resolution, 1], 3)
         hold = 1e4 * fit.points * in_cells.T @ in_cells / np.abs(in_cells[:3]).max(initial=1) ** 2
-        (held,) = self.run(T[None], self.stages(FINE, left, self.config.max_points), hold)
+        stages = self.stages(FINE, left, self.config.max_points)
+        ((held, _),) = self._launch(T[None], stages, self.sweep._replace(twist=fit.twist), hold)
         return dataclasses.replace(held, iterations=fit.iterations + held.iterations, weak=fit.weak)
 
     def stages(self, levels: tuple[int, ...], budget: int, points: int) -> tuple[Stage, ...]:
@@ -100,23 +105,45 @@ class Matcher:
         rest = min(_FINE_ITERATIONS, budget - each * len(coarse))
         return (*coarse, Stage(0, points, rest, 0.4, self.config.epsilon))
 
-    def run(
-        self, guesses: np.ndarray, stages: tuple[Stage, ...], hold: np.ndarray = _FREE
-    ) -> list[Fit]:
-        grid, fits = self.grid, []
-        local = guesses[:, :3].copy()
-        local[:, :, 3] -= grid.origin
+    def run(self, guesses: np.ndarray, stages: tuple[Stage, ...]) -> list[Fit]:
         batch = _MATCHES_PER_LAUNCH // stages[-1].points
-        for start in range(0, len(local), batch):
-            aligned = self.backend.align(
-                grid, local[start : start + batch], stages, self.sweep, hold
+        return [
+            fit
+            for start in range(0, len(guesses), batch)
+            for fit, _ in self._launch(guesses[start : start + batch], stages, self.sweep)
+        ]
+
+    def _straighten(self, guess: np.ndarray, stages: tuple[Stage, ...]) -> Fit:
+        """Align, and correct the sweep's velocity for as long as the scan looks bent."""
+        ((fit, matches),) = self._launch(guess[None], stages, self.sweep)
+        for _ in range(_STRAIGHTENINGS if self.sweep.duration else 0):
+            sample = matches[:: len(matches) // 1500 + 1].copy()
+            error = twist_error(sample, fit.T_map_scan, self.grid.resolution)
+            if np.abs(error) @ _LEVERS * self.sweep.duration < _BENT:
+                break
+            sweep = self.sweep._replace(twist=fit.twist + error)
+            ((again, matches),) = self._launch(fit.T_map_scan[None], stages[-1:], sweep)
+            if again.score <= fit.score:
+                break
+            fit = again
+        return fit
+
+    def _launch(
+        self, guesses: np.ndarray, stages: tuple[Stage, ...], sweep: Sweep, hold: np.ndarray = _FREE
+    ) -> Iterator[tuple[Fit, np.ndarray]]:
+        """Yield each fit with its matches, which last until the next launch."""
+        grid, local = self.grid, guesses[:, :3].copy()
+        local[:, :, 3] -= grid.origin
+        for result, all_matches in zip(
+            *self.backend.align(grid, local, stages, sweep, hold), strict=True
+        ):
+            T, matches = _IDENTITY.copy(), all_matches[: int(result[MATCHES])]
+            T[:3] = result[POSE:HESSIAN].reshape(3, 4)
+            T[:3, 3] += grid.origin
+            hessian = result[HESSIAN:ITERATIONS].reshape(6, 6)
+            score, covariance, weak = assess(matches, hessian, grid.resolution)
+            converged, iterations = bool(result[CONVERGED] and score), int(result[ITERATIONS])
+            yield (
+                Fit(T, converged, iterations, score, len(matches), covariance, weak, sweep.twist),
+                matches,
             )
-            for result, matches in zip(*aligned, strict=True):
-                T, points = np.eye(4), int(result[MATCHES])
-                T[:3] = result[POSE:HESSIAN].reshape(3, 4)
-                T[:3, 3] += grid.origin
-                hessian = result[HESSIAN:ITERATIONS].reshape(6, 6)
-                score, covariance, weak = assess(matches[:points], hessian, grid.resolution)
-                converged, iterations = bool(result[CONVERGED] and score), int(result[ITERATIONS])
-                fits.append(Fit(T, converged, iterations, score, points, covariance, weak))
-        return fits

@@ -99,7 +99,8 @@ def advanced(T_map_base: np.ndarray, twist: np.ndarray, seconds: float) -> np.nd
     return T_map_base @ transforms.exp(twist * seconds) if seconds else T_map_base
 
 
-def in_sensor_frame(twist: np.ndarray, T_base_sensor: np.ndarray) -> np.ndarray:
-    R, spin = T_base_sensor[:3, :3], twist[3:]
-    velocity = twist[:3] + transforms.cross_matrix(spin) @ T_base_sensor[:3, 3]
+def twist_of_part(twist: np.ndarray, T_body_part: np.ndarray) -> np.ndarray:
+    """Return the velocity of a frame that is fixed to a moving body, in that frame."""
+    R, spin = T_body_part[:3, :3], twist[3:]
+    velocity = twist[:3] + transforms.cross_matrix(spin) @ T_body_part[:3, 3]
     return np.concatenate([velocity @ R, spin @ R])

@@ -15,6 +15,7 @@ from lidar_detection_py.localization.config import NdtConfig
 from lidar_detection_py.localization.fit import Fit
 from lidar_detection_py.localization.matcher import WIDE, Matcher
 
+_DENSE = 8  # times max_points: a plain sample of so many would be mostly nearby ground
 _FAR_FROM_SENSOR = 100.0  # metres
 
 
@@ -25,7 +26,8 @@ class Ndt:
         self, map_points: Any, config: NdtConfig | None = None, device: str = "auto"
     ) -> None:
         self._matcher = Matcher(config or NdtConfig(), device)
-        self._sieve = Sieve(self.config.max_points)
+        self._whole = Sieve(self.config.max_points)
+        self._thinning = Sieve(self.config.max_points, voxel=self.config.resolution / 4)
         self.device = self._matcher.device
         self.set_map(map_points)
 
@@ -46,7 +48,7 @@ class Ndt:
         self._matcher.config = self.config.updated(given)
 
     def align(self, points: Any, guess: ArrayLike | None = None) -> Fit:
-        """Align the points as given, up to an even sample of `max_points`, from T_map_scan."""
+        """Align the points uncropped, from a T_map_scan. Past `max_points`, an even sample does."""
         T = np.eye(4) if guess is None else transforms.checked(guess, "the guess")
         with callers_stream(points):
             centre = self._load(points)
@@ -68,12 +70,13 @@ class Ndt:
         """Sift the scan. If it is in far-off coordinates, return T_scan_centre for its middle."""
         points = as_points(points)
         extent = bounds(to_host(points[:: len(points) // 64 + 1]))
+        sieve = self._whole if len(points) <= _DENSE * self._whole.most else self._thinning
         low, high = extent.tolist()
         if not _FAR_FROM_SENSOR < max(max(low), -min(high)) < np.inf:
-            self._matcher.backend.sifter.sift(points, None, self._sieve)
+            self._matcher.backend.sifter.sift(points, None, sieve)
             return None
         centre = extent.mean(axis=0)
-        self._matcher.backend.sifter.sift(points, None, Sieve(self._sieve.most, centre=centre))
+        self._matcher.backend.sifter.sift(points, None, dataclasses.replace(sieve, centre=centre))
         return transforms.from_xyz_rpy(*centre)
 
 

@@ -46,7 +46,7 @@ def find_places(matcher: Matcher, R_level_sensor: np.ndarray, area: Area | None)
     rough = matcher.run(guesses, matcher.stages(NEAR, 24, _ROUGH_POINTS))
     if area:
         rough = [fit for fit in rough if area.holds(fit.T_map_scan[:3, 3], 1) or fit.degenerate]
-    rough = _distinct([fit for fit in rough if fit.score >= 0.7 * matcher.config.min_score])
+    rough = _distinct([fit for fit in rough if fit.score >= 0.5 * matcher.config.min_score])
     rough = [fit for fit in rough if fit.score >= 0.7 * rough[0].score]
     starts = [fit.T_map_scan for fit in rough[:_FINALISTS]]
     if area:  # among many look-alikes, the nearest must not be left out
@@ -68,7 +68,7 @@ def remoteness(fit: Fit, area: Area) -> float:
 
 def _distinct(fits: list[Fit]) -> list[Fit]:
     kept: list[Fit] = []
-    for fit in sorted(fits, key=lambda fit: -fit.score):
+    for fit in sorted(fits, key=lambda fit: -fit.score - 0.03 * fit.converged):
         gaps = (transforms.separation(fit.T_map_scan, other.T_map_scan) for other in kept)
         if all(metres > _SAME_METRES or radians > _SAME_RADIANS for metres, radians in gaps):
             kept.append(fit)

@@ -53,7 +53,9 @@ class Lidar:
             directions = Rotation.from_rotvec(steps[:, 3:]).apply(rays)
         R, position = T_world_sensor[:3, :3], T_world_sensor[:3, 3]
         seed = int(rng.integers(2**31))
-        ranges, hits = cast(solids, origins @ R.T + position, directions @ R.T, self.reach, seed)
+        ranges, hits = cast(
+            solids, origins @ R.T + position, directions @ R.T, float(self.reach), seed
+        )
         points = rays * (ranges + rng.normal(0, self.noise, len(rays)))[:, None]
         returned = (hits != NOTHING) & (rng.random(len(rays)) >= self.dropped)
         return Scan(points[returned].astype(np.float32), times[returned], hits[returned])
