@@ -1,14 +1,20 @@
-"""From the outputs of a CenterPoint head to objects."""
+"""From points, or from the outputs of a CenterPoint head, to objects."""
 
 from lidar_detection_py.detection.autoware import read_autoware_settings
-from lidar_detection_py.detection.config import DecoderConfig
+from lidar_detection_py.detection.config import DecoderConfig, DetectorConfig
 from lidar_detection_py.detection.decoder import BoxDecoder, Detections
+from lidar_detection_py.detection.detector import Detector
 from lidar_detection_py.detection.heads import SparseTensors, sparsify
+from lidar_detection_py.detection.pillars import Pillarizer, Pillars
 
 __all__ = [
     "BoxDecoder",
     "DecoderConfig",
     "Detections",
+    "Detector",
+    "DetectorConfig",
+    "Pillarizer",
+    "Pillars",
     "SparseTensors",
     "read_autoware_settings",
     "sparsify",

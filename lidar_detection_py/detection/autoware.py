@@ -9,6 +9,8 @@ import numpy as np
 from lidar_detection_py.detection.config import DecoderConfig
 from lidar_detection_py.settings import read_parameters
 
+PACKAGE_FILE = "ml_package.param.yaml"
+
 # The values of autoware_perception_msgs/ObjectClassification.
 LABELS = ("UNKNOWN", "CAR", "TRUCK", "BUS", "TRAILER", "MOTORCYCLE", "BICYCLE", "PEDESTRIAN")
 _SYNONYMS = {"MOTORBIKE": "MOTORCYCLE"}
@@ -27,6 +29,12 @@ _SETTINGS = {
     "post_process_params.score_threshold": "score_threshold",
     "post_process_params.score_thresholds": "score_threshold",
 }
+_PILLAR_SETTINGS = {
+    "model_params.encoder_in_feature_size": "point_features",
+    "model_params.max_voxel_size": "max_pillars",
+    "densification_params.num_past_frames": "past_sweeps",
+    "cloud_capacity": "cloud_capacity",
+}
 _BINNED = (
     "post_process_params.detection_score_thresholds",
     "model_params.detection_score_thresholds",
@@ -39,17 +47,18 @@ def autoware_label(class_name: str) -> int:
     return LABELS.index(name) if name in LABELS else 0
 
 
-def read_autoware_settings(*paths: str | os.PathLike[str]) -> dict[str, Any]:
-    """Return arguments for DecoderConfig from Autoware's files. Later files win.
+def read_autoware_settings(*paths: str | os.PathLike[str], pillars: bool = False) -> dict[str, Any]:
+    """Return arguments for DecoderConfig, or with `pillars` for DetectorConfig. Later files win.
 
     A folder stands for the ml_package.param.yaml in it.
     """
+    known = _SETTINGS | _PILLAR_SETTINGS if pillars else _SETTINGS
     settings: dict[str, Any] = {}
     by_class: dict[str, Any] = {}
     for path in map(Path, paths):
-        file = path / "ml_package.param.yaml" if path.is_dir() else path
+        file = path / PACKAGE_FILE if path.is_dir() else path
         theirs = read_parameters(file)
-        found = {ours: theirs[key] for key, ours in _SETTINGS.items() if key in theirs}
+        found = {ours: theirs[key] for key, ours in known.items() if key in theirs}
         if "score_threshold" in found:
             by_class, found["distance_bins"] = {}, ()
         for group in _BINNED:

@@ -8,6 +8,7 @@ import numpy as np
 from lidar_detection_py.settings import Settings, setting
 
 MAX_CELLS = 2048 * 2048
+MAX_SWEEPS = 16
 
 
 class Convention(NamedTuple):
@@ -99,10 +100,16 @@ class DecoderConfig(Settings):
         self.yaw_norm_table()
 
     @property
-    def grid(self) -> tuple[int, int]:
-        """The head's rows (along y) and columns (along x)."""
+    def pillar_grid(self) -> tuple[int, int]:
+        """The pillars' rows (along y) and columns (along x)."""
         low, high = self.point_cloud_range[:3], self.point_cloud_range[3:]
-        rows, columns = (round((high[i] - low[i]) / self.voxel_size[i]) for i in (1, 0))
+        rows, columns = (round(min((high[i] - low[i]) / self.voxel_size[i], 1e9)) for i in (1, 0))
+        return rows, columns
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The head's rows and columns."""
+        rows, columns = self.pillar_grid
         return rows // self.downsample_factor, columns // self.downsample_factor
 
     @property
@@ -133,3 +140,27 @@ class DecoderConfig(Settings):
                 f"classes, not {self.yaw_norm_thresholds}"
             )
         return np.broadcast_to(self.yaw_norm_thresholds, classes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorConfig(DecoderConfig):
+    point_features: int = setting(
+        9,
+        "The encoder's features for each point: 9, 10, or 11 with intensity.",
+        at_least=9,
+        at_most=11,
+    )
+    max_pillars: int = setting(
+        40_000, "The most pillars. Those with the largest x are kept.", at_least=1, at_most=10**6
+    )
+    past_sweeps: int = setting(
+        1, "Earlier clouds that join each new one.", at_least=0, at_most=MAX_SWEEPS - 1
+    )
+    cloud_capacity: int = setting(
+        2_000_000, "The most points of all sweeps together.", at_least=1, at_most=2**24
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pillar_grid[0] * self.pillar_grid[1] > 4 * MAX_CELLS:
+            raise ValueError(f"the grid of {self.pillar_grid} is past {4 * MAX_CELLS:,} pillars")

@@ -26,6 +26,8 @@ class Detections:
     variances: np.ndarray | None = None  # (N, 9): of the box, then the velocity, if it has them
     invalid_cells: int = 0  # dropped for NaN, infinity or an impossible box
     overflow: int = 0  # objects dropped for max_objects
+    pillars: int | None = None  # that held points, if the objects came from points
+    dropped_pillars: int = 0  # for max_pillars
 
     def __len__(self) -> int:
         return len(self.boxes)

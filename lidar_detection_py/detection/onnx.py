@@ -1,0 +1,168 @@
+"""Finding a model folder in Autoware's format, and running its two networks in ONNX Runtime."""
+
+import logging
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lidar_detection_py.detection.autoware import PACKAGE_FILE
+from lidar_detection_py.detection.config import DetectorConfig
+from lidar_detection_py.detection.heads import CHANNELS, NAMES
+from lidar_detection_py.detection.pillars import Pillars
+from lidar_detection_py.detection.pillars.layout import SLOTS
+from lidar_detection_py.device import Array, to_host
+from lidar_detection_py.settings import read_parameters
+
+STARTER = Path(__file__).parent / "starter"
+
+_FILES = {"encoder": "pts_voxel_encoder", "head": "pts_backbone_neck_head"}
+_DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+_log = logging.getLogger(__name__)
+
+
+def find_model(model: str | os.PathLike[str]) -> Path:
+    """Return the folder for "starter", a path, or a Hugging Face `owner/name[/variant]`."""
+    name = os.fspath(model)
+    if name == "starter":
+        return STARTER
+    folder = Path(name).expanduser()
+    remote = re.fullmatch(r"(\w[\w.-]*/[\w.-]+)(?:/([\w.-]+))?", name)
+    if remote and not Path(folder.parts[0]).exists():
+        folder = _download(remote[1]) / (remote[2] or "")
+    for candidate in (folder, folder / "base"):
+        if (candidate / PACKAGE_FILE).is_file():
+            return candidate
+    raise ValueError(f"the model {name} is no folder with a {PACKAGE_FILE}")
+
+
+def _download(repository: str) -> Path:
+    try:
+        import huggingface_hub
+
+        return Path(
+            huggingface_hub.snapshot_download(repository, allow_patterns=["*.onnx", "*.yaml"])
+        )
+    except Exception as error:  # the hub raises its HTTP library's errors as well as its own
+        raise ValueError(
+            f"the model {repository} is no folder, nor on Hugging Face: {error}"
+        ) from None
+
+
+class OnnxNetwork:
+    """An encoder, the scatter and a head. Refuses networks that do not fit the settings."""
+
+    def __init__(self, folder: Path, config: DetectorConfig, device: str) -> None:
+        listed = read_parameters(folder / PACKAGE_FILE)
+        self._encoder, self._head = (
+            _Session(
+                folder / Path(str(listed.get(f"{part}_onnx_path", f"{stem}.onnx"))).name, device
+            )
+            for part, stem in _FILES.items()
+        )
+        self.provider = self._head.provider
+        encoder, head = self._encoder, self._head
+        pillars = config.max_pillars
+        encoder.expect(encoder.input, (pillars, SLOTS, config.point_features))
+        self._is_padded = isinstance(encoder.input.shape[0], int)
+        # Exported shapes are often symbolic, so a trial run tells the real ones.
+        trial = np.zeros((pillars if self._is_padded else 1, SLOTS, config.point_features))
+        encoded = encoder.prepare(trial, pillars)[0]
+        canvas = np.zeros((1, encoded.shape[-1], *config.pillar_grid))
+        head.expect(head.input, canvas.shape)
+        outputs = head.prepare(canvas, 1)
+        self._names = [output.name for output in head.outputs]
+        if len(outputs) <= len(NAMES) and not {"heatmap", "hm", "heatmap_0"} & set(self._names):
+            self._names = list(NAMES[: len(outputs)])  # as Autoware binds them
+        for name, output, array in zip(self._names, head.outputs, outputs, strict=True):
+            channels = len(config.class_names) if name == "heatmap" else CHANNELS.get(name)
+            if name in CHANNELS and array.shape[1:2] == (2 * CHANNELS[name],):
+                channels = array.shape[1]
+            if channels:
+                head.expect(output, (1, channels, *config.grid), array.shape)
+
+    def __call__(self, pillars: Pillars) -> dict[str, Array]:
+        encoded = self._encoder.run(pillars.padded if self._is_padded else pillars.features)[0]
+        return dict(zip(self._names, self._head.run(pillars.scatter(encoded)), strict=True))
+
+
+class _Session:
+    """A network with one input, which reads and writes arrays where they lie."""
+
+    def __init__(self, path: Path, device: str) -> None:
+        try:
+            import onnxruntime
+        except ImportError:
+            raise ValueError("a model needs ONNX Runtime: pip install onnxruntime") from None
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if device == "cuda":
+            import cupy
+
+            gpu = {"device_id": cupy.cuda.Device().id}
+            cache = Path.home() / ".cache/lidar_detection_py"
+            engines = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(cache)}
+            best = [("TensorrtExecutionProvider", gpu | engines), ("CUDAExecutionProvider", gpu)]
+            providers[:0] = [p for p in best if p[0] in onnxruntime.get_available_providers()]
+        options = onnxruntime.SessionOptions()
+        # Idle threads that spin would starve the other network, and the other node.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        try:
+            self._session = onnxruntime.InferenceSession(path, options, providers)
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            raise ValueError(f"cannot load {path}: {error}") from None
+        self.provider, self._path = self._session.get_providers()[0], path
+        self._on_gpu = self.provider != "CPUExecutionProvider"
+        if device == "cuda" and not self._on_gpu:
+            _log.warning("%s runs on the CPU: ONNX Runtime has no GPU provider here", path.name)
+        (self.input, *others), self.outputs = (
+            self._session.get_inputs(),
+            self._session.get_outputs(),
+        )
+        if others or self.input.type not in _DTYPES:
+            raise ValueError(f"{path} must have one input, of float32 or float16")
+        self._dtype, self._binding = _DTYPES[self.input.type], self._session.io_binding()
+
+    def expect(self, tensor: Any, needed: tuple[int, ...], shape: tuple[int, ...] = ()) -> None:
+        shape = shape or tuple(tensor.shape)
+        fixed = (a == b for a, b in zip(shape, needed, strict=False) if isinstance(a, int))
+        if len(shape) != len(needed) or not all(fixed):
+            raise ValueError(
+                f"{tensor.name} of {self._path.name} has shape {shape}, "
+                f"but the settings call for {needed}"
+            )
+
+    def prepare(self, trial: np.ndarray, batch: int) -> list[Array]:
+        """Make room for the outputs of a batch of inputs like this one, and return it."""
+        try:
+            outputs = self._session.run(None, {self.input.name: trial.astype(self._dtype)})
+        except Exception as error:
+            raise ValueError(f"{self._path.name} fails on shape {trial.shape}: {error}") from None
+        self._results = [
+            self._place(np.zeros((batch, *out.shape[1:]), out.dtype)) for out in outputs
+        ]
+        return self._results
+
+    def run(self, array: Array) -> list[Array]:
+        array = self._place(array).astype(self._dtype, copy=False)
+        results = [result[: len(array)] for result in self._results]
+        self._binding.bind_input(self.input.name, *self._describe(array))
+        for output, result in zip(self.outputs, results, strict=True):
+            self._binding.bind_output(output.name, *self._describe(result))
+        if self._on_gpu:
+            array.device.synchronize()  # ONNX Runtime has a stream of its own
+        self._session.run_with_iobinding(self._binding)
+        return results
+
+    def _place(self, array: Array) -> Array:
+        if not self._on_gpu:
+            return to_host(array)
+        import cupy
+
+        return cupy.asarray(array)
+
+    def _describe(self, array: Array) -> tuple[Any, ...]:
+        if self._on_gpu:
+            return "cuda", array.device.id, array.dtype.type, array.shape, array.data.ptr
+        return "cpu", 0, array.dtype.type, array.shape, array.ctypes.data
