@@ -40,7 +40,7 @@ def gpu_problem() -> str | None:
     """Return why no GPU can be used, or None if one can."""
     try:
         import cupy
-    except ImportError as error:
+    except Exception as error:  # mismatched CUDA packages fail in many ways
         return f"CuPy cannot be imported ({str(error).strip()})"
     try:
         capability = int(cupy.cuda.Device().compute_capability)

@@ -108,9 +108,14 @@ def scan(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray, 
     points = transforms.apply(T, seen.points)
     # Asphalt returns little at a grazing angle.
     lost = (seen.hits < 0) & (np.hypot(*points[:, :2].T) * u(0.5, 1.5, len(points)) > u(25, 120))
+    own_body = rng.normal(
+        (0, 0, height - 0.6), (1.2, 0.6, 0.2), (rng.integers(2) * rng.integers(60), 3)
+    )
+    points = np.vstack([points[~lost], own_body])
+    points += rng.standard_normal(points.shape, np.float32) * u(0, 0.02)
     owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     counts = np.bincount(owners[seen.hits[seen.hits >= 0]], minlength=len(parts))[1:]
-    return points[~lost], boxes, np.array([actor.label for actor, *_ in actors], int), counts
+    return points, boxes, np.array([actor.label for actor, *_ in actors], int), counts
 
 
 def vary(
@@ -141,7 +146,7 @@ def vary(
 def targets(
     boxes: np.ndarray, labels: np.ndarray, counts: np.ndarray, config: DetectorConfig
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the heatmap, the 8 box channels of an Autoware head, and each cell's weight in those."""
+    """Return the heatmap, an Autoware head's 8 box channels, and each cell's weight in those."""
     rows, columns = config.grid
     heat = np.zeros((len(config.class_names), rows, columns), np.float16)
     values, weights = (

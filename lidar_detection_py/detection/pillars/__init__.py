@@ -34,7 +34,7 @@ class Pillars:
         return self.padded[: max(self.count, 1)]
 
     def scatter(self, encoded: Any) -> Array:
-        """Spread (pillars, C) or (pillars, 1, C) vectors over a zero (1, C, rows, columns) canvas."""
+        """Spread (pillars, C) or (pillars, 1, C) over a zero (1, C, rows, columns) canvas."""
         encoded = as_array(encoded)
         if encoded.ndim < 2 or encoded.shape[1:-1] not in ((), (1,)) or len(encoded) < self.count:
             raise ValueError(f"the encoder gave shape {encoded.shape} for {self.count} pillars")
