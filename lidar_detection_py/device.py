@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,6 +34,14 @@ def choose_device(requested: str) -> str:
         return "cpu"
     _log.info("Using the GPU")
     return "cuda"
+
+
+def select_gpu(index: int) -> None:
+    """Make one GPU the only one, for every thread and library. Call it before any of them starts."""
+    if index:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        choices = visible.split(",") if visible is not None else range(index + 1)
+        os.environ["CUDA_VISIBLE_DEVICES"] = str(choices[index]) if index < len(choices) else ""
 
 
 @functools.cache

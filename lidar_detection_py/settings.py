@@ -2,10 +2,12 @@
 
 import dataclasses
 import difflib
+import fnmatch
 import functools
 import math
 import numbers
 import os
+import re
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
@@ -65,9 +67,18 @@ class Settings:
         return {name: _as_parameter(getattr(self, name)) for name in self.about()}
 
 
+class _Loader(yaml.SafeLoader):
+    """Reads 1e-3 as a number, as ROS does and YAML 1.1 does not."""
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
 def read_yaml(path: str | os.PathLike[str]) -> dict[Any, Any]:
     try:
-        content = yaml.safe_load(Path(path).read_bytes())
+        content = yaml.load(Path(path).expanduser().read_bytes(), _Loader)
     except (OSError, yaml.YAMLError) as error:
         raise ValueError(f"cannot read {path}: {error}") from None
     if not isinstance(content, dict):
@@ -75,17 +86,21 @@ def read_yaml(path: str | os.PathLike[str]) -> dict[Any, Any]:
     return content
 
 
-def read_parameters(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Return the parameters in a ROS parameter file, under their dotted names."""
-    marker = "ros__parameters."
-    found = {
-        name.partition(marker)[2]: value
-        for name, value in _dotted(read_yaml(path))
-        if marker in name
-    }
-    if not found:
+def read_parameters(path: str | os.PathLike[str], node: str = "") -> dict[str, Any]:
+    """Return the parameters in a ROS parameter file, under their dotted names.
+
+    With a `node` name, sections for other nodes are left out.
+    """
+    split = [
+        (*name.partition(".ros__parameters"), value) for name, value in _dotted(read_yaml(path))
+    ]
+    if not any(marker for _, marker, _, _ in split):
         raise ValueError(f"{path} has nothing under ros__parameters")
-    return found
+    return {
+        name[1:]: value
+        for section, _, name, value in split
+        if name and (not node or fnmatch.fnmatch(node, re.split("[/.]", section)[-1]))
+    }
 
 
 def _dotted(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

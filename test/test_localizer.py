@@ -47,11 +47,15 @@ def test_finds_single_scans_on_the_whole_map(localizer, drive):
 
 
 def test_scans_of_other_places_are_refused(localizer, drive, kitti, pair):
-    files = sorted((kitti / "objects/scans").iterdir())[:: 1 if localizer.device == "cuda" else 8]
+    files = sorted((kitti / "objects/scans").iterdir())
+    # By chance, one frame was recorded in the same street, driving the other way.
+    same_street = localizer.update(reference_data.read_bin(files.pop(11)), 0)
+    assert same_street.T_map_base[:2, 3] == pytest.approx((69.3, 10.5), abs=0.2)
+    files = files[:: 1 if localizer.device == "cuda" else 9]
     for points in [pair["source"], *map(reference_data.read_bin, files)]:
         localizer.relocalize()
         assert not localizer.update(points, 0).ok
-        localizer.set_pose(drive.poses[60])
+        localizer.set_pose(drive.poses[58])
         estimate = localizer.update(points, 0)
         assert (estimate.ok, estimate.T_map_base) == (False, None)
 

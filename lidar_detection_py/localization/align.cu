@@ -225,6 +225,7 @@ __device__ void align(const Job& job) {
   const int team = (WHOLE_GRID ? gridDim.x : 1) * THREADS, member = block * THREADS + threadIdx.x;
   Result& result = job.results[guess];
   if (threadIdx.x < 12) pose[threadIdx.x / 4][threadIdx.x % 4] = result.pose[threadIdx.x / 4][threadIdx.x % 4];
+  if (threadIdx.x < 32) totals[lane()] = 0;
   const unsigned available = *job.count;
 
   int iterations = 0, points = 0;
@@ -272,7 +273,7 @@ __device__ void align(const Job& job) {
                 k < 8 * points ? matches + point : nullptr);
   }
   if (member == 0) {
-    memcpy(result.pose, pose, sizeof pose);
+    if (iterations) memcpy(result.pose, pose, sizeof pose);  // or other blocks may still read it
     for (int a = 0, k = 6; a < 6; ++a)
       for (int b = a; b < 6; ++b) result.hessian[a][b] = result.hessian[b][a] = totals[k++];
     result.iterations = iterations, result.converged = converged, result.matches = points;

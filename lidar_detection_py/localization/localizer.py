@@ -62,6 +62,7 @@ class _Hint(NamedTuple):
     T_map_base: np.ndarray
     radius: float
     tentative: bool
+    unrivalled: bool = False
 
 
 class Localizer:
@@ -104,15 +105,22 @@ class Localizer:
             )
 
     def set_pose(
-        self, T_map_base: ArrayLike, radius: float = ROUGH_POSE, tentative: bool = False
+        self,
+        T_map_base: ArrayLike,
+        radius: float = ROUGH_POSE,
+        tentative: bool = False,
+        unrivalled: bool = False,
     ) -> None:
         """Start from near this pose. Its heading and height may be wrong.
 
-        If a `tentative` pose does not fit the next scan, the whole map is searched.
+        If a `tentative` pose does not fit the next scan, the whole map is searched. Of several
+        places that fit, the nearest is taken, unless it must be `unrivalled`.
         """
         if not 0 <= radius < math.inf:
             raise ValueError(f"radius must be finite and at least 0, not {radius}")
-        self._restart(_Hint(transforms.checked(T_map_base, "the pose"), radius, tentative))
+        self._restart(
+            _Hint(transforms.checked(T_map_base, "the pose"), radius, tentative, unrivalled)
+        )
         if not self._has_tracked_ever:
             self._first_hint = self._hint
 
@@ -124,6 +132,20 @@ class Localizer:
     def has_tracked(self) -> bool:
         """Whether a pose has been found since the start, `set_pose` or `relocalize`."""
         return self._track is not None and self._hint is None
+
+    @property
+    def has_given_pose(self) -> bool:
+        return self._hint is not None
+
+    def warm_up(self) -> None:
+        """Compile or load every kernel, by localizing in a made-up corner."""
+        rng = np.random.default_rng(0)
+        corner = rng.uniform(-1, 5, (3, 1000, 3)) * (1 - np.eye(3))[:, None] - np.eye(3)[:, None]
+        trial = Localizer(corner.reshape(-1, 3), device=self.device)
+        trial.set_pose(np.eye(4), radius=0)
+        for stamp, dtype in enumerate([np.float32, np.float64]):
+            points = corner.reshape(-1, 3)[::8].astype(dtype)
+            trial.update(points, stamp, point_times=np.linspace(0, 0.1, len(points)))
 
     def update(
         self,
@@ -225,7 +247,9 @@ class Localizer:
         T_map_sensor = advanced(at_stamp, self.matcher.sweep.twist, scan.middle)
         if self._hint is None:
             return self._tracker.follow(T_map_sensor, prediction, scan.stamp)
-        verdict = self._tracker.near_given_pose(T_map_sensor, prediction.spread, self._hint.radius)
+        is_stale = prediction.spread > self._hint.radius + 2  # the vehicle may have moved on since
+        unrivalled = self._hint.unrivalled or is_stale
+        verdict = self._tracker.near_given_pose(T_map_sensor, prediction.spread, unrivalled)
         if verdict.fit is None and self._hint.tentative:
             self._restart(None)
         return verdict

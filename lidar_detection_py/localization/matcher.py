@@ -11,6 +11,7 @@ from lidar_detection_py.device import choose_device
 from lidar_detection_py.localization.config import NdtConfig
 from lidar_detection_py.localization.fit import Fit, assess, twist_error
 from lidar_detection_py.localization.layout import (
+    ARM,
     CONVERGED,
     HESSIAN,
     ITERATIONS,
@@ -112,6 +113,14 @@ class Matcher:
             for start in range(0, len(guesses), batch)
             for fit, _ in self._launch(guesses[start : start + batch], stages, self.sweep)
         ]
+
+    def placed(self, fit: Fit) -> np.ndarray:
+        """Return the scan's points in the map frame."""
+        stage = Stage(0, self.config.max_points, 0, 0, 0)
+        ((_, matches),) = self._launch(
+            fit.T_map_scan[None], (stage,), self.sweep._replace(twist=fit.twist)
+        )
+        return matches[:, ARM : ARM + 3] * self.grid.resolution + fit.T_map_scan[:3, 3]
 
     def _straighten(self, guess: np.ndarray, stages: tuple[Stage, ...]) -> Fit:
         """Align, and correct the sweep's velocity for as long as the scan looks bent."""

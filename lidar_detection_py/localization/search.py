@@ -19,6 +19,7 @@ _TURNS = 36
 _PROBE_POINTS, _ROUGH_POINTS, _FINALISTS = 192, 400, 8
 _ANCHORS_PER_LAUNCH, _MOST_FINE_ANCHORS = 2**17, 20_000
 _RIVAL = 0.85  # a place that scores this share of the best one's score is as likely
+_CLEAR = 1.3  # times min_score
 _SAME_METRES, _SAME_RADIANS = 0.3, 0.05
 _YAWS = Rotation.from_euler("z", np.arange(_TURNS)[:, None] * 2 * np.pi / _TURNS).as_matrix()
 
@@ -58,7 +59,10 @@ def find_places(matcher: Matcher, R_level_sensor: np.ndarray, area: Area | None)
     fits = _distinct(fits)
     if not fits or not matcher.trusts(fits[0]):
         return []
-    return [fit for fit in fits if fit.score >= _RIVAL * fits[0].score]
+    places = [fit for fit in fits if fit.score >= _RIVAL * fits[0].score]
+    # A poor fit that others come close to is chance, as when just one long wall matches.
+    is_poor = fits[0].score < _CLEAR * matcher.config.min_score
+    return [] if is_poor and fits[1:] and fits[1].score >= 0.75 * fits[0].score else places
 
 
 def remoteness(fit: Fit, area: Area) -> float:

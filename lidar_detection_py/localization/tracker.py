@@ -42,18 +42,16 @@ class Tracker:
             Verdict(places[0], jumped=True) if places else Verdict(None, f"{_NO_FIT} on the map")
         )
 
-    def near_given_pose(self, T_map_sensor: np.ndarray, radius: float, given: float) -> Verdict:
-        """Take the likely place nearest to a pose whose heading and height may be anything.
-
-        `radius` grows from the `given` one with time. Then only an unrivalled place will do.
-        """
+    def near_given_pose(self, T_map_sensor: np.ndarray, radius: float, unrivalled: bool) -> Verdict:
+        """Take the likely place nearest to a pose whose heading and height may be anything."""
         area = Area(T_map_sensor, min(radius, self._search_radius), math.inf)
         places = find_places(self._matcher, T_map_sensor[:3, :3], area)
         if not places:
             return Verdict(None, f"{_NO_FIT} within {area.radius:.0f} m of the given pose")
-        if len(places) > 1 and radius > given + 2 * _SMALL_METRES:
+        fit = _choose(places, area, may_take_nearest=not unrivalled)
+        if fit is None:
             return Verdict(None, f"the scan fits {len(places)} places near the given pose")
-        return self._note(Verdict(min(places, key=lambda fit: remoteness(fit, area)), jumped=True))
+        return self._note(Verdict(fit, jumped=True))
 
     def follow(self, T_map_sensor: np.ndarray, prediction: Prediction, stamp: float) -> Verdict:
         matcher = self._matcher
@@ -77,10 +75,8 @@ class Tracker:
         far_fits, self._far_fits = self._far_fits, []
         if not places:
             return Verdict(None, f"{_NO_FIT} within {radius:.0f} m of the prediction")
-        fit, *others = sorted(places, key=lambda fit: remoteness(fit, area))
-        if others and not (
-            is_unbroken and remoteness(others[0], area) > 1.5 * remoteness(fit, area)
-        ):
+        fit = _choose(places, area, may_take_nearest=is_unbroken)
+        if fit is None:
             return Verdict(None, f"the scan fits {len(places)} places near the prediction")
         if _distance(fit.T_map_scan, T_map_sensor) <= prediction.reach:
             return Verdict(fit)
@@ -102,6 +98,16 @@ class Tracker:
             self._usual_score += weight * (verdict.fit.score - self._usual_score)
             self._far_fits = []
         return verdict
+
+
+def _choose(places: list[Fit], area: Area, may_take_nearest: bool) -> Fit | None:
+    """Return the only place, or one that is clearly the nearest."""
+    fit, *others = sorted(places, key=lambda fit: remoteness(fit, area))
+    if others and not (
+        may_take_nearest and remoteness(others[0], area) > 1.5 * remoteness(fit, area)
+    ):
+        return None
+    return fit
 
 
 def _distance(T_a: np.ndarray, T_b: np.ndarray) -> float:

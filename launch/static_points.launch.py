@@ -1,0 +1,15 @@
+"""The localizer, on the points that the detector leaves."""
+
+from lidar_detection_py.ros import launching
+
+
+def nodes(arguments):
+    static_points = {"~/input/pointcloud": "detector_node/output/static_points"}
+    return [
+        launching.detector(arguments, static_margin=0.2),
+        launching.localizer(arguments, static_points),
+    ]
+
+
+def generate_launch_description():
+    return launching.describe(nodes, *launching.DETECTOR, *launching.LOCALIZER)

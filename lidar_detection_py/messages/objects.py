@@ -1,0 +1,122 @@
+"""Detections as vision_msgs, as Autoware's objects, and as RViz markers."""
+
+import math
+import struct
+
+import numpy as np
+
+from lidar_detection_py.detection import Detections
+from lidar_detection_py.detection.autoware import LABELS, autoware_label
+from lidar_detection_py.messages import geometry
+from lidar_detection_py.messages.geometry import Fields, vector
+
+# By Autoware's label.
+COLOURS = (
+    (0.8, 0.8, 0.8), (0.12, 0.56, 1.0), (0.58, 0.4, 0.9), (0.0, 0.75, 0.75),
+    (0.65, 0.45, 0.3), (0.9, 0.4, 0.7), (0.3, 0.8, 0.3), (1.0, 0.55, 0.1),
+)  # fmt: skip
+_VEHICLES = ("CAR", "TRUCK", "BUS", "TRAILER")
+_SIGN_UNKNOWN = 1
+_ARROW, _CUBE, _TEXT, _DELETE_ALL = 0, 1, 9, 3
+_LIFETIME = geometry.stamp(15 * 10**8)  # so that markers go when the node or its input does
+_LITTLE_ENDIAN_CDR = b"\0\1\0\0"
+
+
+def serialized_detections(nanoseconds: int, frame: str, found: Detections) -> bytes:
+    """Return a Detection3DArray in CDR. Message objects would cost forty times the decoding."""
+    poses = _poses(found)
+    numbers = np.hstack(
+        [found.scores[:, None], poses, _covariances(found), poses, found.boxes[:, 3:6]]
+    )
+    stamp = struct.pack("<iI", *geometry.stamp(nanoseconds).values())
+    header = stamp + _text(frame)
+    heads = [header + struct.pack("<I", 1) + _text(name) for name in found.class_names]
+    no_id = _text("")
+    out = bytearray(header + struct.pack("<I", len(found)))
+    for label, row in zip(found.labels.tolist(), numbers.astype("<f8"), strict=True):
+        out += heads[label]
+        out += bytes(-len(out) % 8) + row.tobytes() + no_id
+    return _LITTLE_ENDIAN_CDR + out
+
+
+def autoware_objects(header: Fields, found: Detections, has_twist: bool) -> Fields:
+    objects = []
+    for i, (pose, covariance) in enumerate(zip(_poses(found), _covariances(found), strict=True)):
+        label = autoware_label(found.class_names[found.labels[i]])
+        kinematics: Fields = {
+            "pose_with_covariance": {"pose": _pose_fields(pose), "covariance": covariance},
+            "has_position_covariance": found.variances is not None,
+            "orientation_availability": _SIGN_UNKNOWN if LABELS[label] in _VEHICLES else 0,
+        }
+        if has_twist and found.velocities is not None:
+            cosine, sine = math.cos(found.boxes[i, 6]), math.sin(found.boxes[i, 6])
+            to_object, spread = np.array([[cosine, sine], [-sine, cosine]]), np.zeros((6, 6))
+            if found.variances is not None:
+                spread[:2, :2] = to_object * found.variances[i, 7:] @ to_object.T
+            twist = {"linear": vector(to_object @ found.velocities[i])}
+            kinematics |= {
+                "twist_with_covariance": {"twist": twist, "covariance": spread.ravel()},
+                "has_twist": True,
+                "has_twist_covariance": found.variances is not None,
+            }
+        objects.append(
+            {
+                "existence_probability": float(found.scores[i]),
+                "classification": [{"label": label, "probability": 1.0}],
+                "kinematics": kinematics,
+                "shape": {"dimensions": vector(found.boxes[i, 3:6])},
+            }
+        )
+    return {"header": header, "objects": objects}
+
+
+def markers(header: Fields, found: Detections) -> Fields:
+    drawn: list[Fields] = [{"header": header, "action": _DELETE_ALL}]
+    for i, (pose, box) in enumerate(zip(_poses(found), found.boxes, strict=True)):
+        name = found.class_names[found.labels[i]]
+        colour = dict(
+            zip("rgb", COLOURS[autoware_label(name) or found.labels[i] % len(COLOURS)], strict=True)
+        )
+        shapes: dict[str, Fields] = {
+            "boxes": {"type": _CUBE, "pose": _pose_fields(pose), "scale": vector(box[3:6])},
+            "labels": {
+                "type": _TEXT,
+                "pose": {"position": vector(box[:3] + np.array([0, 0, box[5] / 2 + 0.5]))},
+                "scale": {"z": 0.6},
+                "text": f"{name} {found.scores[i]:.2f}",
+            },
+        }
+        if found.velocities is not None and math.hypot(*found.velocities[i]) > 0.5:
+            tip = box[:3] + np.append(found.velocities[i], 0)  # where it will be in a second
+            arrow = {"points": [vector(box[:3]), vector(tip)], "scale": vector((0.15, 0.4, 0))}
+            shapes["velocities"] = {"type": _ARROW, **arrow}
+        for group, shape in shapes.items():
+            look = {
+                "color": colour | {"a": 0.5 if group == "boxes" else 1.0},
+                "lifetime": _LIFETIME,
+            }
+            drawn.append({"header": header, "ns": group, "id": i, **look, **shape})
+    return {"markers": drawn}
+
+
+def _text(text: str) -> bytes:
+    encoded = text.encode() + b"\0"
+    return struct.pack("<I", len(encoded)) + encoded + bytes(-len(encoded) % 4)
+
+
+def _poses(found: Detections) -> np.ndarray:
+    """Return rows of position and quaternion."""
+    poses, half = np.zeros((len(found), 7)), found.boxes[:, 6].astype(np.float64) / 2
+    poses[:, :3], poses[:, 5], poses[:, 6] = found.boxes[:, :3], np.sin(half), np.cos(half)
+    return poses
+
+
+def _pose_fields(pose: np.ndarray) -> Fields:
+    return {"position": vector(pose[:3]), "orientation": vector(pose[3:])}
+
+
+def _covariances(found: Detections) -> np.ndarray:
+    covariances = np.zeros((len(found), 36))
+    if found.variances is not None:
+        covariances[:, [0, 7, 14, 35]] = found.variances[:, [0, 1, 2, 6]]
+    return covariances

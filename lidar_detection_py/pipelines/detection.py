@@ -1,0 +1,209 @@
+"""Tensors or clouds in; objects, markers and the cloud without the objects out."""
+
+import collections
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lidar_detection_py import ops, transforms
+from lidar_detection_py.detection import (
+    BoxDecoder,
+    Detections,
+    Detector,
+    DetectorConfig,
+    read_autoware_settings,
+)
+from lidar_detection_py.detection.heads import CHANNELS
+from lidar_detection_py.detection.onnx import OnnxNetwork, find_model
+from lidar_detection_py.device import choose_device
+from lidar_detection_py.messages import clouds, geometry, objects
+from lidar_detection_py.messages.tensors import tensors_from_message
+from lidar_detection_py.pipelines.base import (
+    CLOUD_TYPE,
+    Health,
+    NodeConfig,
+    Outlet,
+    Topic,
+    own_parameters,
+)
+from lidar_detection_py.pipelines.frames import Frames, MissingTransformError
+from lidar_detection_py.settings import setting
+
+OBJECTS, MARKERS = "~/output/objects", "~/output/markers"
+STATIC_POINTS, AUTOWARE_OBJECTS = "~/output/static_points", "~/output/autoware_objects"
+TOPICS = {
+    OBJECTS: Topic("vision_msgs/msg/Detection3DArray"),
+    MARKERS: Topic("visualization_msgs/msg/MarkerArray"),
+    STATIC_POINTS: Topic(CLOUD_TYPE),
+    AUTOWARE_OBJECTS: Topic("autoware_perception_msgs/msg/DetectedObjects"),
+}
+
+_WAITING = 10  # clouds for their tensors, and objects for their cloud
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectionConfig(DetectorConfig, NodeConfig):
+    model: str = setting(
+        "", "To detect from clouds: a model folder, a Hugging Face repository, or starter."
+    )
+    autoware_params: str | tuple[str, ...] = setting(
+        "", "Parameter files of Autoware's lidar_centerpoint. They win over the model's own."
+    )
+    target_frame: str = setting("", "The frame that the model was trained in. Empty: the cloud's.")
+    world_frame: str = setting("map", "The fixed frame through which past sweeps are joined.")
+    static_margin: float = setting(
+        0.0,
+        "Boxes grow by this many metres sideways and up, for static_points.",
+        at_least=0,
+        live=True,
+    )
+
+    @classmethod
+    def of(cls, parameters: Mapping[str, Any]) -> "DetectionConfig":
+        """Take the model's settings, then those of Autoware's files, then the parameters."""
+        given = own_parameters(cls, parameters)
+        named = cls().updated({k: given[k] for k in ("model", "autoware_params") if k in given})
+        more = named.autoware_params
+        files = [
+            named.model and find_model(named.model),
+            *([more] if isinstance(more, str) else more),
+        ]
+        from_files = read_autoware_settings(*filter(None, files), pillars=True)
+        return cls().updated(from_files | given)
+
+
+class DetectionPipeline:
+    def __init__(self, config: DetectionConfig, frames: Frames, outlet: Outlet) -> None:
+        self.config, self.health, self._frames, self._outlet = config, Health(), frames, outlet
+        self.device = choose_device(config.device)
+        self._detector = None
+        if config.model:
+            network = OnnxNetwork(find_model(config.model), config, self.device)
+            self._detector = Detector(network, config, self.device)
+            self.health.values["provider"] = network.provider
+        self._decoder = (
+            self._detector.decoder if self._detector else BoxDecoder(config, self.device)
+        )
+        self._clouds: collections.deque[Any] = collections.deque(maxlen=_WAITING)
+        self._found: collections.deque[tuple[int, str, Detections]] = collections.deque(
+            maxlen=_WAITING
+        )
+
+    def warm_up(self) -> None:
+        config, point = self.config, np.float32([(*self.config.point_cloud_range[:3], 1)])
+        head = {
+            name: np.ones((count, *config.grid), np.float32) for name, count in CHANNELS.items()
+        }
+        head["heatmap"] = np.full((len(config.class_names), *config.grid), -20, np.float32)
+        head["heatmap"][:, 0, :2] = 20
+        self._decoder.decode(head)
+        ops.points_in_boxes(point[:, :3], np.ones((1, 7), np.float32))
+        if self._detector:
+            self._detector.detect(point)
+
+    def reconfigure(self, config: DetectionConfig) -> None:
+        self.config = self._decoder.config = config
+
+    def on_tensors(self, message: Any) -> Detections:
+        found = self._decoder.decode(tensors_from_message(message, self.config.grid))
+        stamp, frame = (
+            geometry.nanoseconds_of(message.header),
+            geometry.frame_of(message.header.frame_id),
+        )
+        self._publish(stamp, frame, found)
+        cloud = next(
+            (c for c in reversed(self._clouds) if geometry.nanoseconds_of(c.header) == stamp), None
+        )
+        if cloud is None:
+            self._found.append((stamp, frame, found))
+        else:
+            self._found.clear()
+            while self._clouds.popleft() is not cloud:
+                pass
+            self._remove_objects(cloud, frame, found)
+        wanted = self._outlet.wants(STATIC_POINTS) and len(self._found) == _WAITING
+        self.health.note(
+            "pairing", wanted and "static_points needs a cloud with the tensors' stamp"
+        )
+        return found
+
+    def on_cloud(self, message: Any) -> Detections | None:
+        if self._detector:
+            return self._detect(self._detector, message)
+        stamp = geometry.nanoseconds_of(message.header)
+        for i, (theirs, frame, found) in enumerate(self._found):
+            if theirs == stamp:
+                for _ in range(i + 1):
+                    self._found.popleft()
+                self._remove_objects(message, frame, found)
+                return None
+        if self._outlet.wants(STATIC_POINTS):
+            self._clouds.append(message)
+        return None
+
+    def _detect(self, detector: Detector, message: Any) -> Detections:
+        cloud, stamp = clouds.cloud_from_message(message), geometry.seconds_of(message.header)
+        sensor = geometry.frame_of(message.header.frame_id)
+        target = self.config.target_frame or sensor
+        T_target_sensor, T_world_sensor = (
+            self._frames.lookup(target, sensor, stamp, may_hold=True),
+            None,
+        )
+        if self.config.past_sweeps:
+            try:
+                T_world_sensor = self._frames.lookup(self.config.world_frame, sensor, stamp)
+                self.health.note("sweeps", None)
+            except MissingTransformError as error:
+                self.health.note("sweeps", f"past sweeps are left out: {error}; see world_frame")
+        intensity = clouds.single_field(cloud, "intensity", "reflectivity")
+        found = detector.detect(
+            clouds.xyz_of(cloud), stamp, T_world_sensor, T_target_sensor, intensity
+        )
+        if not found.pillars:  # a blind sensor must not read as a clear road
+            raise ValueError("the cloud has no point inside point_cloud_range")
+        self._publish(geometry.nanoseconds_of(message.header), target, found)
+        self._remove_objects(message, target, found)
+        self.health.values |= {"points": len(cloud), "pillars": found.pillars}
+        self.health.note(
+            "pillars", found.dropped_pillars and f"max_pillars dropped {found.dropped_pillars}"
+        )
+        return found
+
+    def _publish(self, stamp: int, frame: str, found: Detections) -> None:
+        outlet, header = self._outlet, geometry.header(stamp, frame)
+        outlet.send(OBJECTS, objects.serialized_detections(stamp, frame, found))
+        if outlet.wants(AUTOWARE_OBJECTS):
+            outlet.send(
+                AUTOWARE_OBJECTS, objects.autoware_objects(header, found, self.config.has_twist)
+            )
+        if outlet.wants(MARKERS):
+            outlet.send(MARKERS, objects.markers(header, found))
+        self.health.values["objects"] = len(found)
+        self.health.count("invalid_cells", found.invalid_cells)
+        self.health.note(
+            "cells", found.invalid_cells and f"{found.invalid_cells} cells were invalid"
+        )
+        self.health.note(
+            "overflow", found.overflow and f"max_objects dropped {found.overflow} objects"
+        )
+
+    def _remove_objects(self, message: Any, frame: str, found: Detections) -> None:
+        self.health.note("pairing", None)
+        if not self._outlet.wants(STATIC_POINTS):
+            return
+        points, sensor = (
+            clouds.xyz_of(clouds.cloud_from_message(message)),
+            geometry.frame_of(message.header.frame_id),
+        )
+        if sensor != frame:
+            T = self._frames.lookup(
+                frame, sensor, geometry.seconds_of(message.header), may_hold=True
+            )
+            with np.errstate(invalid="ignore", over="ignore"):
+                points = transforms.apply(T, points).astype(np.float32)
+        grown = found.boxes + self.config.static_margin * np.float32([0, 0, 0.5, 2, 2, 1, 0])
+        keep = (ops.points_in_boxes(points, grown) < 0) & np.isfinite(points).all(axis=1)
+        header = geometry.header(geometry.nanoseconds_of(message.header), sensor)
+        self._outlet.send(STATIC_POINTS, clouds.some_points(message, header, keep))

@@ -1,0 +1,103 @@
+"""The localizer node's settings, and Autoware's as a source of them."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lidar_detection_py import transforms
+from lidar_detection_py.localization import LocalizerConfig
+from lidar_detection_py.pipelines.base import NodeConfig, own_parameters
+from lidar_detection_py.settings import read_parameters, setting
+
+_AUTOWARE = {
+    "frame.base_frame": ("base_frame", str),
+    "frame.map_frame": ("map_frame", str),
+    "ndt.trans_epsilon": ("epsilon", float),
+    "ndt.max_iterations": ("max_iterations", float),
+    # Its voxels are our second finest, and the ones that its scores are computed on.
+    "ndt.resolution": ("resolution", lambda edge: float(edge) / 2),
+    "dynamic_map_loading.map_radius": ("map_radius", float),
+    "dynamic_map_loading.lidar_radius": ("max_range", float),
+    "covariance.output_pose_covariance": ("min_variances", lambda matrix: matrix[::7]),
+}
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalizationConfig(LocalizerConfig, NodeConfig):
+    map: str = setting("", "A .pcd, .ply, .npy or .bin file, or a folder of Autoware's tiles.")
+    initial_pose: tuple[float, ...] = setting(
+        (),
+        "x, y, yaw; or x, y, z, roll, pitch, yaw; or x, y, z, qx, qy, qz, qw. Off: search the map.",
+    )
+    pose_file: str = setting("", "Where the last good pose is saved, to be tried first next time.")
+    map_frame: str = setting("map", "The map's frame.")
+    odom_frame: str = setting("odom", "The odometry's frame.")
+    base_frame: str = setting("base_link", "The frame whose pose is published.")
+    tf_mode: str = setting(
+        "map_odom", "Which transform to broadcast.", choices=("map_odom", "map_base", "none")
+    )
+    transform_tolerance: float = setting(
+        1.0,
+        "Seconds for which map_odom's transform stays valid once the next scan is due.",
+        at_least=0,
+        at_most=60,
+    )
+    deskew: bool = setting(
+        True, "Use per-point times. Turn it off if the cloud is deskewed already."
+    )
+    min_variances: tuple[float, ...] = setting(
+        (),
+        "Six floors for the published covariance's diagonal, if a filter needs them.",
+        at_least=0,
+    )
+    start_active: bool = setting(True, "Localize from the start, without waiting for ~/trigger.")
+    autoware_params: str = setting("", "The parameter file of Autoware's ndt_scan_matcher.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        frames = self.map_frame, self.odom_frame, self.base_frame
+        if len(set(frames) - {""}) < 3 or any(frame.startswith("/") for frame in frames):
+            raise ValueError(
+                f"map_frame, odom_frame and base_frame must be three names with no leading slash, not {frames}"
+            )
+        if len(self.min_variances) not in (0, 6):
+            raise ValueError(f"min_variances must have 6 numbers, not {len(self.min_variances)}")
+        self.start()
+
+    @classmethod
+    def of(cls, parameters: Mapping[str, Any]) -> "LocalizationConfig":
+        given = own_parameters(cls, parameters)
+        file = cls().updated({"autoware_params": given.get("autoware_params", "")}).autoware_params
+        return cls().updated((_read_autoware(file) if file else {}) | given)
+
+    def start(self) -> np.ndarray | None:
+        """Return initial_pose as T_map_base."""
+        match self.initial_pose:
+            case ():
+                return None
+            case (x, y, yaw):
+                return transforms.from_xyz_rpy(x, y, yaw=yaw)
+            case (x, y, z, roll, pitch, yaw):
+                return transforms.from_xyz_rpy(x, y, z, roll, pitch, yaw)
+            case (x, y, z, *quaternion) if len(quaternion) == 4:
+                return transforms.from_position_quaternion((x, y, z), quaternion)
+        raise ValueError(f"initial_pose must have 3, 6 or 7 numbers, not {len(self.initial_pose)}")
+
+
+def _read_autoware(path: str) -> dict[str, Any]:
+    theirs, settings = read_parameters(path), {}
+    for key, (name, convert) in _AUTOWARE.items():
+        if key in theirs:
+            try:
+                settings[name] = convert(theirs.pop(key))  # type: ignore[operator]
+            except (TypeError, ValueError):
+                raise ValueError(f"{key} in {path} has the wrong type") from None
+    if not settings:
+        raise ValueError(f"{path} holds none of ndt_scan_matcher's parameters")
+    if theirs:
+        _log.info("These keys of %s have no meaning here: %s", path, ", ".join(theirs))
+    return settings

@@ -1,0 +1,1 @@
+"""The nodes: they convert, call and publish. Only this folder imports ROS."""
