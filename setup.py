@@ -22,6 +22,7 @@ setup(
     ],
     install_requires=[
         "matplotlib>=3.6",
+        "mcap>=1.1",
         "numba>=0.59",
         "numpy>=1.26",
         "open3d-cpu>=0.19; platform_machine == 'x86_64' and sys_platform == 'linux'",
@@ -41,6 +42,7 @@ setup(
         "console_scripts": [
             f"detector_node = {NAME}.ros.detector_node:main",
             f"localizer_node = {NAME}.ros.localizer_node:main",
+            f"player_node = {NAME}.ros.player_node:main",
             f"lidar-detection = {NAME}.cli:main",
         ]
     },

@@ -13,6 +13,7 @@ def nodes(arguments):
         recording=arguments["bag"],
         cloud_topic=topic,
         imu_topic=arguments["imu"],
+        localized_frame="map" if arguments["map"] else "",
         listeners=len(launched),
     )
     return [*launched, player]

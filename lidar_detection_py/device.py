@@ -37,7 +37,7 @@ def choose_device(requested: str) -> str:
 
 
 def select_gpu(index: int) -> None:
-    """Make one GPU the only one, for every thread and library. Call it before any of them starts."""
+    """Make one GPU the only one, for every thread and library that has not yet started."""
     if index:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         choices = visible.split(",") if visible is not None else range(index + 1)

@@ -40,3 +40,10 @@ def as_points(points: Any) -> Array:
     if len(getattr(points, "shape", ())) and points.shape[0] > MAX_POINTS:
         raise ValueError(f"the scan has {len(points):,} points, and the limit is {MAX_POINTS:,}")
     return as_floats(points, "points", 3)[:, :3]
+
+
+def one_per_cell(positions: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first row in each cell, and each row's place among those."""
+    cells = ((positions - positions.min(axis=0)) / size).astype(np.int64)
+    keys = np.ravel_multi_index(tuple(cells.T), tuple(cells.max(axis=0) + 1))
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]

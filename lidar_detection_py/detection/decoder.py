@@ -60,6 +60,11 @@ class BoxDecoder:
         self._remapper = AreaRemapper(path, names) if path else None
         self._plan, self._grid = Plan.of(config), config.grid
 
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The head's classes, then any that only remapping gives."""
+        return self._remapper.class_names if self._remapper else self.config.class_names
+
     def decode(self, tensors: Tensors | SparseTensors) -> Detections:
         """Return the objects, or raise ValueError where an empty list would be a lie."""
         layout, arrays = arrange(tensors)
@@ -76,16 +81,15 @@ class BoxDecoder:
         if decoded.bad_scores or decoded.bad_boxes:
             self._check_sanity(layout, decoded)
 
-        rows, class_names = decoded.rows, self.config.class_names
+        rows = decoded.rows
         labels = rows[:, LABEL].astype(np.int64)
         if self._remapper:
             labels = self._remapper.relabel(labels, areas=rows[:, 3] * rows[:, 4])
-            class_names = self._remapper.class_names
         return Detections(
             rows[:, :7],
             rows[:, SCORE],
             labels,
-            class_names,
+            self.class_names,
             rows[:, VELOCITY:VARIANCES] if layout.has_velocity else None,
             rows[:, VARIANCES:] if layout.has_variance else None,
             decoded.bad_scores + decoded.bad_boxes,

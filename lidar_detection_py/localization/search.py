@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from lidar_detection_py import transforms
+from lidar_detection_py.clouds.sieve import one_per_cell
 from lidar_detection_py.localization.fit import Fit
 from lidar_detection_py.localization.layout import STEEP
 from lidar_detection_py.localization.matcher import FINE, NEAR, Matcher
@@ -88,14 +89,14 @@ def _hypotheses(matcher: Matcher, R_level_sensor: np.ndarray, area: Area | None)
     ranges = np.linalg.norm(standing, axis=1)
     level = int(np.median(ranges) > 8 * grid.resolution)
     probe = standing[ranges <= max(40 * grid.resolution, np.median(ranges))]
-    probe = probe[_one_per_cell(probe, grid.resolution * 2**level * 0.75)[0]]
+    probe = probe[one_per_cell(probe, grid.resolution * 2**level * 0.75)[0]]
     probe = probe[np.linspace(0, len(probe) - 1, _PROBE_POINTS).astype(int)]
 
     anchors = _ground(grid)
     if area:
         anchors = anchors[area.holds(anchors[:, :3, 3] + (0, 0, T_ground_sensor[2, 3]), 1)]
     if len(anchors) > _MOST_FINE_ANCHORS:
-        anchors = anchors[_one_per_cell(anchors[:, :3, 3], 2 * grid.resolution)[0]]
+        anchors = anchors[one_per_cell(anchors[:, :3, 3], 2 * grid.resolution)[0]]
     guesses = [_best_poses(matcher, anchors, T_ground_sensor, probe, level, HYPOTHESES)]
     if area:  # there may be no ground in view, or in the map
         steps = np.indices((9, 9)).reshape(2, -1).T - 4
@@ -134,15 +135,8 @@ def _best_poses(
     (best,) = np.nonzero(hits >= hits.max() - enough)
     where, turn = np.divmod(best[np.argsort(-hits[best], kind="stable")][: 40 * count], _TURNS)
     patches = np.column_stack([anchors[where, :3, 3] / (grid.resolution * 2**level), turn / 2])
-    firsts = np.sort(_one_per_cell(patches, 1)[0])[:count]
+    firsts = np.sort(one_per_cell(patches, 1)[0])[:count]
     return anchors[where[firsts]] @ turned[turn[firsts]]
-
-
-def _one_per_cell(positions: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return the first row in each cell, and each row's place among those."""
-    cells = ((positions - positions.min(axis=0)) / size).astype(np.int64)
-    keys = np.ravel_multi_index(tuple(cells.T), cells.max(axis=0) + 1)
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
 def _stand_up(points: np.ndarray, R_level_sensor: np.ndarray) -> np.ndarray:
@@ -178,7 +172,7 @@ def _ground(grid: VoxelMap) -> np.ndarray:
     means, normals = means[level], normals[level] * np.sign(normals[level, 2:])
     if not len(means):
         return np.zeros((0, 4, 4))
-    patch = _one_per_cell(means * (1, 1, 4), 4 * grid.resolution)[1]
+    patch = one_per_cell(means * (1, 1, 4), 4 * grid.resolution)[1]
     sums = np.stack([np.bincount(patch, column) for column in normals.T])
     tilts = _tilts(sums / np.linalg.norm(sums, axis=0))
     # The ground is spread sideways, since traffic in the map hides it just where vehicles drive.
@@ -186,7 +180,7 @@ def _ground(grid: VoxelMap) -> np.ndarray:
         2 * grid.resolution * np.array([(0, 0, 0), (1, 0, 0), (0, 1, 0), (-1, 0, 0), (0, -1, 0)])
     )
     spread = (means + shifts[:, None]).reshape(-1, 3)
-    firsts = _one_per_cell(np.floor((spread - grid.origin) / grid.resolution), 1)[0]
+    firsts = one_per_cell(np.floor((spread - grid.origin) / grid.resolution), 1)[0]
     anchors = np.tile(np.eye(4), (len(firsts), 1, 1))
     anchors[:, :3, :3], anchors[:, :3, 3] = tilts[patch[firsts % len(means)]], spread[firsts]
     return anchors

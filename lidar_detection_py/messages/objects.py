@@ -11,7 +11,7 @@ from lidar_detection_py.messages import geometry
 from lidar_detection_py.messages.geometry import Fields, vector
 
 # By Autoware's label.
-COLOURS = (
+_COLOURS = (
     (0.8, 0.8, 0.8), (0.12, 0.56, 1.0), (0.58, 0.4, 0.9), (0.0, 0.75, 0.75),
     (0.65, 0.45, 0.3), (0.9, 0.4, 0.7), (0.3, 0.8, 0.3), (1.0, 0.55, 0.1),
 )  # fmt: skip
@@ -74,9 +74,7 @@ def markers(header: Fields, found: Detections) -> Fields:
     drawn: list[Fields] = [{"header": header, "action": _DELETE_ALL}]
     for i, (pose, box) in enumerate(zip(_poses(found), found.boxes, strict=True)):
         name = found.class_names[found.labels[i]]
-        colour = dict(
-            zip("rgb", COLOURS[autoware_label(name) or found.labels[i] % len(COLOURS)], strict=True)
-        )
+        colour = dict(zip("rgb", colour_of(found, i), strict=True))
         shapes: dict[str, Fields] = {
             "boxes": {"type": _CUBE, "pose": _pose_fields(pose), "scale": vector(box[3:6])},
             "labels": {
@@ -97,6 +95,11 @@ def markers(header: Fields, found: Detections) -> Fields:
             }
             drawn.append({"header": header, "ns": group, "id": i, **look, **shape})
     return {"markers": drawn}
+
+
+def colour_of(found: Detections, index: int) -> tuple[float, float, float]:
+    label = found.labels[index]
+    return _COLOURS[autoware_label(found.class_names[label]) or label % len(_COLOURS)]
 
 
 def _text(text: str) -> bytes:

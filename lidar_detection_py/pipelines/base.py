@@ -12,7 +12,9 @@ from lidar_detection_py.messages import Fields
 from lidar_detection_py.settings import Settings, setting
 
 CLOUD, TENSORS, IMU = "~/input/pointcloud", "~/input/tensors", "~/input/imu"
-CLOUD_TYPE = "sensor_msgs/msg/PointCloud2"
+TF, TF_STATIC = "/tf", "/tf_static"
+CLOUD_TYPE, IMU_TYPE = "sensor_msgs/msg/PointCloud2", "sensor_msgs/msg/Imu"
+TF_TYPE = "tf2_msgs/msg/TFMessage"
 OK, WARN, ERROR = range(3)
 
 _ROS_OWN = ("use_sim_time", "qos_overrides.", "start_type_description_service")

@@ -91,6 +91,10 @@ class DetectionPipeline:
             maxlen=_WAITING
         )
 
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self._decoder.class_names
+
     def warm_up(self) -> None:
         config, point = self.config, np.float32([(*self.config.point_cloud_range[:3], 1)])
         head = {

@@ -46,7 +46,7 @@ class _Link:
         elif may_hold and self.samples[0] == self.samples[-1]:
             sample = np.array(self.samples[0])
         else:
-            reason = f"TF has {self.parent} to {child} up to {stamps[-1]:.2f} s, but not at {stamp:.2f} s"
+            reason = f"TF has no {self.parent} to {child} at the input's stamp"
             raise MissingTransformError(reason, is_coming=0 < stamp - stamps[-1] < _ALIVE)
         return transforms.from_position_quaternion(sample[:3], sample[3:])
 

@@ -96,7 +96,7 @@ class LocalizationPipeline:
             self.health.note("pose", None)
 
     def align(self, request: Any) -> Fields:
-        """Answer Autoware's ndt_align_srv: search the latest scan around a PoseWithCovarianceStamped."""
+        """Answer Autoware's ndt_align_srv: search for the latest scan around a rough pose."""
         if self._last_cloud is None:
             raise ValueError("no cloud has arrived to align")
         self.on_initial_pose(request)

@@ -62,7 +62,7 @@ class LocalizationConfig(LocalizerConfig, NodeConfig):
         frames = self.map_frame, self.odom_frame, self.base_frame
         if len(set(frames) - {""}) < 3 or any(frame.startswith("/") for frame in frames):
             raise ValueError(
-                f"map_frame, odom_frame and base_frame must be three names with no leading slash, not {frames}"
+                f"the map, odom and base frames must differ, with no slash first: {frames}"
             )
         if len(self.min_variances) not in (0, 6):
             raise ValueError(f"min_variances must have 6 numbers, not {len(self.min_variances)}")

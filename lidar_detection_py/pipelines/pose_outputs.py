@@ -8,12 +8,12 @@ import numpy as np
 from lidar_detection_py import transforms
 from lidar_detection_py.localization import Estimate
 from lidar_detection_py.messages import Fields, clouds, geometry
-from lidar_detection_py.pipelines.base import CLOUD_TYPE, ERROR, Health, Outlet, Topic
+from lidar_detection_py.pipelines.base import CLOUD_TYPE, ERROR, TF, TF_TYPE, Health, Outlet, Topic
 from lidar_detection_py.pipelines.frames import Frames
 from lidar_detection_py.pipelines.localization_config import LocalizationConfig
 
 POSE, POSE_STAMPED, ODOMETRY = "~/output/pose", "~/output/pose_stamped", "~/output/odometry"
-PATH, MAP, ALIGNED_POINTS, TF = "~/output/path", "~/output/map", "~/output/aligned_points", "/tf"
+PATH, MAP, ALIGNED_POINTS = "~/output/path", "~/output/map", "~/output/aligned_points"
 TOPICS = {
     POSE: Topic("geometry_msgs/msg/PoseWithCovarianceStamped", latched=True),
     POSE_STAMPED: Topic("geometry_msgs/msg/PoseStamped"),
@@ -21,7 +21,7 @@ TOPICS = {
     PATH: Topic("nav_msgs/msg/Path"),
     MAP: Topic(CLOUD_TYPE, latched=True),
     ALIGNED_POINTS: Topic(CLOUD_TYPE),
-    TF: Topic("tf2_msgs/msg/TFMessage"),
+    TF: Topic(TF_TYPE),
 }
 
 _PATH_POSES, _PATH_STEP = 1000, 0.5  # metres
@@ -44,7 +44,8 @@ class PoseOutputs:
 
     def publish(self, stamp: int, estimate: Estimate, T_odom_base: np.ndarray | None) -> None:
         T, covariance, twist = estimate.T_map_base, estimate.covariance, estimate.twist
-        assert T is not None and covariance is not None and twist is not None
+        if T is None or covariance is None or twist is None:
+            return
         config, outlet, elapsed = self._config, self._outlet, stamp - self._stamp
         if elapsed < -_SECOND:
             self._path.clear()

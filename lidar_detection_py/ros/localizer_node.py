@@ -5,7 +5,7 @@ from typing import Any
 
 from std_srvs.srv import SetBool, Trigger
 
-from lidar_detection_py.pipelines.base import CLOUD, ERROR, IMU
+from lidar_detection_py.pipelines.base import CLOUD, ERROR, IMU, IMU_TYPE
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
 from lidar_detection_py.pipelines.localization_config import LocalizationConfig
 from lidar_detection_py.pipelines.pose_outputs import TOPICS
@@ -31,7 +31,7 @@ class LocalizerNode(PipelineNode):
         )
         self.listen("~/input/prediction", _POSE_TYPE, pipeline.on_prediction, depth=100)
         self.listen("~/input/gnss", _POSE_TYPE, pipeline.on_gnss)
-        self.listen(IMU, "sensor_msgs/msg/Imu", pipeline.on_imu, depth=200)
+        self.listen(IMU, IMU_TYPE, pipeline.on_imu, depth=200)
         self.listen_to_frames(CLOUD, pipeline.on_cloud)
 
     def tick(self) -> None:

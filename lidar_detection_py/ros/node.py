@@ -21,13 +21,21 @@ from rclpy.signals import SignalHandlerOptions
 from lidar_detection_py.device import select_gpu
 from lidar_detection_py.messages import Fields, geometry
 from lidar_detection_py.messages.clouds import LIVOX_ADVICE
-from lidar_detection_py.pipelines.base import CLOUD_TYPE, ERROR, OK, Health, Topic
+from lidar_detection_py.pipelines.base import (
+    CLOUD_TYPE,
+    ERROR,
+    OK,
+    TF,
+    TF_STATIC,
+    TF_TYPE,
+    Health,
+    Topic,
+)
 from lidar_detection_py.pipelines.frames import Frames
 from lidar_detection_py.ros.conversion import build, interface
 from lidar_detection_py.ros.worker import Worker
 
-_TF_TYPE = "tf2_msgs/msg/TFMessage"
-_DIAGNOSTICS = {"/diagnostics": Topic("diagnostic_msgs/msg/DiagnosticArray")}
+DIAGNOSTICS = {"/diagnostics": Topic("diagnostic_msgs/msg/DiagnosticArray")}
 _TF_PATIENCE = 0.05  # seconds
 _OVERRIDABLE = QoSOverridingOptions(
     [
@@ -73,7 +81,7 @@ class PipelineNode(Node):
         self.frames, self.worker = Frames(_TF_PATIENCE), Worker()
         self._outputs = {
             topic: (kind.type, self._advertise(topic, kind))
-            for topic, kind in {**topics, **_DIAGNOSTICS}.items()
+            for topic, kind in {**topics, **DIAGNOSTICS}.items()
             if interface(kind.type)
         }
         self._needed: list[str] = []
@@ -106,10 +114,10 @@ class PipelineNode(Node):
             self.frames.add_message(message, is_static)
             also(message)
 
-        for topic, is_static in [("/tf", False), ("/tf_static", True)]:
+        for topic, is_static in [(TF, False), (TF_STATIC, True)]:
             callback = functools.partial(add, is_static=is_static)
             self.create_subscription(
-                interface(_TF_TYPE), topic, callback, qos(100, latched=is_static)
+                interface(TF_TYPE), topic, callback, qos(100, latched=is_static)
             )
 
     def listen(
@@ -200,7 +208,7 @@ class PipelineNode(Node):
         self.worker.stop()
 
     def _advertise(self, topic: str, kind: Topic) -> Any:
-        profile = qos(1, latched=True) if kind.latched else qos(100 if topic == "/tf" else 10)
+        profile = qos(1, latched=True) if kind.latched else qos(100 if topic == TF else 10)
         return self.create_publisher(
             interface(kind.type), topic, profile, qos_overriding_options=_OVERRIDABLE
         )
@@ -277,5 +285,7 @@ def run(make_node: Callable[[], Any]) -> None:
     node.close()
     node.destroy_node()
     rclpy.shutdown()
+    if isinstance(node.worker.failure, ValueError):
+        sys.exit(str(node.worker.failure))
     if node.worker.failure:
         raise node.worker.failure

@@ -12,7 +12,7 @@ class Worker:
     def __init__(self) -> None:
         self.failure: BaseException | None = None
         self._jobs: dict[str, Callable[[], object]] = {}
-        self._changed, self._is_stopped = threading.Condition(), False
+        self._changed, self.is_stopped = threading.Condition(), False
         self._thread = threading.Thread(target=self._run, name="worker", daemon=True)
         self._thread.start()
 
@@ -39,15 +39,15 @@ class Worker:
 
     def stop(self) -> None:
         with self._changed:
-            self._is_stopped = True
+            self.is_stopped = True
             self._changed.notify()
         self._thread.join()
 
     def _run(self) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._jobs or self._is_stopped)
-                if self._is_stopped:
+                self._changed.wait_for(lambda: self._jobs or self.is_stopped)
+                if self.is_stopped:
                     return
                 job = self._jobs.pop(next(iter(self._jobs)))
             try:

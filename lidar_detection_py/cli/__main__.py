@@ -1,0 +1,3 @@
+from lidar_detection_py.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,70 @@
+"""Detect and localize on a simulated drive, and score both against its truth."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from lidar_detection_py.cli import evaluate, replay, terminal
+
+_RANGE, _FEWEST_POINTS = 40.0, 5  # of the road users that count
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, default=Path("out/demo"), metavar="FOLDER", help="default: out/demo"
+    )
+    parser.add_argument("--scans", type=terminal.positive, default=150, help="default: 150")
+    terminal.add_run_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    import numpy as np
+    from matplotlib.figure import Figure
+
+    from lidar_detection_py.detection import DecoderConfig
+    from lidar_detection_py.replay import evaluation, plots, recordings, results
+    from lidar_detection_py.replay.metrics import Objects, Trajectory
+    from lidar_detection_py.replay.run import Replay
+    from lidar_detection_py.simulation import Drive
+
+    results.check_free(arguments.out, arguments.overwrite)
+    print("A simulated drive: the starter model detects, and the localizer starts with no pose.")
+    drive, device = Drive(), {"device": arguments.device or "auto"}
+    with tempfile.TemporaryDirectory() as scratch:
+        np.save(town := Path(scratch, "town.npy"), drive.map)
+        detector, localizer = {"model": "starter", "target_frame": "base_link"}, {"map": town}
+        player = Replay(
+            recordings.simulated(drive, int(np.ceil(arguments.scans))),
+            detector | device,
+            localizer | device,
+        )
+    result = replay.play(player, arguments.out)
+
+    stamps, rows = result.column("stamp"), []
+    for index, frame in enumerate(drive.frames(len(stamps))):
+        seen = frame.point_counts >= _FEWEST_POINTS
+        names = [DecoderConfig.class_names[label] for label in frame.labels[seen]]
+        rows += [
+            (str(index), name, box, 1.0) for name, box in zip(names, frame.boxes[seen], strict=True)
+        ]
+    truth = Trajectory(stamps, np.array([drive.pose(stamp) for stamp in stamps]))
+    scores = evaluation.compare_boxes(
+        result, Objects(*map(np.array, zip(*rows, strict=True))), max_range=_RANGE
+    )
+    terminal.print_rows(
+        [
+            evaluate.pose_row(evaluation.compare_poses(result, truth, 0.01)),
+            *evaluate.box_rows(scores),
+        ]
+    )
+
+    figure = Figure((13, 5.2), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    plots.draw_path(left, result, player.map_points())
+    left.set_title("The path that the localizer found")
+    for snapshot in player.snapshots[:1]:
+        plots.draw_scan(right, snapshot)
+        right.set_title("What the starter model detected in one scan")
+    figure.savefig(arguments.out / "demo.png", dpi=100)
+    print(f"Open {arguments.out / 'demo.png'} or {arguments.out / results.REPORT}")
+    return 130 if player.is_stopping else int(result.summary["status"] != results.COMPLETE)

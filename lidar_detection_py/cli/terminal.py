@@ -1,0 +1,37 @@
+"""What the commands share. Each imports the library only when it runs, so that help and the
+doctor work even where the installation is broken.
+"""
+
+import argparse
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+
+def print_rows(rows: Iterable[tuple[str, str]]) -> None:
+    rows = list(rows)
+    width = max((len(name) for name, _ in rows), default=0)
+    for name, text in rows:
+        print("".join(c if c.isprintable() else " " for c in f"{name:<{width}}  {text}"))
+
+
+@contextlib.contextmanager
+def progress(total: int) -> Iterator[Callable[[], None]]:
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=Console(stderr=True)) as bar:
+        task = bar.add_task("Scans", total=total)
+        yield lambda: bar.advance(task)
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"must be above 0, not {text}")
+    return float(text)
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier result")
+    parser.add_argument("--device", choices=("auto", "cuda", "cpu"), help="default: auto")
