@@ -70,7 +70,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.boxes or (baseline and baseline.summary.get("objects")):
         labelled = tables.read_objects(arguments.boxes) if arguments.boxes else baseline.objects
 
-    rows, measured, failures = [], {}, []
+    measured: dict[str, float] = {}
+    rows, failures = [], []
     if result.summary.get("status") != COMPLETE:
         failures.append(f"the run is incomplete: {result.summary.get('status')}")
     if reference is None and labelled is None:

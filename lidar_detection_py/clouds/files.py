@@ -44,8 +44,10 @@ def read_fields(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
 def write_pcd(path: Path, points: np.ndarray) -> None:
     import open3d
 
-    cloud = open3d.t.geometry.PointCloud(open3d.core.Tensor(np.ascontiguousarray(points)))
-    if not open3d.t.io.write_point_cloud(str(path), cloud):
+    cloud = open3d.t.geometry.PointCloud(
+        open3d.core.Tensor.from_numpy(np.ascontiguousarray(points))
+    )
+    if not open3d.t.io.write_point_cloud(path, cloud):
         raise OSError(f"cannot write {path}")
 
 
@@ -112,7 +114,7 @@ def _read_with_open3d(path: Path) -> dict[str, np.ndarray]:
 
     with open3d.utility.VerbosityContextManager(open3d.utility.VerbosityLevel.Error):
         try:
-            cloud = open3d.t.io.read_point_cloud(str(path), format=path.suffix[1:].lower()).point
+            cloud = open3d.t.io.read_point_cloud(path, format=path.suffix[1:].lower()).point
         except RuntimeError as error:
             raise ValueError(f"it is malformed ({error})") from None
     if "positions" not in cloud or len(cloud.positions) != count:

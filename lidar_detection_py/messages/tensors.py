@@ -23,7 +23,7 @@ def tensor_fields(header: Fields, tensors: Tensors, min_score: float | None) -> 
     if not isinstance(head, SparseTensors):
         return cloud_fields(header, columns, height=layout.extent[0])
     columns["cell"] = np.column_stack(np.divmod(head.cells, head.grid[1])).astype(np.uint16)
-    columns["grid"] = np.tile(np.uint16(head.grid), (len(head.cells), 1))
+    columns["grid"] = np.tile(np.array(head.grid, np.uint16), (len(head.cells), 1))
     return cloud_fields(header, columns)
 
 

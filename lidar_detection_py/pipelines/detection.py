@@ -96,7 +96,7 @@ class DetectionPipeline:
         return self._decoder.class_names
 
     def warm_up(self) -> None:
-        config, point = self.config, np.float32([(*self.config.point_cloud_range[:3], 1)])
+        config, point = self.config, np.array([(*self.config.point_cloud_range[:3], 1)], "f4")
         head = {
             name: np.ones((count, *config.grid), np.float32) for name, count in CHANNELS.items()
         }
@@ -207,7 +207,7 @@ class DetectionPipeline:
             )
             with np.errstate(invalid="ignore", over="ignore"):
                 points = transforms.apply(T, points).astype(np.float32)
-        grown = found.boxes + self.config.static_margin * np.float32([0, 0, 0.5, 2, 2, 1, 0])
+        grown = found.boxes + self.config.static_margin * np.array([0, 0, 0.5, 2, 2, 1, 0], "f4")
         keep = (ops.points_in_boxes(points, grown) < 0) & np.isfinite(points).all(axis=1)
         header = geometry.header(geometry.nanoseconds_of(message.header), sensor)
         self._outlet.send(STATIC_POINTS, clouds.some_points(message, header, keep))

@@ -12,7 +12,7 @@ from lidar_detection_py.localization import LocalizerConfig
 from lidar_detection_py.pipelines.base import NodeConfig, own_parameters
 from lidar_detection_py.settings import read_parameters, setting
 
-_AUTOWARE = {
+AUTOWARE = {
     "frame.base_frame": ("base_frame", str),
     "frame.map_frame": ("map_frame", str),
     "ndt.trans_epsilon": ("epsilon", float),
@@ -90,7 +90,7 @@ class LocalizationConfig(LocalizerConfig, NodeConfig):
 
 def _read_autoware(path: str) -> dict[str, Any]:
     theirs, settings = read_parameters(path), {}
-    for key, (name, convert) in _AUTOWARE.items():
+    for key, (name, convert) in AUTOWARE.items():
         if key in theirs:
             try:
                 settings[name] = convert(theirs.pop(key))  # type: ignore[operator]

@@ -99,9 +99,10 @@ def _scatter(axes: Axes, points: np.ndarray, size: float) -> None:
     points = points[points[:, 2].argsort()]
     ground = np.percentile(points[:, 2], 10) if len(points) else 0
     axes.scatter(
-        *points.T[:2],
-        size,
-        points[:, 2],
+        points[:, 0],
+        points[:, 1],
+        s=size,
+        c=points[:, 2],
         cmap="Greys",
         vmin=ground - 0.8,
         vmax=ground + 2.5,

@@ -192,7 +192,7 @@ class Replay:
         if self._localizer and CLOUD in records:
             estimate = cloud and attempt("localizer_ms", self._localizer.on_cloud, cloud)
             row["state"] = self._localizer.health.values["state"] if estimate else "error"
-            if estimate and estimate.fit:
+            if cloud and estimate and estimate.fit:
                 row["score"] = round(estimate.fit.score, 4)
                 writer.add_pose(geometry.nanoseconds_of(cloud.header), estimate.T_map_base)
         found = None

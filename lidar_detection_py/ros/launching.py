@@ -51,6 +51,7 @@ def describe(build: Any, *names: str, **own: tuple[str | None, str]) -> LaunchDe
             executable="rviz2",
             arguments=["-d", str(view)],
             parameters=[{"use_sim_time": _is_true(arguments["use_sim_time"])}],
+            namespace=arguments["namespace"],
             remappings=[("/points", arguments["pointcloud"])],
         )
         return build(arguments) + [rviz] * _is_true(arguments["rviz"])

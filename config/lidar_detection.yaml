@@ -1,0 +1,120 @@
+# Written by tools/write_settings.py. Copy it, and pass the copy as config:= or --config.
+# false turns a stage or a list off. A line that is commented out shows the default, which a
+# model, Autoware's files or a launch file may replace; once uncommented, it wins over them.
+
+/**/detector_node:
+  ros__parameters:
+    ## Where the kernels run. One of auto, cuda, cpu.
+    # device: auto
+    ## Which of the visible GPUs to use.
+    gpu: 0
+    ## Input that is absent or late for this many seconds draws a warning.
+    input_timeout: 2.0
+    ## The framework whose order of sizes and angle the head follows. One of autoware, centerpoint,
+    ## mmdet3d, openpcdet.
+    # convention: autoware
+    ## The heatmap's channels, task after task.
+    # class_names: [CAR, TRUCK, BUS, BICYCLE, PEDESTRIAN]
+    ## The model's lowest x, y, z and highest x, y, z, in metres.
+    # point_cloud_range: [-76.8, -76.8, -4.0, 76.8, 76.8, 6.0]
+    ## The model's pillar size in x, y and z, in metres.
+    # voxel_size: [0.32, 0.32, 10.0]
+    ## Pillars along the side of one head cell.
+    # downsample_factor: 1
+    ## The lowest score kept: one number, one per class, or for each class one per distance bin. Can
+    ## be changed while the node runs.
+    # score_threshold: 0.35
+    ## Rising upper limits of the distance bins, in metres. Objects past the last are dropped. Can
+    ## be changed while the node runs.
+    # distance_bins: false
+    ## The shortest (sine, cosine) vector kept: one number, or one per class. Can be changed while
+    ## the node runs.
+    # yaw_norm_thresholds: [0.3, 0.3, 0.3, 0.3, 0.0]
+    ## An object removes weaker ones nearer than this, in metres. Can be changed while the node
+    ## runs.
+    # circle_nms_distance: 0.5
+    ## Then it removes those with a higher IoU, unless just one of the two is a pedestrian. Can be
+    ## changed while the node runs.
+    # iou_nms_threshold: 0.1
+    ## The most objects in a frame. The best are kept. Can be changed while the node runs.
+    # max_objects: 2000
+    ## Autoware's detection_class_remapper.param.yaml, to relabel objects by their area.
+    # class_remapper: ''
+    ## The model was trained for velocity, so Autoware's objects carry it as their twist.
+    # has_twist: false
+    ## The encoder's features for each point: 9, 10, or 11 with intensity.
+    # point_features: 9
+    ## The most pillars. Those with the largest x are kept.
+    # max_pillars: 40000
+    ## Earlier clouds that join each new one.
+    # past_sweeps: 1
+    ## The most points of all sweeps together.
+    # cloud_capacity: 2000000
+    ## To detect from clouds: a model folder, a Hugging Face repository, or starter.
+    # model: ''
+    ## Parameter files of Autoware's lidar_centerpoint. They win over the model's own.
+    # autoware_params: ''
+    ## The frame that the model was trained in. Empty: the cloud's.
+    # target_frame: ''
+    ## The fixed frame through which past sweeps are joined.
+    world_frame: map
+    ## Boxes grow by this many metres sideways and up, for static_points. Can be changed while the
+    ## node runs.
+    # static_margin: 0.0
+
+/**/localizer_node:
+  ros__parameters:
+    ## Where the kernels run. One of auto, cuda, cpu.
+    # device: auto
+    ## Which of the visible GPUs to use.
+    gpu: 0
+    ## Input that is absent or late for this many seconds draws a warning.
+    input_timeout: 2.0
+    ## The finest voxel's edge, in metres. Raise it for a sparse map, lower it for tight rooms.
+    # resolution: 1.0
+    ## Alignment has converged when a step is shorter than this, in metres.
+    # epsilon: 0.002
+    ## The most steps of one alignment, over all voxel sizes.
+    # max_iterations: 150
+    ## The most points of a scan that are aligned.
+    max_points: 4096
+    ## The share of a scan's structure that must lie on the map for a pose to be trusted.
+    min_score: 0.4
+    ## Nearer points are dropped, in metres.
+    min_range: 1.0
+    ## Farther points are dropped.
+    # max_range: 100.0
+    ## The robot's lowest x, y, z and highest x, y, z in its base frame. Points in it go.
+    body_box: false
+    ## How many of the latest scans are aligned together. Raise it for a sparse sensor.
+    accumulate_scans: 1
+    ## The vehicle's top speed in m/s, which bounds the search after a gap.
+    # max_speed: 40.0
+    ## How far from its prediction a lost vehicle is looked for, in metres.
+    search_radius: 100.0
+    ## The tiles of a tiled map are loaded this far around the vehicle.
+    # map_radius: 150.0
+    ## A .pcd, .ply, .npy or .bin file, or a folder of Autoware's tiles.
+    # map: ''
+    ## x, y, yaw; or x, y, z, roll, pitch, yaw; or x, y, z, qx, qy, qz, qw. Off: search the map.
+    initial_pose: false
+    ## Where the last good pose is saved, to be tried first next time.
+    pose_file: ''
+    ## The map's frame.
+    # map_frame: map
+    ## The odometry's frame.
+    odom_frame: odom
+    ## The frame whose pose is published.
+    # base_frame: base_link
+    ## Which transform to broadcast. One of map_odom, map_base, none.
+    # tf_mode: map_odom
+    ## Seconds for which map_odom's transform stays valid once the next scan is due.
+    transform_tolerance: 1.0
+    ## Use per-point times. Turn it off if the cloud is deskewed already.
+    deskew: true
+    ## Six floors for the published covariance's diagonal, if a filter needs them.
+    # min_variances: false
+    ## Localize from the start, without waiting for ~/trigger.
+    # start_active: true
+    ## The parameter file of Autoware's ndt_scan_matcher.
+    # autoware_params: ''
