@@ -1,6 +1,6 @@
 # Written by tools/write_settings.py. Copy it, and pass the copy as config:= or --config.
-# false turns a stage or a list off. A line that is commented out shows the default, which a
-# model, Autoware's files or a launch file may replace; once uncommented, it wins over them.
+# false turns a stage or a list off. A line that is commented out shows a default that
+# a model, Autoware's files or a launch file may replace. Uncommented, it wins.
 
 /**/detector_node:
   ros__parameters:

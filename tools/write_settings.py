@@ -36,8 +36,8 @@ def meaning_of(config: type, name: str) -> str:
 def parameter_file() -> str:
     lines = [
         f"# {PREFACE} Copy it, and pass the copy as config:= or --config.",
-        "# false turns a stage or a list off. A line that is commented out shows the default, which a",
-        "# model, Autoware's files or a launch file may replace; once uncommented, it wins over them.",
+        "# false turns a stage or a list off. A line that is commented out shows a default that",
+        "# a model, Autoware's files or a launch file may replace. Uncommented, it wins.",
     ]
     for node, config in NODES.items():
         lines += ["", f"/**/{node}:", "  ros__parameters:"]

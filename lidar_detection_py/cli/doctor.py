@@ -70,7 +70,7 @@ def run(arguments: argparse.Namespace) -> int:
 def remedies(
     versions: Mapping[str, str], cuda: int, has_ros: bool, problems: list[str]
 ) -> list[str]:
-    """Return the commands that mend an installation. `cuda` is the driver's, if CuPy fails on it."""
+    """Return the commands that mend the packages. `cuda` is the driver's, if CuPy fails on it."""
     pip, commands = [sys.executable, "-m", "pip"], []
     numpy = tuple(map(int, versions.get("numpy", "0.0").split(".")[:2]))
     # The extensions of an apt ROS 2 need NumPy 1, and CuPy 14 needs NumPy 2.

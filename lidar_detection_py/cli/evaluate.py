@@ -115,18 +115,17 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def pose_row(errors: "PoseErrors") -> tuple[str, str]:
+    rmse = f"{errors.rmse:.4f} m and {errors.rmse_degrees:.3f} deg"
     counts = f"{errors.compared} poses, {errors.missing} missing"
-    return (
-        "Pose error",
-        f"RMSE {errors.rmse:.4f} m and {errors.rmse_degrees:.3f} deg, worst {errors.worst:.4f} m; {counts}",
-    )
+    return ("Pose error", f"RMSE {rmse}, worst {errors.worst:.4f} m; {counts}")
 
 
 def box_rows(scores: "dict[str, BoxScores]") -> list[tuple[str, str]]:
     return [
         (
             name,
-            f"AP {s.ap:.3f}, precision {s.precision:.3f}, recall {s.recall:.3f}; {s.labelled} labelled",
+            f"AP {s.ap:.3f}, precision {s.precision:.3f}, recall {s.recall:.3f}; "
+            f"{s.labelled} labelled",
         )
         for name, s in scores.items()
     ]

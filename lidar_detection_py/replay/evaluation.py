@@ -26,7 +26,7 @@ def rows_of_scans(names: list[str], rows: int) -> list[int]:
 def compare_poses(
     run: Result, reference: Trajectory, tolerance: float, all_due: bool = False
 ) -> PoseErrors:
-    """With `all_due`, every reference pose must have one of the run's, even where it saw no scan."""
+    """With `all_due`, a reference pose counts as missing even where the run saw no scan."""
     scans = [row for row in run.frames if row["state"]]
     stamps = np.array([float(row["stamp"]) for row in scans])
     if np.isnan(reference.stamps).any():

@@ -19,12 +19,8 @@ _MOST_GAPS = 50
 
 
 def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
-    rows = [
-        (
-            "Frames",
-            f"{summary['frames']} in {summary['seconds']} s on the {summary['device'].replace('cuda', 'gpu').upper()}",
-        )
-    ]
+    device = "GPU" if summary["device"] == "cuda" else "CPU"
+    rows = [("Frames", f"{summary['frames']} in {summary['seconds']} s on the {device}")]
     if summary["status"] != COMPLETE:
         rows.insert(0, ("Incomplete", f"{summary['status']}; what was done is kept"))
     for key, column in [("poses", "localizer_ms"), ("objects", "detector_ms")]:

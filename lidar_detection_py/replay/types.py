@@ -12,19 +12,27 @@ from lidar_detection_py.messages import Fields
 
 # The layouts of vision_msgs 4.1, which rosbags does not bring.
 _VISION = {
-    "Detection3DArray": "std_msgs/Header header\nDetection3D[] detections",
-    "Detection3D": "std_msgs/Header header\nObjectHypothesisWithPose[] results\nBoundingBox3D bbox\nstring id",
-    "ObjectHypothesisWithPose": "ObjectHypothesis hypothesis\ngeometry_msgs/PoseWithCovariance pose",
-    "ObjectHypothesis": "string class_id\nfloat64 score",
-    "BoundingBox3D": "geometry_msgs/Pose center\ngeometry_msgs/Vector3 size",
-}  # fmt: skip
+    "Detection3DArray": ["std_msgs/Header header", "Detection3D[] detections"],
+    "Detection3D": [
+        "std_msgs/Header header",
+        "ObjectHypothesisWithPose[] results",
+        "BoundingBox3D bbox",
+        "string id",
+    ],
+    "ObjectHypothesisWithPose": [
+        "ObjectHypothesis hypothesis",
+        "geometry_msgs/PoseWithCovariance pose",
+    ],
+    "ObjectHypothesis": ["string class_id", "float64 score"],
+    "BoundingBox3D": ["geometry_msgs/Pose center", "geometry_msgs/Vector3 size"],
+}
 
 
 @functools.cache
 def ros2() -> Typestore:
     store = get_typestore(Stores.ROS2_JAZZY)
     for name, layout in _VISION.items():
-        store.register(get_types_from_msg(layout, f"vision_msgs/msg/{name}"))
+        store.register(get_types_from_msg("\n".join(layout), f"vision_msgs/msg/{name}"))
     return store
 
 

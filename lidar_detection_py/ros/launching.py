@@ -7,10 +7,10 @@ import numpy as np
 import yaml
 from ament_index_python.packages import get_package_share_directory
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch.launch_description import LaunchDescription
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from launch import LaunchDescription
 from lidar_detection_py.settings import read_parameters
 
 PACKAGE = "lidar_detection_py"

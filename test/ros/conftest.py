@@ -1,0 +1,56 @@
+"""The nodes under real ROS 2, from a colcon workspace, with DDS kept on loopback."""
+
+import contextlib
+import importlib.util
+import os
+
+import pytest
+
+if not importlib.util.find_spec("rclpy"):
+    collect_ignore_glob = ["test_*.py"]
+
+os.environ["ROS_DOMAIN_ID"] = str(20 + os.getpid() % 80)
+os.environ.pop("ROS_STATIC_PEERS", None)
+if os.environ.get("ROS_DISTRO") == "humble":
+    os.environ["ROS_LOCALHOST_ONLY"] = "1"
+else:
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+
+
+@pytest.fixture(scope="session")
+def workspace(tmp_path_factory):
+    import harness
+
+    return harness.colcon_build(tmp_path_factory.mktemp("workspace"))
+
+
+@pytest.fixture
+def probe():
+    import harness
+
+    with contextlib.closing(harness.Probe()) as probe:
+        yield probe
+
+
+@pytest.fixture
+def launch(workspace, tmp_path):
+    """Return a function that starts a launch file. Every node must end cleanly on Ctrl-C."""
+    import harness
+
+    with contextlib.ExitStack() as stack:
+
+        def start(file, nodes=1, **arguments):
+            return stack.enter_context(
+                harness.launched(workspace, tmp_path, file, nodes, arguments)
+            )
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def kitti_map(drive, tmp_path_factory):
+    import numpy as np
+
+    path = tmp_path_factory.mktemp("ma carte à jour") / "map.npy"
+    np.save(path, drive.map)
+    return path

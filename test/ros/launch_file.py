@@ -1,0 +1,20 @@
+"""What `ros2 launch lidar_detection_py FILE name:=value ...` does, for a ROS without that verb."""
+
+import sys
+from pathlib import Path
+
+from ament_index_python.packages import get_package_share_directory
+from launch import LaunchDescription, LaunchService
+from launch.actions import IncludeLaunchDescription
+from launch.launch_description_sources import PythonLaunchDescriptionSource
+
+if __name__ == "__main__":
+    file, *given = sys.argv[1:]
+    path = Path(get_package_share_directory("lidar_detection_py"), "launch", file)
+    arguments = [tuple(argument.split(":=", 1)) for argument in given]
+    included = IncludeLaunchDescription(
+        PythonLaunchDescriptionSource(str(path)), launch_arguments=arguments
+    )
+    service = LaunchService()
+    service.include_launch_description(LaunchDescription([included]))
+    sys.exit(service.run())
