@@ -8,7 +8,6 @@ from lidar_detection_py.messages import clouds, geometry
 from lidar_detection_py.pipelines.base import CLOUD_TYPE, TF_TYPE
 from lidar_detection_py.replay import types
 
-EPOCH = 1_700_000_000
 MOUNTING = transforms.from_xyz_rpy(0.8, 0, 1.73, yaw=0.5)
 
 
@@ -28,7 +27,7 @@ def tf(stamp, parent, child, T):
 def kitti_messages(drive, count=123, mounted=False):
     """Yield the topic, type, time and fields of each message."""
     for i in range(count):
-        time = EPOCH * 10**9 + round(drive.stamps[i] * 1e9)
+        time = round(drive.stamps[i] * 1e9)
         if mounted and i == 3:  # late, as recorders often get it
             yield (
                 "/tf_static",

@@ -32,7 +32,7 @@ def colcon_build(folder, *options):
         ".*", "__pycache__", "*.egg-info", "build", "install", "log", "out"
     )
     shutil.copytree(ROOT, folder / "src/lidar_detection_py", ignore=unwanted)
-    subprocess.run([sys.executable, "-m", "colcon", "build", *options], cwd=folder, check=True)
+    subprocess.check_output([sys.executable, "-m", "colcon", "build", *options], cwd=folder)
     script = "source install/local_setup.bash && env -0"
     variables = subprocess.check_output(["bash", "-c", script], cwd=folder, text=True)
     return dict(entry.split("=", 1) for entry in variables.split("\0") if entry) | {

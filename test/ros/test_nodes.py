@@ -42,9 +42,7 @@ def test_the_kitti_drive_through_both_nodes(launch, probe, device, drive, kitti_
         probe.sender("/tensors"),
     )
     labelled, found = reference_data.labelled_boxes(drive.folder / "boxes.csv"), []
-    for i, (name, points, stamp) in enumerate(
-        zip(drive.names, drive.scans, drive.stamps, strict=True)
-    ):
+    for name, points, stamp in zip(drive.names, drive.scans, drive.stamps, strict=True):
         scan, (classes, boxes) = cloud(stamp, points), labelled.get(name, ([], np.zeros((0, 7))))
         found.append(
             geometry.pose_from_message(
@@ -53,9 +51,7 @@ def test_the_kitti_drive_through_both_nodes(launch, probe, device, drive, kitti_
         )
 
         labels = [LABELS[name] for name in classes]
-        head = pack_tensors(
-            render_head(boxes, labels, DecoderConfig()), scan.header, None if i == 5 else 0.1
-        )
+        head = pack_tensors(render_head(boxes, labels, DecoderConfig()), scan.header, 0.1)
         answer = exchange(functools.partial(send_tensors, head), objects, stamp)
         assert (answer.header, len(answer.detections)) == (scan.header, len(boxes))
         detected = boxes_of(answer)
@@ -101,6 +97,25 @@ def test_clouds_alone_give_the_labelled_cars(launch, probe, device, kitti):
         near = boxes[np.isin(classes, ["Car", "Van"]) & (np.hypot(*boxes[:, :2].T) < 40)]
         gaps += [np.linalg.norm(cars[:, :2] - box[:2], axis=1).min(initial=9) for box in near]
     assert np.mean(np.array(gaps) < 1) > 0.8
+
+
+def test_dense_tensors_with_reliability_overridden(launch, probe, device, tmp_path):
+    config = tmp_path / "saved on Windows.yaml"
+    lines = [
+        "\ufeff/**:",
+        "  ros__parameters:",
+        "    qos_overrides: {/tensors: {subscription: {reliability: reliable}}}",
+        "    point_cloud_range: [-76.8, -76.8, -4, 76.8, 76.8, 6]  # whole numbers among others",
+        "    circle_nms_distance: 1",
+    ]
+    config.write_bytes("\r\n".join(lines).encode())
+    launch("detector", device=device, config=config)
+    objects, send = (
+        probe.inbox("/detector_node/output/objects", OBJECTS_TYPE),
+        probe.sender("/tensors"),
+    )
+    send(pack_tensors(render_head(CAR, [0], DecoderConfig()), cloud(1, CAR[:, :3]).header, None))
+    oracles.assert_same_boxes(boxes_of(objects.next()), CAR)
 
 
 def test_markers_static_points_and_live_thresholds(launch, probe, rng):
@@ -201,7 +216,7 @@ def test_a_bag_is_played_with_its_clock(launch, probe, drive, kitti_map, tmp_pat
     poses = probe.inbox("/localizer_node/output/pose", POSE_TYPE)
     for _ in range(40):  # into the second pass
         answer = poses.next(60)
-        i = np.abs(drive.stamps + recordings.EPOCH - geometry.seconds_of(answer.header)).argmin()
+        i = np.abs(drive.stamps - geometry.seconds_of(answer.header)).argmin()
         T_map_lidar = geometry.pose_from_message(answer.pose.pose) @ recordings.MOUNTING
         assert transforms.separation(T_map_lidar, drive.poses[i])[0] < 0.1
     probe.forget_statuses()

@@ -1,0 +1,137 @@
+"""The localizer among stand-ins for the nodes of Nav2 and of Autoware."""
+
+import functools
+import time
+
+import numpy as np
+import pytest
+import tf2_ros
+from harness import POSE_TYPE, cloud, exchange, pose, tf, wait_until
+from rclpy.time import Time
+
+from lidar_detection_py import transforms
+from lidar_detection_py.messages import geometry
+from lidar_detection_py.pipelines.base import TF_TYPE
+from lidar_detection_py.pipelines.saved_pose import load_pose
+
+ESTIMATOR = "/localization/pose_estimator"
+T_FOOTPRINT_LIDAR = transforms.from_xyz_rpy(0.5, 0, 1.73)
+T_ODOM_MAP = transforms.from_xyz_rpy(30, -4, 1.7, yaw=1)
+
+
+def gap(message, T):
+    return transforms.separation(geometry.pose_from_message(message.pose.pose), T)[0]
+
+
+def test_in_the_place_of_amcl(launch, probe, device, drive, kitti_map, pair, tmp_path):
+    arguments = {
+        "map": kitti_map,
+        "base_frame": "base_footprint",
+        "pose_file": tmp_path / "pose.yaml",
+    }
+    launch("nav2", device=device, **arguments)
+    costmap = tf2_ros.Buffer()
+    _listener = tf2_ros.TransformListener(costmap, probe.node)
+    poses, send = probe.inbox("/amcl_pose", POSE_TYPE), probe.sender("/points", reliable=False)
+    send_tf, send_static = (
+        probe.sender("/tf", TF_TYPE, 2),
+        probe.sender("/tf_static", TF_TYPE, 2, latched=True),
+    )
+    truth = drive.poses @ transforms.inverse(T_FOOTPRINT_LIDAR)
+    send(cloud(drive.stamps[0], drive.scans[0], "lidar"))
+    probe.status("localizer_node", "no transform between 'base_footprint' and 'lidar'")
+    mounting = tf(0, "base_link", "lidar", T_FOOTPRINT_LIDAR)
+    mounting.transforms += tf(0, "base_footprint", "base_link", np.eye(4)).transforms
+    send_static(mounting)
+    probe.sender("/initialpose", POSE_TYPE)(pose(0, transforms.from_xyz_rpy(1, 1, yaw=0.4)))
+
+    for i, (points, stamp) in enumerate(zip(drive.scans, drive.stamps, strict=True)):
+        has_odometry = 10 <= i < 100
+        if has_odometry:
+            for lead in (0, 0.05):
+                send_tf(tf(stamp + lead, "odom", "base_footprint", T_ODOM_MAP @ truth[i]))
+        if 50 <= i < 55:  # a scan of another place
+            send(cloud(stamp, pair["source"], "lidar"))
+            probe.status("localizer_node", "lost", consecutive_rejections=str(i - 49))
+            assert poses.empty()
+            continue
+        assert (
+            gap(
+                exchange(functools.partial(send, cloud(stamp, points, "lidar")), poses, stamp),
+                truth[i],
+            )
+            < 0.1
+        )
+        if has_odometry:
+            now = Time(nanoseconds=round((stamp + 0.04) * 1e9))
+            wait_until(functools.partial(costmap.can_transform, "map", "base_footprint", now))
+            found = costmap.lookup_transform("map", "base_footprint", now).transform.translation
+            assert geometry.numbers_of(found) == pytest.approx(truth[i][:3, 3], abs=0.15)
+        elif i in (5, 110):
+            probe.forget_statuses()
+            probe.status("localizer_node", "set tf_mode to map_base")
+    assert costmap.all_frames_as_string().count("with parent map") == 1
+    assert gap(probe.inbox("/amcl_pose", POSE_TYPE, latched=True).next(), truth[-1]) < 0.1
+    wait_until(lambda: transforms.separation(load_pose(arguments["pose_file"]), truth[-1])[0] < 0.1)
+
+
+class Ekf:
+    """Publishes its state at 50 Hz around each stamp, once it has been given a pose."""
+
+    def __init__(self, probe):
+        self._send = probe.sender(
+            "/localization/pose_twist_fusion_filter/biased_pose_with_covariance", POSE_TYPE
+        )
+        self.T, self.stamp, self.twist = None, 0, np.zeros(6)
+
+    def update(self, stamp, T):
+        if self.T is not None:
+            self.twist = transforms.log(transforms.inverse(self.T) @ T) / (stamp - self.stamp)
+        self.T, self.stamp = T, stamp
+
+    def predict(self, stamp):
+        for time_ in (stamp - 0.013, stamp + 0.007):
+            self._send(pose(time_, self.T @ transforms.exp(self.twist * (time_ - self.stamp))))
+        time.sleep(0.01)
+
+
+def test_in_the_place_of_ndt_scan_matcher(launch, probe, device, drive, kitti_map, pair, tmp_path):
+    theirs = tmp_path / "ndt_scan_matcher.param.yaml"
+    fixed = np.diag([0.0225] * 3 + [0.000625] * 3).ravel().tolist()
+    theirs.write_text(
+        "/**:\n  ros__parameters:\n    frame: {base_frame: base_link, ndt_base_frame: ndt_base_link}\n"
+        "    ndt: {resolution: 2.0, trans_epsilon: 0.01, max_iterations: 30, num_threads: 4}\n"
+        f"    covariance: {{output_pose_covariance: {fixed}}}\n"
+    )
+    log = launch("autoware", map=kitti_map, ndt_params=theirs, device=device)
+    assert "no meaning here: frame.ndt_base_frame, ndt.num_threads" in log.read_text()
+    poses = probe.inbox(f"{ESTIMATOR}/pose_with_covariance", POSE_TYPE)
+    plain, broadcasts = (
+        probe.inbox(f"{ESTIMATOR}/pose", "geometry_msgs/msg/PoseStamped"),
+        probe.inbox("/tf", TF_TYPE),
+    )
+    send, ekf = probe.sender("/sensing/lidar/concatenated/pointcloud", reliable=False), Ekf(probe)
+    send(cloud(drive.stamps[0], drive.scans[0]))
+    probe.status("localizer_node", state="inactive")
+    gnss = pose(drive.stamps[0], transforms.from_xyz_rpy(5, -4, 30), variance=9)
+    probe.sender("/sensing/gnss/pose_with_covariance", POSE_TYPE)(gnss)
+    assert poses.empty()
+    assert probe.call(f"{ESTIMATOR}/trigger_node", "std_srvs/srv/SetBool", data=True).success
+
+    for i, (points, stamp) in enumerate(zip(drive.scans, drive.stamps, strict=True)):
+        if 5 <= i < 100:  # the filter starts late, and dies
+            ekf.predict(stamp)
+        if 50 <= i < 55:
+            send(cloud(stamp, pair["source"]))
+            probe.status("localizer_node", "lost", consecutive_rejections=str(i - 49))
+            continue
+        answer = exchange(functools.partial(send, cloud(stamp, points)), poses, stamp)
+        assert gap(answer, drive.poses[i]) < 0.1
+        assert answer.pose.covariance[::7] == pytest.approx(fixed[::7])
+        ekf.update(stamp, geometry.pose_from_message(answer.pose.pose))
+    assert plain.qsize() >= 117
+    assert broadcasts.empty()
+    probe.forget_statuses()
+    *_, values = probe.status("localizer_node", state="tracking")
+    assert float(values["nearest_voxel_transformation_likelihood"]) > 2.3
+    assert float(values["transform_probability"]) > 3
