@@ -11,6 +11,8 @@ import numpy as np
 # Open3D brings an old TBB, which Numba rightly passes over for OpenMP.
 warnings.filterwarnings("ignore", ".*The TBB threading layer requires")
 
+FAST = {"contract", "reassoc", "arcp", "nsz"}  # fastmath that still honours NaN and infinity
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

@@ -45,7 +45,7 @@ class Settings:
             given, hint = getattr(self, name), _hints(type(self))[name]
             try:
                 value = _convert(given, hint)
-            except TypeError:
+            except (TypeError, OverflowError):
                 raise ValueError(f"{name} must be {_in_words(hint)}, not {given!r}") from None
             _check(name, value, about)
             object.__setattr__(self, name, value)
@@ -79,7 +79,7 @@ _Loader.add_implicit_resolver(
 def read_yaml(path: str | os.PathLike[str]) -> dict[Any, Any]:
     try:
         content = yaml.load(Path(path).expanduser().read_bytes(), _Loader)
-    except (OSError, yaml.YAMLError) as error:
+    except (OSError, ValueError, yaml.YAMLError) as error:
         raise ValueError(f"cannot read {path}: {error}") from None
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold a YAML mapping")

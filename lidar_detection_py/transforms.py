@@ -43,39 +43,52 @@ def yaw_of(T: np.ndarray) -> float:
     return math.atan2(T[1, 0], T[0, 0])
 
 
+@jit()
 def inverse(T: np.ndarray) -> np.ndarray:
-    return _compose(T[:3, :3].T, -T[:3, 3] @ T[:3, :3])
+    out = np.eye(4)
+    for a in range(3):
+        for b in range(3):
+            out[a, b] = T[b, a]
+            out[a, 3] -= T[b, a] * T[b, 3]
+    return out
 
 
 def apply(T: np.ndarray, points: np.ndarray) -> np.ndarray:
     return points @ T[:3, :3].T + T[:3, 3]
 
 
+@jit()
 def separation(T_a: np.ndarray, T_b: np.ndarray) -> tuple[float, float]:
     """Return the metres and radians between two poses."""
-    chord = math.dist(T_a[:3, :3].flat, T_b[:3, :3].flat)
-    return math.dist(T_a[:3, 3], T_b[:3, 3]), 2 * math.asin(min(1, chord / math.sqrt(8)))
+    squares = (T_a - T_b) ** 2
+    return math.sqrt(squares[:3, 3].sum()), 2 * math.asin(
+        min(1, math.sqrt(squares[:3, :3].sum() / 8))
+    )
 
 
+@jit()
 def exp(twist: np.ndarray) -> np.ndarray:
     """Return where a constant body velocity (linear, angular) leads in unit time: an arc."""
-    R, V = _arc(twist[3:])
-    return _compose(R, V @ twist[:3])
+    angle, K, KK = _turn(twist[3:])
+    a, b = math.sin(angle) / angle, 2 * (math.sin(angle / 2) / angle) ** 2
+    T = np.eye(4)
+    T[:3, :3] += a * K + b * KK
+    T[:3, 3] = twist[:3] + ((b * K + (1 - a) / angle**2 * KK) * twist[:3]).sum(axis=1)
+    return T
 
 
 def log(T: np.ndarray) -> np.ndarray:
     """Return the twist whose `exp` is T."""
-    turn = rotation_vector(T[:3, :3])
-    return np.concatenate([np.linalg.solve(_arc(turn)[1], T[:3, 3]), turn])
+    return _twist(T[:3, 3].copy(), rotation_vector(T[:3, :3]))
 
 
 def rotation_vector(R: np.ndarray) -> np.ndarray:
-    cosine = (R[0, 0] + R[1, 1] + R[2, 2] - 1) / 2
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = R.tolist()
+    cosine, axis = (xx + yy + zz - 1) / 2, (zy - yz, xz - zx, yx - xy)
     if cosine < 0:  # the short formula below, ten times faster, fails near half a turn
         return Rotation.from_matrix(R).as_rotvec()
-    axis = np.array([R[2, 1] - R[1, 2], R[0, 2] - R[2, 0], R[1, 0] - R[0, 1]]) / 2
-    sine = math.hypot(*axis)
-    return axis * (math.atan2(sine, cosine) / sine) if sine else axis
+    sine = math.hypot(*axis) / 2
+    return np.multiply(axis, math.atan2(sine, cosine) / (2 * sine) if sine else 0)
 
 
 def cross_matrix(vector: np.ndarray) -> np.ndarray:
@@ -105,10 +118,17 @@ def _compose(R: np.ndarray, position: ArrayLike) -> np.ndarray:
     return T
 
 
-def _arc(turn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rotation by `turn`, and the mean of the rotations on the way there."""
-    angle = max(math.hypot(*turn), 1e-4)  # below this the factors no longer change
-    a, b = math.sin(angle) / angle, 2 * (math.sin(angle / 2) / angle) ** 2
-    K = cross_matrix(turn)
-    KK, identity = K @ K, _IDENTITY[:3, :3]
-    return identity + a * K + b * KK, identity + b * K + (1 - a) / angle**2 * KK
+@jit()
+def _turn(vector: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """Return a rotation vector's angle, its cross-product matrix, and the square of that."""
+    x, y, z = vector
+    K = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    # Below this angle the factors that depend on it no longer change.
+    return max(math.sqrt(x * x + y * y + z * z), 1e-4), K, K @ K
+
+
+@jit()
+def _twist(position: np.ndarray, turn: np.ndarray) -> np.ndarray:
+    angle, K, KK = _turn(turn)
+    bend = (1 - angle / 2 / math.tan(angle / 2)) / angle**2
+    return np.concatenate((position + (bend * KK - K / 2) @ position, turn))

@@ -92,9 +92,9 @@ def test_autowares_bundle_with_a_fixed_batch_and_other_names(tmp_path, street):
 
 
 def test_a_hugging_face_name_is_looked_up_in_its_cache(tmp_path, monkeypatch):
-    hub = pytest.importorskip("huggingface_hub")
-    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    constants = pytest.importorskip("huggingface_hub.constants")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     cached = tmp_path / "models--owner--name"
     folder = shutil.copytree(STARTER, cached / "snapshots" / ("0" * 40) / "tiny")
     (cached / "refs").mkdir()

@@ -40,7 +40,7 @@ def room(rng):
 
 
 def test_tensors_and_clouds_to_the_detector(device, rng, room):
-    config = DetectionConfig(**SMALL.as_parameters(), device=device, max_objects=10)
+    config = DetectionConfig.of(SMALL.as_parameters() | {"device": device, "max_objects": 10})
     pipeline, pillarize = (
         DetectionPipeline(config, Frames(), Recorder()),
         Pillarizer(config, device),

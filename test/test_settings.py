@@ -49,7 +49,8 @@ def test_a_file_as_people_save_it(tmp_path, caplog):
         "",
         "front:",
         "  detector_node:",
-        "    ros__parameters: {circle_nms_distance: 1, score_threshold: 5e-1, iou_nms_threshold: false}",
+        "    ros__parameters:",
+        "      {circle_nms_distance: 1, score_threshold: 5e-1, iou_nms_threshold: false}",
         "localizer_node: {ros__parameters: {device: cuda}}",
     ]
     (tmp_path / "mon fichier é.YAML").write_bytes("\r\n".join(lines).encode())

@@ -2,6 +2,7 @@
 
 import os
 import re
+import tokenize
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ def read_fields(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
         raise ValueError(f"{path} is not a point file: it must end in {', '.join(SUFFIXES)}")
     try:
         fields = {".bin": _read_bin, ".npy": _read_npy}.get(suffix, _read_with_open3d)(path)
-    except (OSError, EOFError, ValueError) as error:
+    except (OSError, EOFError, ValueError, SyntaxError, tokenize.TokenError) as error:
         raise ValueError(f"cannot read {path}: {error}") from None
     points = fields["positions"]
     wide = points.dtype.itemsize > 4 or points.dtype.kind != "f"

@@ -91,7 +91,8 @@ def hot_cells(layout: Layout, arrays: list[Array], lowest: np.ndarray) -> tuple[
         else:
             hot |= ~(heatmap.astype(np.float32, copy=False).max(axis=0) < float(lowest))
     (cells,) = hot.nonzero()
-    return cells, [array[:, cells] for array in flat]
+    # take is the quicker, but would first copy a whole interleaved tensor.
+    return cells, [a.take(cells, axis=1) if a.flags.c_contiguous else a[:, cells] for a in flat]
 
 
 def lowest_logits(scores: float | np.ndarray) -> np.ndarray:

@@ -1,5 +1,5 @@
 // NDT alignment, from the guess to convergence in one launch. Mirrors cpu.py and layout.py.
-#include "localization/voxels.cuh"
+#include "localization/tally.cuh"
 
 constexpr int MAX_STAGES = 4;
 constexpr int SUMS = 27;  // the gradient, then the Hessian's upper triangle
@@ -9,13 +9,8 @@ struct Stage {
   float level, points, iterations, sharpness, epsilon;
 };
 
-struct alignas(16) Match {
-  float3 arm, force, normal;
-  float distance, thickness, lag;
-};
-
 struct Result {
-  double pose[3][4], hessian[6][6], iterations, converged, matches, unused;
+  double pose[3][4], derivatives[32], tally[32], scatter[32], iterations, converged, matches, unused;
 };
 
 struct Job {
@@ -24,8 +19,9 @@ struct Job {
   const int* count;
   float* partial_sums;  // two rows of 32 for each block
   unsigned* gate;
+  u64* patches;     // 6 x PATCHES for each result; zero between launches
   Result* results;  // their poses start as the guesses
-  Match* matches;   // as many for each result as the last stage has points
+  Match* matches;   // of a single guess, or null
   double resolution;
   Stage stages[MAX_STAGES];
   float hold[6][6];  // added to the Hessian, to keep the pose still along some directions
@@ -33,15 +29,6 @@ struct Job {
   float time;
   int stage_count;
 };
-
-__device__ inline float3 operator+(float3 a, float3 b) { return {a.x + b.x, a.y + b.y, a.z + b.z}; }
-__device__ inline float3 operator-(float3 a, float3 b) { return {a.x - b.x, a.y - b.y, a.z - b.z}; }
-__device__ inline float3 operator*(float s, float3 a) { return {s * a.x, s * a.y, s * a.z}; }
-__device__ inline float dot(float3 a, float3 b) { return a.x * b.x + a.y * b.y + a.z * b.z; }
-__device__ inline float3 cross(float3 a, float3 b) {
-  return {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
-}
-__device__ inline float3 vector(const float* v) { return {v[0], v[1], v[2]}; }
 
 // A pose as whole cells and a float32 remainder, which is as exact anywhere on the map.
 struct Placed {
@@ -123,32 +110,6 @@ __device__ inline void add_pair(const Pair& pair, float* sums) {
   for (int k = 0; k < SUMS; ++k) sums[k] += terms[k];
 }
 
-// Leaves in each lane the warp's total of the sum with that lane's number, in 31 shuffles.
-__device__ inline float transpose_sums(float (&sums)[32]) {
-#pragma unroll
-  for (int half = 16; half; half /= 2) {
-    const bool upper = lane() & half;
-#pragma unroll
-    for (int k = 0; k < 16; ++k)
-      if (k < half) {
-        const float kept = upper ? sums[k + half] : sums[k], sent = upper ? sums[k] : sums[k + half];
-        sums[k] = kept + __shfl_xor_sync(ALL_LANES, sent, half);
-      }
-  }
-  return sums[0];
-}
-
-// Adds up each lane's value over the warps of a block, always in the same order.
-__device__ inline float sum_over_warps(float value) {
-  __shared__ float by_warp[WARPS][32];
-  __syncthreads();
-  by_warp[threadIdx.x / 32][lane()] = value;
-  __syncthreads();
-  float total = 0;
-  for (int warp = 0; warp < WARPS; ++warp) total += by_warp[warp][lane()];
-  return total;
-}
-
 // Takes one damped Newton step, turning about the sensor. Returns its length in metres.
 __device__ float step(const Job& job, const float* sums, float size, double (&pose)[3][4]) {
   float H[6][7];
@@ -198,8 +159,9 @@ __device__ float step(const Job& job, const float* sums, float size, double (&po
   return fmaxf(shift * size, turn * LEVER);
 }
 
-// Eight neighbouring lanes hold one point. It is matched with the voxel that pulls it hardest.
-__device__ inline void write_match(const Pair& pair, Match* match) {
+// Eight neighbouring lanes hold one point. It is matched with the voxel that pulls it hardest,
+// and only that voxel's lane returns true.
+__device__ inline bool match_up(const Pair& pair, Match& match) {
   float3 force = pair.weight * pair.pull;
   unsigned rank = pair.voxel ? (__float_as_uint(pair.weight) | 15) - lane() % 8 : pair.is_own;
   const unsigned own = rank;
@@ -209,10 +171,24 @@ __device__ inline void write_match(const Pair& pair, Match* match) {
     force.z += __shfl_xor_sync(ALL_LANES, force.z, step);
     rank = max(rank, __shfl_xor_sync(ALL_LANES, rank, step));
   }
-  if (!match || own != rank) return;
   const float3 normal = pair.voxel ? vector(pair.voxel->normal) : float3{};
   const float thickness = pair.voxel ? pair.voxel->thickness : pair.index;
-  *match = {pair.arm, force, normal, dot(normal, pair.error), thickness, pair.lag};
+  match = {pair.arm, force, normal, dot(normal, pair.error), thickness, pair.lag};
+  return own == rank;
+}
+
+// Returns in each lane the team's total of the sum with that lane's number.
+template <bool WHOLE_GRID>
+__device__ inline float sum_over_team(const Job& job, float (&sums)[32], int round) {
+  float total = sum_over_warps(transpose_sums(sums));
+  if (!WHOLE_GRID) return total;
+  float* rows = job.partial_sums + round % 2 * gridDim.x * 32;
+  if (threadIdx.x < 32) rows[blockIdx.x * 32 + lane()] = total;
+  sync_grid(job.gate);
+  total = 0;
+#pragma unroll 16
+  for (int k = threadIdx.x; k < gridDim.x * 32; k += THREADS) total += __ldcg(rows + k);
+  return sum_over_warps(total);
 }
 
 // A team is the whole grid or one block. Each block of it takes the same steps from the same sums.
@@ -245,16 +221,7 @@ __device__ void align(const Job& job) {
         const Pair pair = pair_up(job, stage, placed, k / 8 * available / points, k % 8);
         if (pair.voxel) add_pair(pair, sums);
       }
-      float total = sum_over_warps(transpose_sums(sums));
-      if (WHOLE_GRID) {
-        float* rows = job.partial_sums + iterations % 2 * gridDim.x * 32;
-        if (threadIdx.x < 32) rows[block * 32 + lane()] = total;
-        sync_grid(job.gate);
-        total = 0;
-#pragma unroll 8
-        for (int k = threadIdx.x; k < gridDim.x * 32; k += THREADS) total += __ldcg(rows + k);
-        total = sum_over_warps(total);
-      }
+      const float total = sum_over_team<WHOLE_GRID>(job, sums, iterations);
       if (threadIdx.x < 32) totals[lane()] = total;
       __syncwarp();
       if (threadIdx.x == 0) {
@@ -266,19 +233,25 @@ __device__ void align(const Job& job) {
     }
   }
 
-  Match* matches = job.matches + (i64)guess * (int)stage.points;
+  float sums[32] = {}, scatter[32] = {};
+  u64* patches = job.patches + guess * 6 * PATCHES;
   for (int k = member; k - lane() < 8 * points; k += team) {
     const int point = min(k / 8, points - 1);
-    write_match(pair_up(job, stage, placed, point * available / points, k % 8),
-                k < 8 * points ? matches + point : nullptr);
+    Match match;
+    if (!match_up(pair_up(job, stage, placed, point * available / points, k % 8), match)) continue;
+    if (k >= 8 * points) continue;
+    tally(match, job.resolution, sums, patches);
+    if (job.matches) job.matches[point] = match;
   }
-  if (member == 0) {
-    if (iterations) memcpy(result.pose, pose, sizeof pose);  // or other blocks may still read it
-    for (int a = 0, k = 6; a < 6; ++a)
-      for (int b = a; b < 6; ++b) result.hessian[a][b] = result.hessian[b][a] = totals[k++];
-    result.iterations = iterations, result.converged = converged, result.matches = points;
-  }
+  const float tallied = sum_over_team<WHOLE_GRID>(job, sums, iterations);
+  if (block) return;
+  add_scatter(patches, scatter);
+  const float scattered = sum_over_warps(transpose_sums(scatter));
+  const int t = threadIdx.x;
+  if (t < 32) result.derivatives[t] = totals[t], result.tally[t] = tallied, result.scatter[t] = scattered;
+  if (t < 12) result.pose[t / 4][t % 4] = pose[t / 4][t % 4];
+  if (t == 0) result.iterations = iterations, result.converged = converged, result.matches = points;
 }
 
-KERNEL align_one(Job job) { align<true>(job); }
-KERNEL align_each(Job job) { align<false>(job); }
+KERNEL align_one(const __grid_constant__ Job job) { align<true>(job); }
+KERNEL align_each(const __grid_constant__ Job job) { align<false>(job); }

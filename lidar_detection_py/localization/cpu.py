@@ -6,8 +6,9 @@ import numpy as np
 from numba import prange
 
 from lidar_detection_py.clouds.cpu import Sifter
-from lidar_detection_py.jit import jit
+from lidar_detection_py.jit import FAST, jit
 from lidar_detection_py.localization.cpu_map import build, key_of, slot_of
+from lidar_detection_py.localization.cpu_tally import tally, unpack
 from lidar_detection_py.localization.layout import (
     ARM,
     CONVERGED,
@@ -15,7 +16,7 @@ from lidar_detection_py.localization.layout import (
     DISTANCE,
     EMPTY,
     FORCE,
-    HESSIAN,
+    GRADIENT,
     INFORMATION,
     ITERATIONS,
     LAG,
@@ -38,7 +39,6 @@ from lidar_detection_py.localization.layout import (
 from lidar_detection_py.localization.voxel_map import VoxelMap
 
 Vector = tuple[float, float, float]
-_FAST = {"contract", "reassoc", "arcp", "nsz"}
 
 
 class Backend:
@@ -54,18 +54,20 @@ class Backend:
         stages: tuple[Stage, ...],
         sweep: Sweep,
         hold: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Align the sifted scan from each guess (3 x 4). Return the results and the matches."""
+    ) -> np.ndarray:
+        """Align the sifted scan from each guess (3 x 4), and return the results."""
         scan = _deskew(self.sifter.kept(), sweep.twist, sweep.time)
         results = np.zeros((len(guesses), RESULT_LENGTH))
-        results[:, POSE:HESSIAN] = guesses.reshape(-1, 12)
-        matches = np.empty((len(guesses), stages[-1].points, MATCH_LENGTH), np.float32)
+        results[:, POSE:GRADIENT] = guesses.reshape(-1, 12)
         job = grid.slots, grid.voxels, grid.resolution, scan, np.array(stages), hold
         if len(guesses) == 1:
-            _align(*job, results[0], matches[0])
+            self._matches = _align(*job, results[0])
         else:
-            _align_each(*job, results, matches)
-        return results, matches
+            _align_each(*job, results)
+        return results
+
+    def matches(self) -> np.ndarray:
+        return self._matches
 
     def count_hits(
         self, grid: VoxelMap, level: int, anchors: np.ndarray, probes: np.ndarray
@@ -73,7 +75,7 @@ class Backend:
         return _count_hits(grid.slots, grid.voxels, level, anchors, probes)
 
 
-@jit(parallel=True, fastmath=_FAST)
+@jit(parallel=True, fastmath=FAST)
 def _count_hits(
     slots: np.ndarray, voxels: np.ndarray, level: int, anchors: np.ndarray, probes: np.ndarray
 ) -> np.ndarray:
@@ -101,10 +103,9 @@ def _align_each(
     stages: np.ndarray,
     hold: np.ndarray,
     results: np.ndarray,
-    matches: np.ndarray,
 ) -> None:
     for i in prange(len(results)):
-        _align(slots, voxels, resolution, scan, stages, hold, results[i], matches[i])
+        _align(slots, voxels, resolution, scan, stages, hold, results[i])
 
 
 @jit()
@@ -116,9 +117,8 @@ def _align(
     stages: np.ndarray,
     hold: np.ndarray,
     result: np.ndarray,
-    matches: np.ndarray,
-) -> None:
-    pose, sums = result[POSE:HESSIAN].reshape(3, 4), np.zeros(27)
+) -> np.ndarray:
+    pose, sums = result[POSE:GRADIENT].reshape(3, 4), np.zeros(27)
     for level, most, iterations, sharpness, epsilon in stages:
         size, count = resolution * 2 ** int(level), min(len(scan), int(most))
         # Few points change their cell between iterations, so the voxels around each are kept.
@@ -126,16 +126,19 @@ def _align(
         look = slots, voxels, scan, around, int(level), sharpness
         result[CONVERGED] = False
         for _ in range(int(iterations)):
-            _visit(*look, pose / size, sums, matches[:0])
+            _visit(*look, pose / size, sums, np.empty((0, MATCH_LENGTH), np.float32))
             result[ITERATIONS] += 1
             if _step(sums, hold, size, pose) < epsilon:
                 result[CONVERGED] = True
                 break
-    result[HESSIAN:ITERATIONS], result[MATCHES] = _unpack(sums).ravel(), count
+    result[GRADIENT : GRADIENT + len(sums)], result[MATCHES] = sums, count
+    matches = np.empty((count, MATCH_LENGTH), np.float32)
     _visit(*look, pose / size, sums, matches)
+    tally(matches, resolution, result)
+    return matches
 
 
-@jit(fastmath=_FAST)
+@jit(fastmath=FAST)
 def _visit(
     slots: np.ndarray,
     voxels: np.ndarray,
@@ -221,7 +224,7 @@ def _add_point(
 @jit()
 def _step(sums: np.ndarray, hold: np.ndarray, size: float, pose: np.ndarray) -> float:
     """Take one damped Newton step, turning about the sensor. Return its length in metres."""
-    H, x = _unpack(sums), -sums[:6]
+    H, x = unpack(sums[6:], 6), -sums[:6]
     traces = H[0, 0] + H[1, 1] + H[2, 2], H[3, 3] + H[4, 4] + H[5, 5]
     H += hold
     for a in range(6):
@@ -250,16 +253,6 @@ def _step(sums: np.ndarray, hold: np.ndarray, size: float, pose: np.ndarray) -> 
             pose[a, b] += factor * (once[a] + twice[a])
         pose[b, 3] += x[b] * size
     return max(shift * size, turn * LEVER)
-
-
-@jit()
-def _unpack(sums: np.ndarray) -> np.ndarray:
-    H, k = np.empty((6, 6)), 6
-    for a in range(6):
-        for b in range(a, 6):
-            H[a, b] = H[b, a] = sums[k]
-            k += 1
-    return H
 
 
 @jit()

@@ -19,11 +19,13 @@ from lidar_detection_py.kernels import (
 )
 from lidar_detection_py.localization.layout import (
     EMPTY,
-    HESSIAN,
+    GRADIENT,
     MATCH_LENGTH,
+    MATCHES,
     MAX_LOAD,
     MAX_STAGES,
     MOMENTS,
+    PATCHES,
     POSE,
     RESULT_LENGTH,
     SHAPING,
@@ -39,7 +41,7 @@ _CHUNK = 2**21  # map points on the GPU at a time
 _JOB = np.dtype(
     [
         ("map", "u8", 3),
-        ("buffers", "u8", 6),
+        ("buffers", "u8", 7),
         ("resolution", "f8"),
         ("stages", "f4", (MAX_STAGES, len(Stage._fields))),
         ("hold", "f4", (6, 6)),
@@ -66,6 +68,7 @@ class Backend:
         self._job = np.zeros((), _JOB)
         self._partial_sums, self._gate = cp.empty((MAX_BLOCKS, 64), "f4"), cp.zeros(1, "u4")
         self._results, self._matches = Pinned(0, np.float64), Pinned(0, np.float32)
+        self._patches = cp.zeros(0, np.int64)
 
     def build(self, points: np.ndarray, placement: np.ndarray) -> tuple[cp.ndarray, cp.ndarray]:
         """Return the hash table's slots (key, index) and the voxels. Any thread may call this."""
@@ -87,37 +90,43 @@ class Backend:
         stages: tuple[Stage, ...],
         sweep: Sweep,
         hold: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> np.ndarray:
         """Align the sifted scan from each guess (3 x 4). The next call overwrites the results."""
         count, points, job = len(guesses), stages[-1].points, self._job
-        if count * RESULT_LENGTH > len(self._results.array):
-            self._results = Pinned(count * RESULT_LENGTH, np.float64)
-        if count * points * MATCH_LENGTH > len(self._matches.array):
-            self._matches = Pinned(count * points * MATCH_LENGTH, np.float32)
-        results = self._results.array[: count * RESULT_LENGTH].reshape(count, -1)
-        results[:, POSE:HESSIAN] = guesses.reshape(count, 12)
-        buffers = self.sifter.points, self.sifter.count, self._partial_sums, self._gate
-        job[()] = (
-            _describe(grid.slots, grid.voxels),
-            [
-                *[buffer.data.ptr for buffer in buffers],
-                self._results.pointer,
-                self._matches.pointer,
-            ],
-            grid.resolution,
-            (stages * MAX_STAGES)[:MAX_STAGES],
-            hold,
-            sweep.twist,
-            sweep.time,
-            len(stages),
+        if count > len(self._patches):
+            self._results = Pinned((count, RESULT_LENGTH), np.float64)
+            self._patches = cp.zeros((count, 6, PATCHES), np.int64)
+        if points > len(self._matches.array):
+            self._matches = Pinned((points, MATCH_LENGTH), np.float32)
+        results = self._results.array[:count]
+        results[:, POSE:GRADIENT] = guesses.reshape(count, 12)
+        buffers = (
+            self.sifter.points,
+            self.sifter.count,
+            self._partial_sums,
+            self._gate,
+            self._patches,
         )
+        matches = (
+            self._matches.pointer
+            if count == 1 and (sweep.duration or not stages[-1].iterations)
+            else 0
+        )
+        job["map"] = _describe(grid.slots, grid.voxels)
+        job["buffers"] = [*[buffer.data.ptr for buffer in buffers], self._results.pointer, matches]
+        job["resolution"], job["stage_count"] = grid.resolution, len(stages)
+        job["stages"][: len(stages)] = stages
+        job["hold"], job["twist"], job["time"] = hold, sweep.twist, sweep.time
         if count == 1:
             _align_one.together(blocks_for(8 * points), job)
         else:
             _align_each(count, job)
         synchronize()
-        matches = self._matches.array[: count * points * MATCH_LENGTH]
-        return results, matches.reshape(count, points, MATCH_LENGTH)
+        return results
+
+    def matches(self) -> np.ndarray:
+        """Return those of the last single alignment, if it deskewed or took no step."""
+        return self._matches.array[: int(self._results.array[0, MATCHES])]
 
     def count_hits(
         self, grid: VoxelMap, level: int, anchors: np.ndarray, probes: np.ndarray

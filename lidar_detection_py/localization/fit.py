@@ -5,25 +5,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lidar_detection_py.jit import jit, scramble
+from lidar_detection_py.jit import jit
+from lidar_detection_py.localization.cpu_tally import products, unpack, with_moment
 from lidar_detection_py.localization.layout import (
     ARM,
     DISTANCE,
-    FORCE,
+    FACING,
+    GROUND,
+    HESSIAN,
+    HOLDING,
     LAG,
     LEVER,
     MATCH_NORMAL,
     MATCH_THICKNESS,
-    SPARSE,
-    STEEP,
+    MATCHES,
+    REACH,
+    SCATTER,
+    STRUCTURE,
+    UNMAPPED,
 )
 
-_ON_SURFACE = 0.1  # metres, beside the surface's own thickness
-_THICKEST = 0.1  # metres: a point inside a thicker voxel, such as a bush, proves little
 _BENEFIT_OF_DOUBT = 0.01  # of the points, taken as fitting in every direction
 _EXCUSED = 0.75  # of a point that falls where the map has points, but too few for a voxel
 _WEAK = 0.004  # a direction that a smaller share of the points faces is not measured
-_PATCH, _PATCHES = 2.0, 256  # cells a side, and buckets
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Fit:
     @property
     def degenerate(self) -> bool:
         """Whether the scene leaves a direction open, as a corridor does."""
-        return bool(self.weak.any())
+        return bool(np.count_nonzero(self.weak))
 
 
 @jit()
@@ -79,84 +83,93 @@ def base_covariance(
 
 
 @jit()
-def assess(
-    matches: np.ndarray, hessian: np.ndarray, resolution: float
-) -> tuple[float, np.ndarray, np.ndarray]:
+def assess(result: np.ndarray, resolution: float) -> tuple[float, np.ndarray, np.ndarray]:
     """Return a fit's score, covariance and weak directions."""
-    near, on, patches = np.zeros((3, 3)), np.zeros((6, 6)), np.zeros((_PATCHES, 6))
-    ground = structure = excused = reach = 0.0
-    for m in matches:
-        excused += _EXCUSED * (m[MATCH_THICKNESS] == SPARSE)
-        thickness = m[MATCH_THICKNESS] * resolution
-        if thickness < 0:
-            continue
-        x, y, z = m[ARM], m[ARM + 1], m[ARM + 2]
-        nx, ny, nz = m[MATCH_NORMAL], m[MATCH_NORMAL + 1], m[MATCH_NORMAL + 2]
-        fx, fy, fz = m[FORCE], m[FORCE + 1], m[FORCE + 2]
-        key = math.floor(x / _PATCH) + 1024 * (
-            math.floor(y / _PATCH) + 1024 * math.floor(z / _PATCH)
-        )
-        patch = scramble(key) % _PATCHES
-        wrench = fx, fy, fz, y * fz - z * fy, z * fx - x * fz, x * fy - y * fx
-        for a in range(6):
-            patches[patch, a] += wrench[a]
-
-        row = nx, ny, nz, y * nz - z * ny, z * nx - x * nz, x * ny - y * nx
-        weight = 1 / (1 + (thickness / _THICKEST) ** 2)
-        for a in range(3):
-            for b in range(3):
-                near[a, b] += weight * row[a] * row[b]
-        if abs(m[DISTANCE]) * resolution > _ON_SURFACE + min(thickness, _THICKEST):
-            continue
-        ground += abs(nz) > STEEP
-        structure += abs(nz) <= STEEP
-        reach += x * x + y * y + z * z
-        for a in range(6):
-            for b in range(6):
-                on[a, b] += weight * row[a] * row[b]
-    if ground + structure < 6 or not (reach > 0 and np.isfinite(hessian).all()):
+    hessian, on, near = (
+        unpack(result[HESSIAN:], 6),
+        unpack(result[HOLDING:], 6),
+        unpack(result[FACING:], 3),
+    )
+    ground, structure, reach = result[GROUND], result[STRUCTURE], result[REACH]
+    if ground + structure < 6 or not (reach > 0 and np.isfinite(result).all()):
         return 0.0, np.zeros((6, 6)), np.eye(6)
 
     # Ground fits anywhere, and walls fit anywhere along themselves. So the score is the share of
     # the rest that fits, or that of the surfaces facing the worst direction if it is lower.
-    doubt = _BENEFIT_OF_DOUBT * len(matches)
-    whiten = np.linalg.inv(np.linalg.cholesky(near + doubt * np.eye(3)))
-    worst = np.linalg.eigvalsh(whiten @ (on[:3, :3] + doubt * np.eye(3)) @ whiten.T)[0]
-    score = min(worst, (structure + doubt) / (len(matches) - ground - excused + doubt))
+    doubt = _BENEFIT_OF_DOUBT * result[MATCHES]
+    worst = _lowest_ratio(on[:3, :3] + doubt * np.eye(3), near + doubt * np.eye(3))
+    rest = result[MATCHES] - ground - _EXCUSED * result[UNMAPPED]
+    score = min(worst, (structure + doubt) / (rest + doubt))
 
     lever = math.sqrt(reach / (ground + structure))
     scale = np.array([1, 1, 1, 1 / lever, 1 / lever, 1 / lever])  # turns as the motion they cause
-    shares, directions = np.linalg.eigh(on * np.outer(scale, scale) / np.trace(on[:3, :3]))
-    count = (shares < _WEAK).sum()
-    weak, strong = directions[:, :count].copy(), directions[:, count:] * scale.reshape(6, 1)
+    shares = on * np.outer(scale, scale) / np.trace(on[:3, :3])
+    weak = np.zeros((6, 6))
+    if _invert(shares - _WEAK * np.eye(6))[1]:  # the usual case, and much the quicker
+        response = _invert(hessian + 1e-9 * np.eye(6))[0]
+    else:
+        values, directions = np.linalg.eigh(shares)
+        count = (values < _WEAK).sum()
+        strong = directions[:, count:] * scale.reshape(6, 1)
+        response = (
+            strong @ _invert(strong.T @ hessian @ strong + 1e-9 * np.eye(6 - count))[0] @ strong.T
+        )
+        scale[:3] *= resolution
+        weak = directions * (values < _WEAK) @ directions.T * np.outer(scale, 1 / scale)
 
     # Neighbouring points share their errors, so the noise is measured between patches of them.
-    stiffness = strong.T @ hessian @ strong
-    response = strong @ np.linalg.inv(stiffness + 1e-9 * np.eye(6 - count)) @ strong.T
     response[:3] *= resolution
-    covariance = response @ (patches.T @ patches) @ response.T
-    scale[:3] *= resolution
-    return score, covariance, weak @ weak.T * np.outer(scale, 1 / scale)
+    return score, response @ unpack(result[SCATTER:], 6) @ response.T, weak
+
+
+@jit()
+def _invert(matrix: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Return a small symmetric matrix's inverse, and whether the matrix is positive definite."""
+    m, is_positive = matrix.copy(), True
+    for k in range(len(m)):
+        is_positive &= m[k, k] > 0
+        pivot, m[k, k] = 1 / max(m[k, k], 1e-12), 1
+        for b in range(len(m)):
+            m[k, b] *= pivot
+        for a in range(len(m)):
+            if a != k:
+                factor, m[a, k] = m[a, k], 0
+                for b in range(len(m)):
+                    m[a, b] -= factor * m[k, b]
+    return m, is_positive
+
+
+@jit()
+def _lowest_ratio(part: np.ndarray, whole: np.ndarray) -> float:
+    """Return the least of (v' part v) / (v' whole v) over all directions v."""
+    whiten = np.linalg.cholesky(_invert(whole)[0])
+    return np.linalg.eigvalsh(whiten.T @ part @ whiten)[0]
 
 
 @jit()
 def twist_error(matches: np.ndarray, T_map_scan: np.ndarray, resolution: float) -> np.ndarray:
     """Return what to add to the twist, judged by how the residuals change along the sweep."""
-    rows, residuals = np.zeros((len(matches), 12)), np.zeros(len(matches))
-    for i, m in enumerate(matches):
-        if m[MATCH_THICKNESS] < 0:
-            continue
-        x, y, z = m[ARM] * resolution, m[ARM + 1] * resolution, m[ARM + 2] * resolution
-        distance, thickness = m[DISTANCE] * resolution, m[MATCH_THICKNESS] * resolution
-        weight = 1 / math.sqrt(0.03**2 + thickness**2 + distance**2)
-        nx, ny, nz = (
-            weight * m[MATCH_NORMAL],
-            weight * m[MATCH_NORMAL + 1],
-            weight * m[MATCH_NORMAL + 2],
+    rows = np.zeros((13, len(matches) + 16), np.float32)  # the residuals come last
+    for i in range(len(matches)):
+        arm = matches[i, ARM], matches[i, ARM + 1], matches[i, ARM + 2]
+        normal = (
+            matches[i, MATCH_NORMAL],
+            matches[i, MATCH_NORMAL + 1],
+            matches[i, MATCH_NORMAL + 2],
         )
-        for a, term in enumerate((nx, ny, nz, y * nz - z * ny, z * nx - x * nz, x * ny - y * nx)):
-            rows[i, a], rows[i, 6 + a] = term, term * m[LAG]
-        residuals[i] = weight * distance
+        distance, thickness = (
+            matches[i, DISTANCE] * resolution,
+            matches[i, MATCH_THICKNESS] * resolution,
+        )
+        row, weight = with_moment(arm, normal), 1 / math.sqrt(0.03**2 + thickness**2 + distance**2)
+        for a in range(6):
+            rows[a, i] = weight * row[a] * (resolution if a >= 3 else 1)
+            rows[6 + a, i] = rows[a, i] * matches[i, LAG]
+        rows[12, i] = weight * distance
+    triangle = np.empty(13 * 7)
+    products(rows, triangle)
+    sums = unpack(triangle, 13)
     # The identity holds back what the scan cannot tell: to about 1 m, 1 rad, 1 m/s and 1 rad/s.
-    step = np.linalg.solve(rows.T @ rows + np.eye(12), -(rows.T @ residuals))
+    inverse, is_sound = _invert(sums[:12, :12] + np.eye(12))
+    step = -(inverse @ sums[12, :12]) if is_sound else np.zeros(12)
     return (step[6:].reshape(2, 3) @ T_map_scan[:3, :3].copy()).ravel()

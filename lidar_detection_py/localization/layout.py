@@ -1,4 +1,4 @@
-"""The arrays that both backends share. Mirrors voxels.cuh and align.cu.
+"""The arrays that both backends share. Mirrors voxels.cuh, tally.cuh and align.cu.
 
 Lengths in the kernels are in cells of the level at hand, so that no constant depends on the
 resolution.
@@ -29,9 +29,20 @@ SHAPING = np.array([[6, 0.02**2, 0.02, 0.99], [5, 0.05**2, 0.25, 0]])
 # The columns of a match between a scan point and a fine voxel.
 # With no voxel around the point, MATCH_THICKNESS is the index of its own cell: EMPTY or SPARSE.
 ARM, FORCE, MATCH_NORMAL, DISTANCE, MATCH_THICKNESS, LAG, MATCH_LENGTH = 0, 3, 6, 9, 10, 11, 12
-# The columns of a result. The pose is 3 x 4, in metres from the map's origin.
-POSE, HESSIAN, ITERATIONS, CONVERGED, MATCHES, RESULT_LENGTH = 0, 12, 48, 49, 50, 52
+# The columns of a result. The pose is 3 x 4, in metres from the map's origin. Matrices are upper
+# triangles, over x, y, z and turns about the map's axes through the sensor.
+POSE, GRADIENT, HESSIAN = 0, 12, 18
+HOLDING = 44  # the directions that the points on a surface hold
+FACING = 65  # the directions, without turns, that all matched points face
+GROUND, STRUCTURE = 71, 72  # the points on a level surface, and on any other
+UNMAPPED = 73  # the points in a SPARSE cell
+REACH = 74  # the squared arms of the points on a surface
+SCATTER = 76  # of the force and torque on each patch of points
+ITERATIONS, CONVERGED, MATCHES, RESULT_LENGTH = 108, 109, 110, 112
 
+ON_SURFACE = 0.1  # metres, beside the surface's own thickness
+THICKEST = 0.1  # metres: a point inside a thicker voxel, such as a bush, proves little
+PATCHES = 256  # buckets, for cubes of two cells a side
 STEEP = 0.8  # a voxel whose normal has a larger z is ground or ceiling
 DAMPING = 1e-3
 LONGEST_STEP, WIDEST_TURN = 0.5, 0.15  # cells, radians

@@ -1,7 +1,6 @@
 """One scan against one map: the schedules of voxel sizes that alignment goes through."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from lidar_detection_py.localization.fit import Fit, assess, twist_error
 from lidar_detection_py.localization.layout import (
     ARM,
     CONVERGED,
-    HESSIAN,
+    GRADIENT,
     ITERATIONS,
     LEVER,
     MATCHES,
@@ -26,7 +25,7 @@ from lidar_detection_py.localization.voxel_map import VoxelMap
 FINE, NEAR, WIDE = (0,), (1, 0), (3, 2, 1, 0)  # levels
 
 _COARSE_POINTS, _COARSE_ITERATIONS, _FINE_ITERATIONS = 1000, 15, 60
-_MATCHES_PER_LAUNCH = 2**20
+_PER_LAUNCH = 1024  # guesses
 _STRAIGHTENINGS = 10
 _BENT = 0.05  # metres by which a wrong velocity must move points to be worth another pass
 _LEVERS = np.repeat([1, LEVER], 3)
@@ -88,71 +87,70 @@ class Matcher:
         in_cells = fit.weak * np.repeat([self.grid.resolution, 1], 3)
         hold = 1e4 * fit.points * in_cells.T @ in_cells / np.abs(in_cells[:3]).max(initial=1) ** 2
         stages = self.stages(FINE, left, self.config.max_points)
-        ((held, _),) = self._launch(T[None], stages, self.sweep._replace(twist=fit.twist), hold)
+        (held,) = self.run(T[None], stages, self.sweep._replace(twist=fit.twist), hold)
         return dataclasses.replace(held, iterations=fit.iterations + held.iterations, weak=fit.weak)
 
     def stages(self, levels: tuple[int, ...], budget: int, points: int) -> tuple[Stage, ...]:
         each = min(_COARSE_ITERATIONS, budget // len(levels))
-        coarse = [
-            Stage(
-                level,
-                min(points, _COARSE_POINTS),
-                each,
-                0.2,
-                0.03 * self.grid.resolution * 2**level,
-            )
-            for level in levels[:-1]
-        ]
+        few, edge = min(points, _COARSE_POINTS), self.grid.resolution
+        coarse = [Stage(level, few, each, 0.2, 0.03 * edge * 2**level) for level in levels[:-1]]
         rest = min(_FINE_ITERATIONS, budget - each * len(coarse))
         return (*coarse, Stage(0, points, rest, 0.4, self.config.epsilon))
 
-    def run(self, guesses: np.ndarray, stages: tuple[Stage, ...]) -> list[Fit]:
-        batch = _MATCHES_PER_LAUNCH // stages[-1].points
-        return [
-            fit
-            for start in range(0, len(guesses), batch)
-            for fit, _ in self._launch(guesses[start : start + batch], stages, self.sweep)
-        ]
+    def run(
+        self,
+        guesses: np.ndarray,
+        stages: tuple[Stage, ...],
+        sweep: Sweep | None = None,
+        hold: np.ndarray = _FREE,
+    ) -> list[Fit]:
+        """Align from each of (N, 4, 4) guesses at once."""
+        grid, sweep, local, fits = self.grid, sweep or self.sweep, guesses[:, :3].copy(), []
+        local[:, :, 3] -= grid.origin
+        for start in range(0, len(local), _PER_LAUNCH):
+            results = self.backend.align(
+                grid, local[start : start + _PER_LAUNCH], stages, sweep, hold
+            )
+            for result in results:
+                T = _IDENTITY.copy()
+                T[:3] = result[POSE:GRADIENT].reshape(3, 4)
+                T[:3, 3] += grid.origin
+                score, covariance, weak = assess(result, grid.resolution)
+                converged, iterations = bool(result[CONVERGED] and score), int(result[ITERATIONS])
+                fits.append(
+                    Fit(
+                        T,
+                        converged,
+                        iterations,
+                        score,
+                        int(result[MATCHES]),
+                        covariance,
+                        weak,
+                        sweep.twist,
+                    )
+                )
+        return fits
 
     def placed(self, fit: Fit) -> np.ndarray:
         """Return the scan's points in the map frame."""
-        stage = Stage(0, self.config.max_points, 0, 0, 0)
-        ((_, matches),) = self._launch(
-            fit.T_map_scan[None], (stage,), self.sweep._replace(twist=fit.twist)
+        no_step = Stage(0, self.config.max_points, 0, 0, 0)
+        self.run(fit.T_map_scan[None], (no_step,), self.sweep._replace(twist=fit.twist))
+        return (
+            self.backend.matches()[:, ARM : ARM + 3] * self.grid.resolution + fit.T_map_scan[:3, 3]
         )
-        return matches[:, ARM : ARM + 3] * self.grid.resolution + fit.T_map_scan[:3, 3]
 
     def _straighten(self, guess: np.ndarray, stages: tuple[Stage, ...]) -> Fit:
         """Align, and correct the sweep's velocity for as long as the scan looks bent."""
-        ((fit, matches),) = self._launch(guess[None], stages, self.sweep)
+        (fit,) = self.run(guess[None], stages)
         for _ in range(_STRAIGHTENINGS if self.sweep.duration else 0):
-            sample = matches[:: len(matches) // 1500 + 1].copy()
+            sample = self.backend.matches()[:: fit.points // 1500 + 1].copy()
             error = twist_error(sample, fit.T_map_scan, self.grid.resolution)
             if np.abs(error) @ _LEVERS * self.sweep.duration < _BENT:
                 break
-            sweep = self.sweep._replace(twist=fit.twist + error)
-            ((again, matches),) = self._launch(fit.T_map_scan[None], stages[-1:], sweep)
+            (again,) = self.run(
+                fit.T_map_scan[None], stages[-1:], self.sweep._replace(twist=fit.twist + error)
+            )
             if again.score <= fit.score:
                 break
             fit = again
         return fit
-
-    def _launch(
-        self, guesses: np.ndarray, stages: tuple[Stage, ...], sweep: Sweep, hold: np.ndarray = _FREE
-    ) -> Iterator[tuple[Fit, np.ndarray]]:
-        """Yield each fit with its matches, which last until the next launch."""
-        grid, local = self.grid, guesses[:, :3].copy()
-        local[:, :, 3] -= grid.origin
-        for result, all_matches in zip(
-            *self.backend.align(grid, local, stages, sweep, hold), strict=True
-        ):
-            T, matches = _IDENTITY.copy(), all_matches[: int(result[MATCHES])]
-            T[:3] = result[POSE:HESSIAN].reshape(3, 4)
-            T[:3, 3] += grid.origin
-            hessian = result[HESSIAN:ITERATIONS].reshape(6, 6)
-            score, covariance, weak = assess(matches, hessian, grid.resolution)
-            converged, iterations = bool(result[CONVERGED] and score), int(result[ITERATIONS])
-            yield (
-                Fit(T, converged, iterations, score, len(matches), covariance, weak, sweep.twist),
-                matches,
-            )

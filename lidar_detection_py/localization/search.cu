@@ -1,8 +1,6 @@
 // A cheap first look at very many poses. Mirrors count_hits in cpu.py.
 #include "localization/voxels.cuh"
 
-constexpr float STEEP = 0.8f;
-
 // For each anchor (3 x 4, in cells) and each turned copy of the probe, counts the points that fall
 // in a voxel that is not flat ground.
 KERNEL count_hits(Map map, int level, const double* anchors, int anchor_count, const float* probes,

@@ -3,6 +3,7 @@
 
 constexpr int LEVELS = 4, AXIS_BITS = 20, BIAS = 1 << (AXIS_BITS - 1), FRACTION_BITS = 10;
 constexpr i64 EMPTY = -1, SPARSE = -2;
+constexpr float STEEP = 0.8f;
 
 struct alignas(16) Slot {
   i64 key, index;

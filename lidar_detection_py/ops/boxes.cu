@@ -47,6 +47,7 @@ KERNEL pairwise(Table a, Table b, int measure, float* out) {
   }
 }
 
+// Starts the working memory, zeroed. A footprint and the arena's share for each box follow.
 struct NmsCounters {
   unsigned gate;
   int nan_scores;
@@ -55,8 +56,9 @@ struct NmsCounters {
 
 // Writes the kept indices, best first unless there are more than `most_to_order`.
 KERNEL nms(Table boxes, Table scores, const i64* labels, int shape, double limit, int most_to_order,
-           char* memory, Footprint* footprints, NmsCounters* counters, i64* out, int* summary) {
-  const Arena arena(memory, boxes.rows, &counters->gate);
+           NmsCounters* counters, i64* out, int* summary) {
+  Footprint* footprints = (Footprint*)(counters + 1);
+  const Arena arena((char*)(footprints + boxes.rows), boxes.rows, &counters->gate);
   const Roster all{arena.first, &counters->all}, kept{arena.second, &counters->kept};
   arena.empty_buckets(boxes.rows);
   FOR_EACH(i, boxes.rows) {

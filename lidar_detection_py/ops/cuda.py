@@ -1,5 +1,8 @@
 """Box operations in CUDA, on CuPy's current stream."""
 
+import functools
+import threading
+
 import cupy as cp
 import numpy as np
 
@@ -18,6 +21,15 @@ _nms = Kernel("ops/boxes.cu", "nms")
 _points_in_boxes = Kernel("ops/boxes.cu", "points_in_boxes")
 
 
+class _PerThread(threading.local):
+    @functools.cached_property
+    def summary(self) -> Pinned:
+        return Pinned(2, np.int32)
+
+
+_per_thread = _PerThread()
+
+
 def pairwise(a: cp.ndarray, b: cp.ndarray, measure: Measure) -> cp.ndarray:
     out = cp.empty((len(a), len(b)), np.float32)
     if out.size:
@@ -30,7 +42,9 @@ def nms(
     boxes: cp.ndarray, scores: cp.ndarray, labels: cp.ndarray | None, shape: Shape, limit: float
 ) -> cp.ndarray:
     count = len(boxes)
-    out, summary = cp.empty(count, np.int64), Pinned(2, np.int32)
+    out, summary = cp.empty(count, np.int64), _per_thread.summary
+    memory = cp.cuda.alloc(_COUNTER_BYTES + count * (_FOOTPRINT_BYTES + ARENA_BYTES))
+    memory.memset_async(0, _COUNTER_BYTES)
     _nms.together(
         blocks_for(count, per_block=8),
         table(boxes),
@@ -39,9 +53,7 @@ def nms(
         np.int32(shape),
         np.float64(limit),
         np.int32(_MOST_TO_ORDER),
-        cp.empty(count * ARENA_BYTES, np.uint8),
-        cp.empty(count * _FOOTPRINT_BYTES, np.uint8),
-        cp.zeros(_COUNTER_BYTES, np.uint8),
+        np.uint64(memory.ptr),
         out,
         summary.pointer,
     )

@@ -63,7 +63,8 @@ __device__ __noinline__ double overlap_area(const Footprint a, const Footprint b
 }
 
 __device__ inline float over_union(double shared, double size_a, double size_b) {
-  return shared > 0 ? fmin(shared / (size_a + size_b - shared), 1.0) : 0;
+  const double ratio = shared / (size_a + size_b - shared);  // NaN where the sizes overflow
+  return ratio > 0 ? fmin(ratio, 1.0) : 0;
 }
 
 __device__ inline float iou(const Footprint& a, const Footprint& b) {

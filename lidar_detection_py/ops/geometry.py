@@ -84,4 +84,5 @@ def overlap_area(a: np.ndarray, b: np.ndarray) -> float:
 
 @jit(inline="always")
 def over_union(shared: float, size_a: float, size_b: float) -> np.float32:
-    return np.float32(min(shared / (size_a + size_b - shared), 1.0) if shared > 0 else 0.0)
+    ratio = shared / (size_a + size_b - shared)  # NaN where the sizes overflow
+    return np.float32(min(ratio, 1.0) if ratio > 0 else 0.0)

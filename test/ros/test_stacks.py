@@ -99,7 +99,8 @@ def test_in_the_place_of_ndt_scan_matcher(launch, probe, device, drive, kitti_ma
     theirs = tmp_path / "ndt_scan_matcher.param.yaml"
     fixed = np.diag([0.0225] * 3 + [0.000625] * 3).ravel().tolist()
     theirs.write_text(
-        "/**:\n  ros__parameters:\n    frame: {base_frame: base_link, ndt_base_frame: ndt_base_link}\n"
+        "/**:\n  ros__parameters:\n"
+        "    frame: {base_frame: base_link, ndt_base_frame: ndt_base_link}\n"
         "    ndt: {resolution: 2.0, trans_epsilon: 0.01, max_iterations: 30, num_threads: 4}\n"
         f"    covariance: {{output_pose_covariance: {fixed}}}\n"
     )
