@@ -1,0 +1,146 @@
+"""Latency over DDS on loopback, at 20 Hz, with and without the profile for large messages."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import inputs
+from benchmarks.timing import Row
+from lidar_detection_py.messages import geometry
+
+CONFIG = Path(__file__).parents[1] / "config"
+FRAMES, PERIOD = 120, 0.05
+LOOPBACK = "<interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>"
+
+
+def rows():
+    os.environ["ROS_DOMAIN_ID"] = str(20 + os.getpid() % 80)
+    os.environ.setdefault("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(f"{folder}/map.npy", inputs.drive().map)
+        profile = (CONFIG / "fastdds_large_messages.xml").read_text()
+        Path(folder, "fast.xml").write_text(
+            profile.replace("<type>UDPv4</type>", f"<type>UDPv4</type>{LOOPBACK}")
+        )
+        fast, cyclone = (
+            {"RMW_IMPLEMENTATION": f"rmw_{name}_cpp"} for name in ("fastrtps", "cyclonedds")
+        )
+        for name, variables in {
+            "Fast DDS, profile": fast | {"FASTRTPS_DEFAULT_PROFILES_FILE": f"{folder}/fast.xml"},
+            "Fast DDS": fast,
+            "Cyclone, profile": cyclone
+            | {"CYCLONEDDS_URI": f"file://{CONFIG}/cyclonedds_large_messages.xml"},
+        }.items():
+            # A process can load only one middleware.
+            subprocess.run(
+                [sys.executable, "-m", "benchmarks.nodes", folder],
+                env=os.environ | variables,
+                check=True,
+            )
+            for work, (ready, *times) in np.load(f"{folder}/times.npz").items():
+                lost = int(np.isnan(times).sum())
+                remark = f"{lost} of {FRAMES} lost; ready in {ready:.1f} s"
+                yield (
+                    Row(f"{work}: {name}", np.array(times)[~np.isnan(times)], remark=remark)
+                    if lost < FRAMES
+                    else f"{work}: {name}: {remark}"
+                )
+
+
+@contextlib.contextmanager
+def running(name, *parameters):
+    """Yield the seconds until the node is ready."""
+    words = [word for parameter in parameters for word in ("-p", parameter)]
+    began = time.perf_counter()
+    command = [sys.executable, "-m", f"lidar_detection_py.ros.{name}", "--ros-args", *words]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as node:
+        try:
+            assert any("Ready" in line for line in node.stderr)
+            yield time.perf_counter() - began
+        finally:
+            node.send_signal(signal.SIGINT)
+
+
+def latencies(node, name, input_topic, output_topic, kind, messages, check):
+    import rclpy
+
+    from lidar_detection_py.ros.conversion import fill, interface
+    from lidar_detection_py.ros.node import qos
+
+    answers, times = [], []
+    publisher = node.create_publisher(
+        type(messages[0]), f"/{name}/input/{input_topic}", qos(5, reliable=False)
+    )
+    # Raw, since building Python objects from the answer is the receiver's own work.
+    node.create_subscription(
+        interface(kind),
+        f"/{name}/output/{output_topic}",
+        lambda data: answers.append((time.perf_counter(), data)),
+        10,
+        raw=True,
+    )
+    time.sleep(1.5)
+    for i in range(-20, FRAMES):
+        message, start = messages[i % len(messages)], time.perf_counter()
+        fill(message.header.stamp, geometry.stamp(time.time_ns()))
+        answers.clear()
+        publisher.publish(message)
+        while (left := start + PERIOD - time.perf_counter()) > 0:
+            rclpy.spin_once(node, timeout_sec=left)
+        parsed = [
+            (when, rclpy.serialization.deserialize_message(data, interface(kind)))
+            for when, data in answers
+        ]
+        own = [
+            (when, answer) for when, answer in parsed if answer.header.stamp == message.header.stamp
+        ]
+        for _, answer in own:
+            check(answer, i % len(messages))
+        times.append(1e3 * (own[0][0] - start) if own else np.nan)
+    return times[20:]
+
+
+def measure(folder):
+    import harness
+    import rclpy
+    import rclpy.serialization
+
+    from lidar_detection_py.detection import BoxDecoder
+    from lidar_detection_py.ros.conversion import pack_tensors
+
+    rclpy.init()
+    node, results = rclpy.create_node("benchmark"), {}
+    scans, head = inputs.full_scans(), inputs.workloads.head_tensors(100)
+    clouds = [harness.cloud(0, points[:, :3], intensity=points[:, 3]) for points, _ in scans]
+    expected = BoxDecoder(device="cpu").decode(head).boxes
+
+    def check_objects(answer, _):
+        np.testing.assert_allclose(harness.boxes_of(answer), expected, atol=1e-4)
+
+    def check_pose(answer, i):
+        inputs.check_pose(geometry.pose_from_message(answer.pose.pose), scans[i][1])
+
+    with running("detector_node") as ready:
+        sparse = [pack_tensors(head, clouds[0].header)]
+        times = latencies(
+            node, "detector_node", "tensors", "objects", harness.OBJECTS_TYPE, sparse, check_objects
+        )
+        results["Sparse tensors to objects"] = [ready, *times]
+    with running("localizer_node", f"map:={folder}/map.npy", "tf_mode:=map_base") as ready:
+        times = latencies(
+            node, "localizer_node", "pointcloud", "pose", harness.POSE_TYPE, clouds, check_pose
+        )
+        results["A full scan to a pose"] = [ready, *times]
+    np.savez(f"{folder}/times.npz", **results)
+    rclpy.shutdown()
+
+
+if __name__ == "__main__":
+    measure(sys.argv[1])
