@@ -35,11 +35,11 @@ $(UV):
 # A sourced ROS 2 was built for the system's Python and NumPy 1.
 $(VENV)/.product: setup.py | $(UV) libraries
 	$(UV) venv --quiet --allow-existing $(if $(ROS_DISTRO),--system-site-packages --python /usr/bin/python3) $(VENV)
-	$(UV) pip install --quiet --python $(PYTHON) --editable '.[onnx$(if $(wildcard /dev/nvidiactl),$(COMMA)cuda12)]' $(if $(ROS_DISTRO),'numpy<2')
+	$(UV) pip install --quiet --compile-bytecode --python $(PYTHON) --editable '.[onnx$(if $(wildcard /dev/nvidiactl),$(COMMA)cuda12)]' $(if $(ROS_DISTRO),'numpy<2')
 	touch $@
 
 $(VENV)/.development: $(VENV)/.product tools/requirements.txt
-	$(UV) pip install --quiet --python $(PYTHON) --editable '.[cuda12,onnx,test]' --requirement tools/requirements.txt $(if $(ROS_DISTRO),'numpy<2')
+	$(UV) pip install --quiet --compile-bytecode --python $(PYTHON) --editable '.[cuda12,onnx,test]' --requirement tools/requirements.txt $(if $(ROS_DISTRO),'numpy<2')
 	touch $@
 
 COMMA := ,

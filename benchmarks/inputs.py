@@ -23,7 +23,7 @@ def drive() -> reference_data.Drive:
 
 @functools.cache
 def full_scans() -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return two unthinned scans that follow each other, as x, y, z, intensity, with their poses."""
+    """Return two unthinned scans in a row, as x, y, z, intensity, with their poses."""
     scans = sorted(_unpack.clouds("drive.npz", "full_").items())[:2]
     return [
         (np.pad(points, ((0, 0), (0, 1))), drive().poses[drive().names.index(name)])

@@ -17,23 +17,21 @@ from lidar_detection_py.messages import geometry
 
 CONFIG = Path(__file__).parents[1] / "config"
 FRAMES, PERIOD = 120, 0.05
-LOOPBACK = "<interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>"
 
 
 def rows():
     os.environ["ROS_DOMAIN_ID"] = str(20 + os.getpid() % 80)
-    os.environ.setdefault("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
+    if os.environ.get("ROS_DISTRO") == "humble":
+        os.environ["ROS_LOCALHOST_ONLY"] = "1"
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     with tempfile.TemporaryDirectory() as folder:
         np.save(f"{folder}/map.npy", inputs.drive().map)
-        profile = (CONFIG / "fastdds_large_messages.xml").read_text()
-        Path(folder, "fast.xml").write_text(
-            profile.replace("<type>UDPv4</type>", f"<type>UDPv4</type>{LOOPBACK}")
-        )
         fast, cyclone = (
             {"RMW_IMPLEMENTATION": f"rmw_{name}_cpp"} for name in ("fastrtps", "cyclonedds")
         )
         for name, variables in {
-            "Fast DDS, profile": fast | {"FASTRTPS_DEFAULT_PROFILES_FILE": f"{folder}/fast.xml"},
+            "Fast DDS, profile": fast
+            | {"FASTRTPS_DEFAULT_PROFILES_FILE": f"{CONFIG}/fastdds_large_messages.xml"},
             "Fast DDS": fast,
             "Cyclone, profile": cyclone
             | {"CYCLONEDDS_URI": f"file://{CONFIG}/cyclonedds_large_messages.xml"},

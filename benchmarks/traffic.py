@@ -38,5 +38,6 @@ def rows():
                     scores.append(estimate.fit.score)
             yield (
                 f"{share:.0%} of points on road users, {name}: {len(frames) - len(errors)} lost, "
-                f"RMSE {1e3 * np.sqrt(np.mean(np.square(errors))):.1f} mm, mean score {np.mean(scores):.2f}"
+                f"RMSE {1e3 * np.sqrt(np.mean(np.square(errors))):.1f} mm, "
+                f"mean score {np.mean(scores):.2f}"
             )

@@ -1,6 +1,6 @@
 """What the launch files share."""
 
-from pathlib import Path
+import os
 from typing import Any
 
 import numpy as np
@@ -45,11 +45,10 @@ def describe(build: Any, *names: str, **own: tuple[str | None, str]) -> LaunchDe
 
     def actions(context: Any) -> list[Any]:
         arguments = {name: context.launch_configurations[name] for name in declared}
-        view = Path(get_package_share_directory(PACKAGE), "config/lidar_detection.rviz")
         rviz = Node(
             package="rviz2",
             executable="rviz2",
-            arguments=["-d", str(view)],
+            arguments=["-d", _config_file("lidar_detection.rviz")],
             parameters=[{"use_sim_time": _is_true(arguments["use_sim_time"])}],
             namespace=arguments["namespace"],
             remappings=[("/points", arguments["pointcloud"])],
@@ -113,6 +112,7 @@ def player(arguments: Arguments, **parameters: Any) -> Node:
             )
         ],
         remappings=[(f"~/output/{name}", topic) for name, topic in topics.items() if topic],
+        additional_env=_large_messages(),
         output="screen",
     )
 
@@ -149,8 +149,20 @@ def _node(
         remappings=[(ours, theirs) for ours, theirs in topics.items() if theirs],
         respawn=_is_true(arguments["respawn"]),
         respawn_delay=2.0,
+        additional_env=_large_messages(),
         output="screen",
     )
+
+
+def _large_messages() -> dict[str, str]:
+    """Fast DDS drops most clouds that are sent without this profile, or one of the user's own."""
+    if any(name.endswith("DEFAULT_PROFILES_FILE") for name in os.environ):
+        return {}
+    return {"FASTRTPS_DEFAULT_PROFILES_FILE": _config_file("fastdds_large_messages.xml")}
+
+
+def _config_file(name: str) -> str:
+    return os.path.join(get_package_share_directory(PACKAGE), "config", name)
 
 
 def _exact(parameters: dict[str, Any]) -> dict[str, Any]:
