@@ -90,9 +90,9 @@ def check_against_seed(found, theirs):
 def overlaps():
     host = workloads.proposals(4096)[0]
     boxes, peers = cp.asarray(host), {}
-    np.testing.assert_allclose(
-        ops.iou_bev(boxes, boxes).get(), oracles.iou_bev(host, host), atol=1e-4
-    )
+    found = ops.iou_bev(boxes, boxes).get()
+    np.testing.assert_allclose(found, ops.iou_bev(host, host), atol=1e-6)
+    np.testing.assert_allclose(found[:200], oracles.iou_bev(host[:200], host), atol=1e-4)
     if pcdet:
         tensor = torch.from_dlpack(boxes)
         peers["OpenPCDet"] = times_of(lambda: (pcdet.boxes_iou_bev(tensor, tensor), finish()))

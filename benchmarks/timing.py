@@ -25,7 +25,7 @@ def finish() -> None:
     cupy.cuda.runtime.deviceSynchronize()
 
 
-def times_of(call: Callable[[], object], seconds: float = 0.5, most: int = 2000) -> np.ndarray:
+def times_of(call: Callable[[], object], seconds: float = 0.3, most: int = 2000) -> np.ndarray:
     """Return milliseconds, after two calls that warm up."""
     times, end = [], np.inf
     while len(times) < 7 or (time.perf_counter() < end and len(times) < most):

@@ -15,6 +15,8 @@ Array = Any  # NumPy's or CuPy's
 DEVICES = ("auto", "cuda", "cpu")
 
 _DLPACK_CUDA = (2, 13)  # device and managed memory
+_FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
+_AS_IT_IS = contextlib.nullcontext()
 _OLDEST_CAPABILITY = 75
 _log = logging.getLogger(__name__)
 
@@ -69,8 +71,7 @@ def on_gpu(array: object) -> bool:
 
 def as_array(array: Any) -> Array:
     """Return a CuPy view of anything on a GPU, and a NumPy array of anything else."""
-    loaded = sys.modules.get("cupy")
-    if isinstance(array, np.ndarray) or (loaded and isinstance(array, loaded.ndarray)):
+    if isinstance(array, np.ndarray) or _is_cupy(array):
         return array
     if hasattr(array, "detach"):  # tensors that track gradients refuse to be exported
         array = array.detach()
@@ -89,25 +90,37 @@ def to_host(array: Any) -> np.ndarray:
 def as_floats(array: Any, name: str, columns: int | None = None) -> Array:
     """Return float32 or float64, as a vector or as rows of at least `columns` numbers."""
     array = as_array(array)
-    if array.dtype.kind not in "fiu":
-        raise ValueError(f"{name} must hold numbers, not {array.dtype}")
-    if columns is not None and array.shape == (0,):
+    dtype, shape = array.dtype, array.shape
+    if dtype.kind not in "fiu":
+        raise ValueError(f"{name} must hold numbers, not {dtype}")
+    if columns is not None and shape == (0,):
         array = array.reshape(0, columns)
-    if array.ndim != (1 if columns is None else 2) or array.shape[-1] < (columns or 0):
+    elif len(shape) != (1 if columns is None else 2) or shape[-1] < (columns or 0):
         raise ValueError(
-            f"{name} must have shape (N,{f' {columns}' if columns else ''}), not {array.shape}"
+            f"{name} must have shape (N,{f' {columns}' if columns else ''}), not {shape}"
         )
-    if array.dtype not in (np.float32, np.float64):
-        return array.astype(np.float32 if array.dtype.itemsize <= 2 else np.float64)
+    if dtype not in _FLOATS:
+        return array.astype(np.float32 if dtype.itemsize <= 2 else np.float64)
     return array
 
 
-@contextlib.contextmanager
-def callers_stream(array: Any) -> Iterator[None]:
+def callers_stream(array: Any) -> contextlib.AbstractContextManager[Any]:
     """Queue GPU work on the device and stream where the owner of `array` queues its own."""
-    if not on_gpu(array):
-        yield
-        return
+    if _is_cupy(array):
+        return (
+            _AS_IT_IS
+            if array.data.device_id == sys.modules["cupy"].cuda.runtime.getDevice()
+            else array.device
+        )
+    return _foreign_stream(array) if on_gpu(array) else _AS_IT_IS
+
+
+def _is_cupy(array: object) -> bool:
+    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+@contextlib.contextmanager
+def _foreign_stream(array: Any) -> Iterator[None]:
     import cupy
 
     with cupy.cuda.Device(array.__dlpack_device__()[1]):
@@ -115,10 +128,11 @@ def callers_stream(array: Any) -> Iterator[None]:
         if not (torch and isinstance(array, torch.Tensor)):
             yield
             return
-        ours = cupy.cuda.get_current_stream()
-        with cupy.cuda.ExternalStream(
-            torch.cuda.current_stream(array.device).cuda_stream
-        ) as theirs:
+        ours, handle = (
+            cupy.cuda.get_current_stream(),
+            torch.cuda.current_stream(array.device).cuda_stream,
+        )
+        with cupy.cuda.ExternalStream(handle) as theirs:
             theirs.wait_event(ours.record())
             yield
             ours.wait_event(theirs.record())  # the result is a CuPy array, so may be read there

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ THREADS, WARPS = 256, 8  # per block, as in grid.cuh
 MAX_BLOCKS = 1024  # of a Kernel.together launch
 
 # Mirrors Table in grid.cuh.
-TABLE = np.dtype([("data", "u8"), ("strides", "i8", 2), ("rows", "i4"), ("itemsize", "i4")])
+_TABLE_BYTES, TABLE = struct.Struct("Qqqii"), np.dtype("V32")
+_NO_TABLE = np.zeros(1, TABLE)
 
 
 def source_of(file: str) -> str:
@@ -70,11 +72,20 @@ def blocks_for(items: int, per_block: int = THREADS) -> int:
     return max(1, -(-items // per_block))
 
 
-def table(array: cp.ndarray | None) -> np.ndarray:
+def by_value(array: np.ndarray) -> np.ndarray:
+    """Return a view that a kernel takes as one struct. CuPy is slow to pass one with fields."""
+    return array.reshape(-1).view(np.uint8).view(f"V{array.nbytes}")
+
+
+def table(array: cp.ndarray) -> np.ndarray:
     """Describe a float32 or float64 vector or matrix, with any strides, to a kernel."""
-    if array is None:
-        return np.zeros((), TABLE)
-    return np.array((array.data.ptr, (*array.strides, 0)[:2], len(array), array.itemsize), TABLE)
+    return _table(array.data.ptr, array)
+
+
+def _table(address: int, array: Array) -> np.ndarray:
+    strides = array.strides
+    packed = _TABLE_BYTES.pack(address, strides[0], strides[-1], len(array), array.itemsize)
+    return np.frombuffer(packed, TABLE)
 
 
 def synchronize() -> None:
@@ -88,7 +99,7 @@ class Pinned:
         count = math.prod(shape) if isinstance(shape, tuple) else shape
         memory = cp.cuda.alloc_pinned_memory(max(1, count) * np.dtype(dtype).itemsize)
         self.array = np.frombuffer(memory, dtype, count).reshape(shape)
-        self.pointer = np.uint64(memory.ptr)
+        self.pointer: int = memory.ptr
 
 
 class Upload:
@@ -97,12 +108,12 @@ class Upload:
     def __init__(self) -> None:
         self._buffer = cp.empty(0, np.uint8)
 
-    def __call__(self, array: Array | None) -> tuple[Any, ...]:
-        """Return the fields of a Table. A view travels with its gaps, which beats packing it."""
+    def __call__(self, array: Array | None) -> np.ndarray:
+        """Return a Table. A view travels with its gaps, which beats packing it."""
         if array is None or not array.size:
-            return 0, (0, 0), 0, 4
+            return _NO_TABLE
         if not isinstance(array, np.ndarray):
-            return array.data.ptr, (*array.strides, 0)[:2], len(array), array.itemsize
+            return table(array)
         steps = zip(array.shape, array.strides, strict=True)
         span = array.itemsize + sum([(count - 1) * stride for count, stride in steps])
         if not array.flags.aligned or min(array.strides) < 0 or span > 4 * array.nbytes:
@@ -111,4 +122,4 @@ class Upload:
             self._buffer = cp.empty(span + span // 4, np.uint8)
         self._buffer.data.copy_from_host_async(array.ctypes.data, span)
         self._source = array  # must outlive the copy
-        return self._buffer.data.ptr, (*array.strides, 0)[:2], len(array), array.itemsize
+        return _table(self._buffer.data.ptr, array)

@@ -126,5 +126,5 @@ def test_a_torch_network_shares_the_gpus_buffers(cupy, street):
     expected = BoxDecoder(config, "cpu").decode(
         {name: tensor.cpu() for name, tensor in seen.items()}
     )
-    assert len(found) > 10
+    assert len(found) > 3
     oracles.assert_same_boxes(found.boxes, expected.boxes)

@@ -5,13 +5,12 @@ import numpy as np
 
 from lidar_detection_py.clouds.sieve import NUMBERS, Sieve
 from lidar_detection_py.device import Array
-from lidar_detection_py.kernels import MAX_BLOCKS, TABLE, Kernel, Upload, blocks_for
+from lidar_detection_py.kernels import MAX_BLOCKS, TABLE, Kernel, Upload, blocks_for, by_value
 
 # Mirrors Job in sieve.cu.
 _JOB = np.dtype(
     [
-        ("points", TABLE),
-        ("times", TABLE),
+        ("tables", TABLE, 2),
         ("sieve", "f8", NUMBERS),
         ("buffers", "u8", 6),
         ("slot_mask", "i8"),
@@ -27,6 +26,7 @@ class Sifter:
     def __init__(self) -> None:
         self.points, self.count = cp.empty((0, 4), np.float32), cp.zeros(1, np.int32)
         self._job = np.zeros((), _JOB)
+        self._tables, self._argument = self._job["tables"], by_value(self._job)
         self._upload_points, self._upload_times = Upload(), Upload()
         self._block_totals, self._gate = cp.zeros(MAX_BLOCKS, np.int32), cp.zeros(1, np.uint32)
         self._capacity = 0
@@ -34,10 +34,9 @@ class Sifter:
     def sift(self, points: Array, times: np.ndarray | None, sieve: Sieve) -> None:
         if len(points) >= self._capacity or sieve.most > len(self.points):
             self._grow(len(points), sieve.most)
-        job = self._job
-        job["points"], job["times"] = self._upload_points(points), self._upload_times(times)
-        job["sieve"] = sieve.numbers
-        _sift.together(blocks_for(len(points)), job)
+        self._tables[:1], self._tables[1:] = self._upload_points(points), self._upload_times(times)
+        self._job["sieve"] = sieve.numbers
+        _sift.together(blocks_for(len(points)), self._argument)
 
     def kept(self) -> np.ndarray:
         return self.points[: int(self.count[0])].get()

@@ -1,6 +1,8 @@
 """Decoding on the GPU: one launch and one wait for each frame, in buffers that are kept."""
 
+import itertools
 import math
+import struct
 
 import cupy as cp
 import numpy as np
@@ -8,25 +10,25 @@ import numpy as np
 from lidar_detection_py.detection.heads import MAX_TASKS, Layout
 from lidar_detection_py.detection.plan import ROW_LENGTH, Decoded, Plan
 from lidar_detection_py.device import Array
-from lidar_detection_py.kernels import Kernel, Pinned, blocks_for, synchronize
+from lidar_detection_py.kernels import Kernel, Pinned, blocks_for, by_value, synchronize
 from lidar_detection_py.ops.cuda import ARENA_BYTES
 
 # Mirrors Frame in decode.cu.
 _FRAME = np.dtype(
     [
-        ("tensors", "u8", MAX_TASKS * 6),
-        ("cells", "u8"),
+        ("changing", "u8", 3 + MAX_TASKS * 6),  # from frame to frame
         ("tables", "u8", 2),
         ("buffers", "u8", 6),
         ("placement", "f8", 4),
         ("nms", "f8", 2),
         ("first_class", "i4", MAX_TASKS + 1),
-        *((name, "i4") for name in ("tasks", "columns", "grid_width", "bins", "max_objects")),
-        *((name, "i4") for name in ("capacity", "parity", "is_half", "has_velocity")),
+        *((name, "i4") for name in ("tasks", "grid_width", "bins", "max_objects")),
+        *((name, "i4") for name in ("capacity", "has_velocity")),
         *((name, "i4") for name in ("has_variance", "width_first", "cosine_first")),
     ],
     align=True,
 )
+_HALF, _FLOAT = np.dtype(np.float16), np.dtype(np.float32)
 _COUNTER_BYTES = 2 * 44
 
 _decode_frame = Kernel("detection/decode.cu", "decode_frame")
@@ -35,7 +37,8 @@ _decode_frame = Kernel("detection/decode.cu", "decode_frame")
 class Backend:
     def __init__(self) -> None:
         self._frame = np.zeros((), _FRAME)
-        self._pointers = self._frame["tensors"]
+        self._argument = by_value(self._frame)
+        self._bytes = self._frame["changing"].view(np.uint8).data
         self._counters, self._gate = cp.zeros(_COUNTER_BYTES, np.uint8), cp.zeros(1, np.uint32)
         self._summary = Pinned(4, np.int32)
         self._cells, self._values = Pinned(0, np.int64), Pinned(0, np.float32)
@@ -47,41 +50,36 @@ class Backend:
         self, plan: Plan, layout: Layout, arrays: list[Array], cells: np.ndarray | None
     ) -> Decoded:
         """Take a dense head on the GPU, or the columns of `cells` on the host."""
-        frame = self._frame
         if plan is not self._plan or layout is not self._layout:
             self._prepare(plan, layout)
         if cells is None:
-            is_half = all([array.dtype == np.float16 for array in arrays])  # noqa: C419
-            dtype = np.dtype(np.float16 if is_half else np.float32)
-            arrays = [
-                a if a.dtype == dtype and a.flags.c_contiguous else cp.ascontiguousarray(a, dtype)
-                for a in arrays
-            ]
-            columns = math.prod(layout.extent)
-            self._pointers[: len(arrays)] = [array.data.ptr for array in arrays]
-            frame["cells"], frame["is_half"] = 0, is_half
+            dtype = self._dtype
+            if layout.dtypes != {dtype} or not all(array.flags.c_contiguous for array in arrays):
+                arrays = [cp.ascontiguousarray(array, dtype) for array in arrays]
+            columns, pointers, places = math.prod(layout.extent), [a.data.ptr for a in arrays], 0
         else:
-            columns = len(cells)
-            self._stage(layout, arrays, cells)
-        frame["columns"], frame["parity"] = columns, self._parity
-        _decode_frame.together(blocks_for(columns, per_block=8), frame)
+            dtype, columns = _FLOAT, len(cells)
+            pointers, places = self._stage(layout, arrays, cells), self._cells.pointer
+        changing = places, columns, self._parity, dtype.itemsize, *pointers
+        struct.pack_into(f"Qiii{len(pointers)}Q", self._bytes, 0, *changing)
+        _decode_frame.together(blocks_for(columns, per_block=8), self._argument)
         self._parity ^= 1
         synchronize()
         counts = self._summary.array.tolist()
         return Decoded(self._out.array[: counts[0]].copy(), *counts)
 
-    def _stage(self, layout: Layout, arrays: list[np.ndarray], cells: np.ndarray) -> None:
+    def _stage(self, layout: Layout, arrays: list[np.ndarray], cells: np.ndarray) -> list[int]:
+        """Put the columns where the GPU can read them, and return each tensor's address."""
         count, channels = len(cells), sum(layout.channels)
         if count > len(self._cells.array) or count * channels > len(self._values.array):
             self._cells = Pinned(2 * count, np.int64)
             self._values = Pinned(2 * count * channels, np.float32)
         self._cells.array[:count] = cells
         np.concatenate(arrays, out=self._values.array[: count * channels].reshape(channels, count))
-        address = int(self._values.pointer)
-        for i, array in enumerate(arrays):
-            self._pointers[i] = address
-            address += 4 * array.size
-        self._frame["cells"], self._frame["is_half"] = self._cells.pointer, False
+        starts = itertools.accumulate(
+            [4 * array.size for array in arrays[:-1]], initial=self._values.pointer
+        )
+        return list(starts)
 
     def _prepare(self, plan: Plan, layout: Layout) -> None:
         frame, config, tasks = self._frame, plan.config, len(layout.class_counts)
@@ -105,4 +103,5 @@ class Backend:
         frame["first_class"][1 : tasks + 1] = np.cumsum(layout.class_counts)
         frame["tasks"], frame["capacity"] = tasks, capacity
         frame["has_velocity"], frame["has_variance"] = layout.has_velocity, layout.has_variance
+        self._dtype = _HALF if layout.dtypes == {_HALF} else _FLOAT
         self._plan, self._layout, self._capacity = plan, layout, capacity

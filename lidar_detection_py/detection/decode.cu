@@ -19,8 +19,9 @@ struct Counters {
 
 // Mirrors _FRAME in cuda.py.
 struct Frame {
+  const i64* cells;  // of each column; null for a dense head
+  int columns, parity, itemsize;
   const void* tensors[MAX_TASKS * 6];  // task after task, without gaps
-  const i64* cells;                    // of each column; null for a dense head
   const float* classes;
   const double* bin_limits;
   char* arena;
@@ -30,8 +31,8 @@ struct Frame {
   int* summary;
   double cell_x, cell_y, min_x, min_y, circle_distance, iou_threshold;  // negative: stage off
   int first_class[MAX_TASKS + 1];
-  int tasks, columns, grid_width, bins, max_objects, capacity, parity;
-  int is_half, has_velocity, has_variance, width_first, cosine_first;
+  int tasks, grid_width, bins, max_objects, capacity;
+  int has_velocity, has_variance, width_first, cosine_first;
 };
 
 // The values of one cell of one task.
@@ -42,7 +43,7 @@ struct Cell {
   __device__ float operator()(int tensor, int channel) const {
     const void* data = frame.tensors[task * (5 + frame.has_velocity) + tensor];
     const i64 at = i64(channel) * frame.columns + column;
-    if (!frame.is_half) return __ldg((const float*)data + at);
+    if (frame.itemsize == 4) return __ldg((const float*)data + at);
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(__ldg((const unsigned short*)data + at)));
     return value;

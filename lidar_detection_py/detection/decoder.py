@@ -14,7 +14,7 @@ from lidar_detection_py.device import choose_device, to_host
 _TOLERATED_BAD_BOXES = 32  # a few objects' worth of cells
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Detections:
     """The objects of one frame, best first, as host arrays."""
 
@@ -59,6 +59,7 @@ class BoxDecoder:
         path, names = config.class_remapper, config.class_names
         self._remapper = AreaRemapper(path, names) if path else None
         self._plan, self._grid = Plan.of(config), config.grid
+        self._fitting: tuple[Layout, tuple[int, ...]] | None = None
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -68,13 +69,20 @@ class BoxDecoder:
     def decode(self, tensors: Tensors | SparseTensors) -> Detections:
         """Return the objects, or raise ValueError where an empty list would be a lie."""
         layout, arrays = arrange(tensors)
-        cells = tensors.cells if isinstance(tensors, SparseTensors) else None
-        self._check_fit(
-            layout, tensors.grid if isinstance(tensors, SparseTensors) else layout.extent
+        cells, grid = (
+            (tensors.cells, tensors.grid)
+            if isinstance(tensors, SparseTensors)
+            else (None, layout.extent)
         )
-        on_host = [isinstance(array, np.ndarray) for array in arrays]
-        if any(on_host) or cells is not None or self.device == "cpu":
-            arrays = arrays if all(on_host) else [to_host(array) for array in arrays]
+        if (layout, grid) != self._fitting:
+            self._check_fit(layout, grid)
+            self._fitting = layout, grid
+        if (
+            cells is not None
+            or self.device == "cpu"
+            or any(isinstance(a, np.ndarray) for a in arrays)
+        ):
+            arrays = [to_host(array) for array in arrays]
             if cells is None:  # finding the few hot cells here is faster than an upload
                 cells, arrays = hot_cells(layout, arrays, self._plan.lowest_logit)
         decoded: Decoded = self._backend.decode(self._plan, layout, arrays, cells)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numba import prange
 from scipy.special import logit
 
 from lidar_detection_py.device import Array, as_array, to_host
@@ -45,6 +46,7 @@ class Layout:
     extent: tuple[int, ...]  # (rows, columns), or (cells,) if sparse
     has_velocity: bool
     has_variance: bool
+    dtypes: frozenset[np.dtype]
 
     @property
     def per_task(self) -> int:
@@ -59,15 +61,17 @@ class Layout:
 
 def arrange(tensors: Tensors | SparseTensors) -> tuple[Layout, list[Array]]:
     """Check that the tensors form a head. Return its layout, and its arrays in that order."""
-    named = tensors.tensors if isinstance(tensors, SparseTensors) else tensors
-    if isinstance(named, list | tuple) and all(isinstance(task, Mapping) for task in named):
+    named, sparse_cells = tensors, None
+    if isinstance(tensors, SparseTensors):
+        named, sparse_cells = tensors.tensors, len(tensors.cells)
+    elif isinstance(named, (list, tuple)) and all(isinstance(task, Mapping) for task in named):
         named = {f"{name}_{i}": t for i, task in enumerate(named) for name, t in task.items()}
-    if not isinstance(named, Mapping):
+    if not isinstance(named, (dict, Mapping)):
         raise ValueError("tensors must be a mapping from names to arrays, or one for each task")
-    arrays = {name: as_array(tensor) for name, tensor in named.items()}
-    signature = tuple([(name, array.shape, array.dtype.kind) for name, array in arrays.items()])
-    sparse_cells = len(tensors.cells) if isinstance(tensors, SparseTensors) else None
-    layout = _layout_of(signature, sparse_cells)
+    arrays = dict(zip(named, map(as_array, named.values()), strict=True))
+    layout = _layout_of(
+        tuple([(name, a.shape, a.dtype) for name, a in arrays.items()]), sparse_cells
+    )
     return layout, [arrays[key] for key in layout.keys]
 
 
@@ -100,9 +104,10 @@ def lowest_logits(scores: float | np.ndarray) -> np.ndarray:
     return np.maximum(logit(scores), np.finfo(np.float32).min).astype(np.float32)
 
 
-@jit()
+@jit(parallel=True)
 def _mark_hot(heatmap: np.ndarray, lowest: np.float32, hot: np.ndarray) -> None:
-    for start in range(0, len(hot), 1024):  # in pieces, so that interleaved channels stay cached
+    for piece in prange(-(-len(hot) // 1024)):  # small, so that interleaved channels stay cached
+        start = np.int64(piece) * 1024
         marks = hot[start : start + 1024]
         for channel in range(len(heatmap)):
             logits = heatmap[channel, start : start + 1024]
@@ -112,7 +117,7 @@ def _mark_hot(heatmap: np.ndarray, lowest: np.float32, hot: np.ndarray) -> None:
 
 @functools.lru_cache(maxsize=32)
 def _layout_of(
-    signature: tuple[tuple[str, tuple[int, ...], str], ...], sparse_cells: int | None
+    signature: tuple[tuple[str, tuple[int, ...], np.dtype], ...], sparse_cells: int | None
 ) -> Layout:
     shapes = {key: shape for key, shape, _ in signature}
     tasks = _keys_by_task(list(shapes))
@@ -125,8 +130,8 @@ def _layout_of(
 
     keys = tuple(task[name] for task in tasks for name in names)
     rank = 3 if sparse_cells is None else 2
-    for key, shape, kind in signature:
-        if key in keys and kind != "f":
+    for key, shape, dtype in signature:
+        if key in keys and dtype.kind != "f":
             raise ValueError(f"the tensor {key} must hold floating-point numbers")
         if key in keys and (
             len(shape) < rank or shape[:-rank] not in ((), (1,)) or not shape[-rank]
@@ -146,7 +151,8 @@ def _layout_of(
                     f"but must be {(channels, *extent)} to fit the others"
                 )
     counts = tuple(shapes[key][0] for key in keys)
-    return Layout(keys, counts, counts[:: len(names)], extent, has_velocity, has_variance)
+    dtypes = frozenset(dtype for key, _, dtype in signature if key in keys)
+    return Layout(keys, counts, counts[:: len(names)], extent, has_velocity, has_variance, dtypes)
 
 
 def _keys_by_task(keys: list[str]) -> list[dict[str, str]]:

@@ -1,7 +1,6 @@
 """The voxel map and NDT on the GPU: one launch and one wait for each alignment or batch."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import cupy as cp
 import numpy as np
@@ -9,12 +8,12 @@ import numpy as np
 from lidar_detection_py.clouds.cuda import Sifter
 from lidar_detection_py.kernels import (
     MAX_BLOCKS,
-    TABLE,
     WARPS,
     Kernel,
     Pinned,
     Upload,
     blocks_for,
+    by_value,
     synchronize,
 )
 from lidar_detection_py.localization.layout import (
@@ -66,6 +65,7 @@ class Backend:
         self._device = cp.cuda.Device()
         self._map_stream = cp.cuda.Stream(non_blocking=True)
         self._job = np.zeros((), _JOB)
+        self._argument = by_value(self._job)
         self._partial_sums, self._gate = cp.empty((MAX_BLOCKS, 64), "f4"), cp.zeros(1, "u4")
         self._results, self._matches = Pinned(0, np.float64), Pinned(0, np.float32)
         self._patches = cp.zeros(0, np.int64)
@@ -76,10 +76,10 @@ class Backend:
             slots, count = _claim_slots(points, placement)
             moments = cp.zeros((count, MOMENTS), np.int64)
             voxels = cp.zeros((count, VOXEL_LENGTH), np.float32)
-            grid = _struct(_describe(slots, voxels))
+            grid = by_value(_describe(slots, voxels))
             for blocks, chunk in _chunks(points):
-                _accumulate(blocks, chunk, _struct(placement), grid, moments)
-            _shape(blocks_for(len(slots)), grid, moments, _struct(SHAPING))
+                _accumulate(blocks, chunk, by_value(placement), grid, moments)
+            _shape(blocks_for(len(slots)), grid, moments, by_value(SHAPING))
             synchronize()
         return slots, voxels
 
@@ -118,9 +118,9 @@ class Backend:
         job["stages"][: len(stages)] = stages
         job["hold"], job["twist"], job["time"] = hold, sweep.twist, sweep.time
         if count == 1:
-            _align_one.together(blocks_for(8 * points), job)
+            _align_one.together(blocks_for(8 * points), self._argument)
         else:
-            _align_each(count, job)
+            _align_each(count, self._argument)
         synchronize()
         return results
 
@@ -134,7 +134,7 @@ class Backend:
         hits = cp.empty((len(anchors), len(probes)), np.int16)
         _count_hits(
             min(blocks_for(hits.size, WARPS), 2**16),
-            *(_struct(_describe(grid.slots, grid.voxels)), np.int32(level)),
+            *(by_value(_describe(grid.slots, grid.voxels)), np.int32(level)),
             *(cp.asarray(anchors), np.int32(len(anchors))),
             *(cp.asarray(probes), *map(np.int32, probes.shape[:2]), hits),
         )
@@ -145,9 +145,9 @@ def _claim_slots(points: np.ndarray, placement: np.ndarray) -> tuple[cp.ndarray,
     capacity = 2**14
     while True:
         slots, count = cp.full((capacity, 2), EMPTY, np.int64), cp.zeros(1, np.int32)
-        grid, most = _struct(_describe(slots, slots)), int(MAX_LOAD * capacity)
+        grid, most = by_value(_describe(slots, slots)), int(MAX_LOAD * capacity)
         for blocks, chunk in _chunks(points):
-            _claim(blocks, chunk, _struct(placement), grid, count, np.int32(most))
+            _claim(blocks, chunk, by_value(placement), grid, count, np.int32(most))
             if int(count[0]) > most:
                 break
         else:
@@ -159,15 +159,9 @@ def _chunks(points: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     upload = Upload()
     for start in range(0, len(points), _CHUNK):
         chunk = points[start : start + _CHUNK]
-        yield blocks_for(len(chunk)), np.array(upload(chunk), TABLE)
+        yield blocks_for(len(chunk)), upload(chunk)
 
 
-def _describe(slots: cp.ndarray, voxels: cp.ndarray) -> tuple[int, int, int]:
+def _describe(slots: cp.ndarray, voxels: cp.ndarray) -> np.ndarray:
     """Mirrors Map in voxels.cuh."""
-    return slots.data.ptr, len(slots) - 1, voxels.data.ptr
-
-
-def _struct(numbers: Any) -> np.ndarray:
-    """Wrap 8-byte numbers, so that a kernel takes them by value."""
-    numbers = np.asarray(numbers)
-    return np.array((numbers,), [("numbers", numbers.dtype, numbers.shape)])
+    return np.array([slots.data.ptr, len(slots) - 1, voxels.data.ptr], np.uint64)

@@ -24,7 +24,7 @@ class ScanFeed:
         self, points: Any, stamp: float, T_base_sensor: np.ndarray, point_times: Any
     ) -> tuple[float, float]:
         """Sift a scan. Return the first and last time of its points, in seconds after the stamp."""
-        points, times = as_points(points), None
+        points, times = as_points(points)[:, :3], None
         if point_times is not None:
             times = as_floats(to_host(point_times), "point_times")
             if len(times) != len(points):
@@ -44,7 +44,7 @@ class ScanFeed:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Join the latest scans as one long sweep, which deskewing then straightens."""
         own_times = np.zeros(len(points), np.float32) if times is None else times.copy()
-        self._recent.appendleft((stamp, to_host(points).copy(), own_times))
+        self._recent.appendleft((stamp, to_host(points)[:, :3].copy(), own_times))
         parts = [part for part in self._recent if 0 <= stamp - part[0] < LONGEST_SWEEP]
         shifted = [lags + np.float32(then - stamp) for then, _, lags in parts]
         return as_points(np.concatenate([part[1] for part in parts])), np.concatenate(shifted)

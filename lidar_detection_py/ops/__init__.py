@@ -5,6 +5,8 @@ arrays are read in place on the GPU and give CuPy arrays. Columns after the seve
 A box with a zero, negative or non-finite size or position overlaps nothing.
 """
 
+import functools
+import importlib
 import math
 from types import ModuleType
 from typing import Any
@@ -90,13 +92,14 @@ def _nms(boxes: Any, scores: Any, labels: Any, shape: Shape, limit: float) -> Ar
 
 
 def _backend(*arrays: Array) -> ModuleType:
-    places = {-1 if isinstance(a, np.ndarray) else a.device.id for a in arrays if a is not None}
+    places = {
+        -1 if isinstance(a, np.ndarray) else a.data.device_id for a in arrays if a is not None
+    }
     if len(places) > 1:
         raise ValueError("the arrays must all be on the host, or all on one GPU")
-    if places == {-1}:
-        from lidar_detection_py.ops import cpu
+    return _load("cpu" if -1 in places else "cuda")
 
-        return cpu
-    from lidar_detection_py.ops import cuda
 
-    return cuda
+@functools.cache
+def _load(backend: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{backend}")

@@ -19,7 +19,7 @@ __device__ inline float measure_pair(const Table& a, int i, const Table& b, int 
 
 // A block fills TILE_ROWS x THREADS pairs. The few near ones are queued and clipped afterwards,
 // side by side, since one clip in the first loop would stall its whole warp.
-KERNEL pairwise(Table a, Table b, int measure, float* out) {
+KERNEL pairwise(Table a, Table b, i64 measure, float* out) {
   __shared__ double2 centres[TILE_ROWS];
   __shared__ float radii[TILE_ROWS];
   __shared__ unsigned short queue[TILE_ROWS * THREADS];
@@ -47,18 +47,22 @@ KERNEL pairwise(Table a, Table b, int measure, float* out) {
   }
 }
 
-// Starts the working memory, zeroed. A footprint and the arena's share for each box follow.
+// Mirrors _Counters in cuda.py.
 struct NmsCounters {
   unsigned gate;
-  int nan_scores;
-  Tally all, kept;
+  struct {
+    int nan_scores;
+    Tally all, kept;
+  } sets[2];
 };
 
 // Writes the kept indices, best first unless there are more than `most_to_order`.
-KERNEL nms(Table boxes, Table scores, const i64* labels, int shape, double limit, int most_to_order,
-           NmsCounters* counters, i64* out, int* summary) {
-  Footprint* footprints = (Footprint*)(counters + 1);
-  const Arena arena((char*)(footprints + boxes.rows), boxes.rows, &counters->gate);
+// The arena follows the footprints in memory.
+KERNEL nms(Table boxes, Table scores, const i64* labels, i64 shape, double limit, i64 most_to_order,
+           Footprint* footprints, NmsCounters* both, i64 turn, i64* out, int* summary) {
+  auto* counters = &both->sets[turn];
+  if (is_first_thread()) both->sets[!turn] = {};
+  const Arena arena((char*)(footprints + boxes.rows), boxes.rows, &both->gate);
   const Roster all{arena.first, &counters->all}, kept{arena.second, &counters->kept};
   arena.empty_buckets(boxes.rows);
   FOR_EACH(i, boxes.rows) {

@@ -1,6 +1,6 @@
 """Box operations in CUDA, on CuPy's current stream."""
 
-import functools
+import collections
 import threading
 
 import cupy as cp
@@ -11,7 +11,7 @@ from lidar_detection_py.ops.kinds import Measure, Shape
 
 ARENA_BYTES = 120  # for each contender; see Arena in greedy.cuh
 _FOOTPRINT_BYTES = 48
-_COUNTER_BYTES = 32
+_COUNTER_BYTES = 60
 _TILE_ROWS = 32
 # The kernel orders the kept boxes by counting, which beats a sort only up to here.
 _MOST_TO_ORDER = 16384
@@ -21,10 +21,20 @@ _nms = Kernel("ops/boxes.cu", "nms")
 _points_in_boxes = Kernel("ops/boxes.cu", "points_in_boxes")
 
 
+class _Counters:
+    """Two sets: a launch uses one and clears the other, which saves a call to clear it."""
+
+    def __init__(self) -> None:
+        self.memory, self.summary, self.turn = (
+            cp.zeros(_COUNTER_BYTES, np.uint8),
+            Pinned(2, np.int32),
+            0,
+        )
+
+
 class _PerThread(threading.local):
-    @functools.cached_property
-    def summary(self) -> Pinned:
-        return Pinned(2, np.int32)
+    def __init__(self) -> None:
+        self.counters: dict[int, _Counters] = collections.defaultdict(_Counters)  # by device
 
 
 _per_thread = _PerThread()
@@ -34,7 +44,7 @@ def pairwise(a: cp.ndarray, b: cp.ndarray, measure: Measure) -> cp.ndarray:
     out = cp.empty((len(a), len(b)), np.float32)
     if out.size:
         tiles = blocks_for(len(a), _TILE_ROWS) * blocks_for(len(b))
-        _pairwise(tiles, table(a), table(b), np.int32(measure), out)
+        _pairwise(tiles, table(a), table(b), int(measure), out)
     return out
 
 
@@ -42,26 +52,22 @@ def nms(
     boxes: cp.ndarray, scores: cp.ndarray, labels: cp.ndarray | None, shape: Shape, limit: float
 ) -> cp.ndarray:
     count = len(boxes)
-    out, summary = cp.empty(count, np.int64), _per_thread.summary
-    memory = cp.cuda.alloc(_COUNTER_BYTES + count * (_FOOTPRINT_BYTES + ARENA_BYTES))
-    memory.memset_async(0, _COUNTER_BYTES)
+    counters, labels = (
+        _per_thread.counters[boxes.data.device_id],
+        None if labels is None else cp.ascontiguousarray(labels, np.int64),
+    )
+    out, memory = cp.cuda.alloc(8 * count), cp.cuda.alloc(count * (_FOOTPRINT_BYTES + ARENA_BYTES))
     _nms.together(
         blocks_for(count, per_block=8),
-        table(boxes),
-        table(scores),
-        None if labels is None else cp.ascontiguousarray(labels, np.int64),
-        np.int32(shape),
-        np.float64(limit),
-        np.int32(_MOST_TO_ORDER),
-        np.uint64(memory.ptr),
-        out,
-        summary.pointer,
+        *(table(boxes), table(scores), labels, int(shape), limit, _MOST_TO_ORDER),
+        *(memory.ptr, counters.memory, counters.turn, out.ptr, counters.summary.pointer),
     )
+    counters.turn ^= 1
     synchronize()
-    kept_count, nan_scores = summary.array.tolist()
+    kept_count, nan_scores = counters.summary.array.tolist()
     if nan_scores:
         raise ValueError("scores hold NaN")
-    kept = out[:kept_count]
+    kept = cp.ndarray(kept_count, np.int64, out)
     if kept_count > _MOST_TO_ORDER:
         kept.sort()
         return kept[cp.argsort(0 - scores[kept])]  # stable; and 0 - x makes both zeros alike

@@ -99,8 +99,8 @@ class Pillarizer:
             )
         if self.config.point_features < 11 or not len(xyz):
             return self._backend.pack(xyz, None)
-        if intensity is None and np.shape(points)[1] > 3:
-            intensity = as_array(points)[:, 3]
+        if intensity is None and xyz.shape[1] > 3:
+            intensity = xyz[:, 3]
         if intensity is None or len(intensity) != len(xyz):
             raise ValueError("a model with 11 point features needs an intensity for each point")
         return self._backend.pack(xyz, as_floats(intensity, "intensity"))

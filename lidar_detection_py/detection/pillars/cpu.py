@@ -17,7 +17,7 @@ class Backend:
         packed = np.zeros((len(points), 4), np.float32)
         with np.errstate(over="ignore"):
             packed[:, :3], packed[:, 3] = (
-                to_host(points),
+                to_host(points)[:, :3],
                 0 if intensity is None else to_host(intensity),
             )
         return packed

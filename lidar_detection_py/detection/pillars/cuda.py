@@ -8,11 +8,11 @@ from lidar_detection_py.detection.pillars.layout import SLOTS, Sweep
 from lidar_detection_py.device import Array
 from lidar_detection_py.kernels import (
     MAX_BLOCKS,
-    TABLE,
     Kernel,
     Pinned,
     Upload,
     blocks_for,
+    by_value,
     synchronize,
 )
 
@@ -50,13 +50,14 @@ class Backend:
         job["buffers"] = [*(buffer.data.ptr for buffer in self._buffers), self._occupied.pointer]
         job["geometry"] = config.point_cloud_range + config.voxel_size
         job["sizes"] = *grid, pillars, config.point_features
+        self._argument = by_value(job)
         self._upload_points, self._upload_intensity = Upload(), Upload()
         self._canvas = cp.empty((1, 0), np.float32)
 
     def pack(self, points: Array, intensity: Array | None) -> cp.ndarray:
         packed = cp.empty((len(points), 4), np.float32)
         tables = self._upload_points(points), self._upload_intensity(intensity)
-        _pack(blocks_for(len(points)), *(np.array(table, TABLE) for table in tables), packed)
+        _pack(blocks_for(len(points)), *tables, packed)
         return packed
 
     def gather(self, sweeps: list[Sweep]) -> tuple[cp.ndarray, cp.ndarray, int]:
@@ -65,7 +66,7 @@ class Backend:
             end += len(points)
             job["sweeps"][i] = points.data.ptr, T[:3], lag, end
         job["points"] = end
-        _gather.together(MAX_BLOCKS, job)
+        _gather.together(MAX_BLOCKS, self._argument)
         synchronize()
         occupied = int(self._occupied.array[0])
         job["used_before"] = min(occupied, len(self._features))
