@@ -6,7 +6,7 @@ PYTHON := $(VENV)/bin/python
 UV := $(ENV)/uv/bin/uv
 LIBRARIES := libegl1 libgl1 libgomp1 libusb-1.0-0
 
-.PHONY: demo test lint benchmark libraries
+.PHONY: demo test test-oldest lint benchmark libraries
 
 demo: $(VENV)/.product
 	$(VENV)/bin/lidar-detection demo --out out/demo --overwrite
@@ -20,13 +20,19 @@ else
 	$(PYTHON) tools/ros_runtime.py humble $(PYTHON) -m pytest test/ros
 endif
 
+# The library on the oldest Python and NumPy that it supports.
+test-oldest: | $(UV) libraries
+	$(UV) venv --quiet --allow-existing --python 3.10 $(ENV)/oldest
+	$(UV) pip install --quiet --compile-bytecode --python $(ENV)/oldest --editable '.[cuda12,onnx,test]' 'numpy==1.26.*'
+	$(ENV)/oldest/bin/python -m pytest --ignore test/ros --ignore test/test_install.py
+
 lint: $(VENV)/.development
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 
 benchmark: $(VENV)/.development
-	$(PYTHON) -m benchmarks
+	$(PYTHON) $(if $(ROS_DISTRO),,tools/ros_runtime.py jazzy $(PYTHON)) -m benchmarks $(SECTIONS)
 
 $(UV):
 	mkdir -p $(ENV) && touch $(ENV)/COLCON_IGNORE

@@ -16,7 +16,7 @@ from benchmarks.timing import Row
 from lidar_detection_py.messages import geometry
 
 CONFIG = Path(__file__).parents[1] / "config"
-FRAMES, PERIOD = 120, 0.05
+FRAMES, PERIOD = 100, 0.05
 
 
 def rows():

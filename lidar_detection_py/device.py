@@ -71,7 +71,7 @@ def on_gpu(array: object) -> bool:
 
 def as_array(array: Any) -> Array:
     """Return a CuPy view of anything on a GPU, and a NumPy array of anything else."""
-    if isinstance(array, np.ndarray) or _is_cupy(array):
+    if type(array).__module__ == "cupy" or isinstance(array, np.ndarray):
         return array
     if hasattr(array, "detach"):  # tensors that track gradients refuse to be exported
         array = array.detach()
@@ -87,7 +87,7 @@ def to_host(array: Any) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.get()
 
 
-def as_floats(array: Any, name: str, columns: int | None = None) -> Array:
+def as_floats(array: Any, name: str, columns: int | None = None, most: int = 2**31) -> Array:
     """Return float32 or float64, as a vector or as rows of at least `columns` numbers."""
     array = as_array(array)
     dtype, shape = array.dtype, array.shape
@@ -99,6 +99,8 @@ def as_floats(array: Any, name: str, columns: int | None = None) -> Array:
         raise ValueError(
             f"{name} must have shape (N,{f' {columns}' if columns else ''}), not {shape}"
         )
+    if shape[0] > most:
+        raise ValueError(f"there are {shape[0]:,} {name}, and the limit is {most:,}")
     if dtype not in _FLOATS:
         return array.astype(np.float32 if dtype.itemsize <= 2 else np.float64)
     return array
@@ -106,17 +108,13 @@ def as_floats(array: Any, name: str, columns: int | None = None) -> Array:
 
 def callers_stream(array: Any) -> contextlib.AbstractContextManager[Any]:
     """Queue GPU work on the device and stream where the owner of `array` queues its own."""
-    if _is_cupy(array):
+    if type(array).__module__ == "cupy":
         return (
             _AS_IT_IS
             if array.data.device_id == sys.modules["cupy"].cuda.runtime.getDevice()
             else array.device
         )
     return _foreign_stream(array) if on_gpu(array) else _AS_IT_IS
-
-
-def _is_cupy(array: object) -> bool:
-    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 @contextlib.contextmanager

@@ -37,9 +37,7 @@ class Sieve:
 
 def as_points(points: Any) -> Array:
     """Return a scan as rows of floats that start with x, y, z, where they lie."""
-    if len(getattr(points, "shape", ())) and points.shape[0] > MAX_POINTS:
-        raise ValueError(f"the scan has {len(points):,} points, and the limit is {MAX_POINTS:,}")
-    return as_floats(points, "points", 3)
+    return as_floats(points, "points", 3, MAX_POINTS)
 
 
 def one_per_cell(positions: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:

@@ -54,7 +54,7 @@ class Backend:
             self._prepare(plan, layout)
         if cells is None:
             dtype = self._dtype
-            if layout.dtypes != {dtype} or not all(array.flags.c_contiguous for array in arrays):
+            if not self._has_dtype or False in [array.flags.c_contiguous for array in arrays]:
                 arrays = [cp.ascontiguousarray(array, dtype) for array in arrays]
             columns, pointers, places = math.prod(layout.extent), [a.data.ptr for a in arrays], 0
         else:
@@ -104,4 +104,5 @@ class Backend:
         frame["tasks"], frame["capacity"] = tasks, capacity
         frame["has_velocity"], frame["has_variance"] = layout.has_velocity, layout.has_variance
         self._dtype = _HALF if layout.dtypes == {_HALF} else _FLOAT
+        self._has_dtype = layout.dtypes == {self._dtype}
         self._plan, self._layout, self._capacity = plan, layout, capacity

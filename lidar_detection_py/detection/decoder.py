@@ -77,11 +77,7 @@ class BoxDecoder:
         if (layout, grid) != self._fitting:
             self._check_fit(layout, grid)
             self._fitting = layout, grid
-        if (
-            cells is not None
-            or self.device == "cpu"
-            or any(isinstance(a, np.ndarray) for a in arrays)
-        ):
+        if cells is not None or self.device == "cpu" or layout.any_on_host:
             arrays = [to_host(array) for array in arrays]
             if cells is None:  # finding the few hot cells here is faster than an upload
                 cells, arrays = hot_cells(layout, arrays, self._plan.lowest_logit)

@@ -47,6 +47,7 @@ class Layout:
     has_velocity: bool
     has_variance: bool
     dtypes: frozenset[np.dtype]
+    any_on_host: bool
 
     @property
     def per_task(self) -> int:
@@ -70,7 +71,7 @@ def arrange(tensors: Tensors | SparseTensors) -> tuple[Layout, list[Array]]:
         raise ValueError("tensors must be a mapping from names to arrays, or one for each task")
     arrays = dict(zip(named, map(as_array, named.values()), strict=True))
     layout = _layout_of(
-        tuple([(name, a.shape, a.dtype) for name, a in arrays.items()]), sparse_cells
+        tuple([(name, a.shape, a.dtype, type(a)) for name, a in arrays.items()]), sparse_cells
     )
     return layout, [arrays[key] for key in layout.keys]
 
@@ -117,9 +118,9 @@ def _mark_hot(heatmap: np.ndarray, lowest: np.float32, hot: np.ndarray) -> None:
 
 @functools.lru_cache(maxsize=32)
 def _layout_of(
-    signature: tuple[tuple[str, tuple[int, ...], np.dtype], ...], sparse_cells: int | None
+    signature: tuple[tuple[str, tuple[int, ...], np.dtype, type], ...], sparse_cells: int | None
 ) -> Layout:
-    shapes = {key: shape for key, shape, _ in signature}
+    shapes = {key: shape for key, shape, *_ in signature}
     tasks = _keys_by_task(list(shapes))
     has_velocity = any("vel" in task for task in tasks)
     names = NAMES if has_velocity else NAMES[:-1]
@@ -130,7 +131,7 @@ def _layout_of(
 
     keys = tuple(task[name] for task in tasks for name in names)
     rank = 3 if sparse_cells is None else 2
-    for key, shape, dtype in signature:
+    for key, shape, dtype, _ in signature:
         if key in keys and dtype.kind != "f":
             raise ValueError(f"the tensor {key} must hold floating-point numbers")
         if key in keys and (
@@ -151,8 +152,11 @@ def _layout_of(
                     f"but must be {(channels, *extent)} to fit the others"
                 )
     counts = tuple(shapes[key][0] for key in keys)
-    dtypes = frozenset(dtype for key, _, dtype in signature if key in keys)
-    return Layout(keys, counts, counts[:: len(names)], extent, has_velocity, has_variance, dtypes)
+    dtypes = frozenset(dtype for key, _, dtype, _ in signature if key in keys)
+    on_host = any(issubclass(kind, np.ndarray) for key, *_, kind in signature if key in keys)
+    return Layout(
+        keys, counts, counts[:: len(names)], extent, has_velocity, has_variance, dtypes, on_host
+    )
 
 
 def _keys_by_task(keys: list[str]) -> list[dict[str, str]]:

@@ -41,9 +41,7 @@ class VoxelMap:
         corner: np.ndarray | None = None,
     ) -> "VoxelMap":
         """Voxelise points. Maps with the same `corner` share their voxels' edges."""
-        points = as_floats(to_host(points), "the map", 3)
-        if len(points) > MAX_FILE_POINTS:
-            raise ValueError(f"the map has more than {MAX_FILE_POINTS:,} points")
+        points = as_floats(to_host(points), "map points", 3, MAX_FILE_POINTS)
         extent = bounds(points)
         if not np.isfinite(extent).all():
             raise ValueError("the map has no points")

@@ -27,6 +27,9 @@ __all__ = [
 ]
 
 
+MAX_BOXES, MAX_PAIRS = 2**24, 2**32
+
+
 def iou_bev(a: Any, b: Any) -> Array:
     """Return the (N, M) float32 intersection over union of the footprints."""
     return _pairwise(a, b, Measure.IOU_BEV)
@@ -64,13 +67,17 @@ def nms_circle(boxes: Any, scores: Any, distance: float, labels: Any = None) -> 
 def points_in_boxes(points: Any, boxes: Any) -> Array:
     """Return, as int32, the lowest index of a box that holds each point, or -1. Faces count."""
     with callers_stream(points):
-        points, boxes = as_floats(points, "points", 3), as_floats(boxes, "boxes", 7)
+        points, boxes = as_floats(points, "points", 3, most=2**29), _as_boxes(boxes)
         return _backend(points, boxes).points_in_boxes(points, boxes)
 
 
 def _pairwise(a: Any, b: Any, measure: Measure) -> Array:
     with callers_stream(a):
-        a, b = as_floats(a, "boxes", 7), as_floats(b, "boxes", 7)
+        a, b = _as_boxes(a), _as_boxes(b)
+        if len(a) * len(b) > MAX_PAIRS:
+            raise ValueError(
+                f"there are {len(a):,} x {len(b):,} pairs, and the limit is {MAX_PAIRS:,}"
+            )
         return _backend(a, b).pairwise(a, b, measure)
 
 
@@ -80,7 +87,7 @@ def _nms(boxes: Any, scores: Any, labels: Any, shape: Shape, limit: float) -> Ar
     if shape is not Shape.CIRCLE and not 0 <= limit <= 1:
         raise ValueError(f"threshold must be between 0 and 1, not {limit}")
     with callers_stream(boxes):
-        boxes, scores = as_floats(boxes, "boxes", 7), as_floats(scores, "scores")
+        boxes, scores = _as_boxes(boxes), as_floats(scores, "scores")
         if len(scores) != len(boxes):
             raise ValueError(f"there are {len(boxes)} boxes but {len(scores)} scores")
         if labels is not None:
@@ -89,6 +96,10 @@ def _nms(boxes: Any, scores: Any, labels: Any, shape: Shape, limit: float) -> Ar
                 given = f"{labels.dtype} of shape {labels.shape}"
                 raise ValueError(f"labels must be {len(boxes)} integers, not {given}")
         return _backend(boxes, scores, labels).nms(boxes, scores, labels, shape, float(limit))
+
+
+def _as_boxes(boxes: Any) -> Array:
+    return as_floats(boxes, "boxes", 7, MAX_BOXES)
 
 
 def _backend(*arrays: Array) -> ModuleType:
