@@ -29,11 +29,13 @@ def rows():
         fast, cyclone = (
             {"RMW_IMPLEMENTATION": f"rmw_{name}_cpp"} for name in ("fastrtps", "cyclonedds")
         )
+        reuse = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+        profile = fast | {"FASTRTPS_DEFAULT_PROFILES_FILE": f"{CONFIG}/fastdds_large_messages.xml"}
         for name, variables in {
-            "Fast DDS, profile": fast
-            | {"FASTRTPS_DEFAULT_PROFILES_FILE": f"{CONFIG}/fastdds_large_messages.xml"},
+            "Fast DDS, profile": profile | reuse,
             "Fast DDS": fast,
             "Cyclone, profile": cyclone
+            | reuse
             | {"CYCLONEDDS_URI": f"file://{CONFIG}/cyclonedds_large_messages.xml"},
         }.items():
             # A process can load only one middleware.

@@ -42,6 +42,15 @@ def _module(file: str, device: int) -> cp.RawModule:
     return cp.RawModule(code=source_of(file), options=OPTIONS)
 
 
+class Struct:
+    """A kernel's only argument, whose `fields` are kept from launch to launch."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.fields = np.zeros((), dtype)
+        self._pointers = np.array([self.fields.ctypes.data], np.uintp)
+        self.address = self._pointers.ctypes.data
+
+
 class Kernel:
     """One `__global__` function, compiled at first use on each device."""
 
@@ -56,6 +65,15 @@ class Kernel:
         """Launch up to `blocks` blocks that all run at once, and so may wait for each other."""
         function, resident = self._load()
         function((min(blocks, resident),), (THREADS,), args, enable_cooperative_groups=True)
+
+    def together_on(self, blocks: int, argument: Struct) -> None:
+        """As `together`, for a kernel that takes one struct, without CuPy's look at arguments."""
+        function, resident = self._load()
+        cp.cuda.runtime.setDevice(cp.cuda.runtime.getDevice())  # gives a new thread its context
+        shape, stream = (min(blocks, resident), 1, 1, THREADS, 1, 1), cp.cuda.get_current_stream()
+        cp.cuda.driver.launchCooperativeKernel(
+            function.ptr, *shape, 0, stream.ptr, argument.address
+        )
 
     def _load(self) -> tuple[Any, int]:
         device = cp.cuda.runtime.getDevice()
@@ -73,7 +91,7 @@ def blocks_for(items: int, per_block: int = THREADS) -> int:
 
 
 def by_value(array: np.ndarray) -> np.ndarray:
-    """Return a view that a kernel takes as one struct. CuPy is slow to pass one with fields."""
+    """Return a view that a kernel takes as one struct."""
     return array.reshape(-1).view(np.uint8).view(f"V{array.nbytes}")
 
 

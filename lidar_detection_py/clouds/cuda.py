@@ -5,7 +5,14 @@ import numpy as np
 
 from lidar_detection_py.clouds.sieve import NUMBERS, Sieve
 from lidar_detection_py.device import Array
-from lidar_detection_py.kernels import MAX_BLOCKS, TABLE, Kernel, Upload, blocks_for, by_value
+from lidar_detection_py.kernels import (
+    MAX_BLOCKS,
+    TABLE,
+    Kernel,
+    Struct,
+    Upload,
+    blocks_for,
+)
 
 # Mirrors Job in sieve.cu.
 _JOB = np.dtype(
@@ -25,8 +32,9 @@ class Sifter:
 
     def __init__(self) -> None:
         self.points, self.count = cp.empty((0, 4), np.float32), cp.zeros(1, np.int32)
-        self._job = np.zeros((), _JOB)
-        self._tables, self._argument = self._job["tables"], by_value(self._job)
+        self._argument = Struct(_JOB)
+        self._job = self._argument.fields
+        self._tables = self._job["tables"]
         self._upload_points, self._upload_times = Upload(), Upload()
         self._block_totals, self._gate = cp.zeros(MAX_BLOCKS, np.int32), cp.zeros(1, np.uint32)
         self._capacity = 0
@@ -36,7 +44,7 @@ class Sifter:
             self._grow(len(points), sieve.most)
         self._tables[:1], self._tables[1:] = self._upload_points(points), self._upload_times(times)
         self._job["sieve"] = sieve.numbers
-        _sift.together(blocks_for(len(points)), self._argument)
+        _sift.together_on(blocks_for(len(points)), self._argument)
 
     def kept(self) -> np.ndarray:
         return self.points[: int(self.count[0])].get()

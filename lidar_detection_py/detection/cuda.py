@@ -10,7 +10,7 @@ import numpy as np
 from lidar_detection_py.detection.heads import MAX_TASKS, Layout
 from lidar_detection_py.detection.plan import ROW_LENGTH, Decoded, Plan
 from lidar_detection_py.device import Array
-from lidar_detection_py.kernels import Kernel, Pinned, blocks_for, by_value, synchronize
+from lidar_detection_py.kernels import Kernel, Pinned, Struct, blocks_for, synchronize
 from lidar_detection_py.ops.cuda import ARENA_BYTES
 
 # Mirrors Frame in decode.cu.
@@ -36,8 +36,8 @@ _decode_frame = Kernel("detection/decode.cu", "decode_frame")
 
 class Backend:
     def __init__(self) -> None:
-        self._frame = np.zeros((), _FRAME)
-        self._argument = by_value(self._frame)
+        self._argument = Struct(_FRAME)
+        self._frame = self._argument.fields
         self._bytes = self._frame["changing"].view(np.uint8).data
         self._counters, self._gate = cp.zeros(_COUNTER_BYTES, np.uint8), cp.zeros(1, np.uint32)
         self._summary = Pinned(4, np.int32)
@@ -62,7 +62,7 @@ class Backend:
             pointers, places = self._stage(layout, arrays, cells), self._cells.pointer
         changing = places, columns, self._parity, dtype.itemsize, *pointers
         struct.pack_into(f"Qiii{len(pointers)}Q", self._bytes, 0, *changing)
-        _decode_frame.together(blocks_for(columns, per_block=8), self._argument)
+        _decode_frame.together_on(blocks_for(columns, per_block=8), self._argument)
         self._parity ^= 1
         synchronize()
         counts = self._summary.array.tolist()

@@ -48,13 +48,6 @@ struct Cell {
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(__ldg((const unsigned short*)data + at)));
     return value;
   }
-
-  // Lets a thread's cells arrive together, instead of each after the one before is decoded.
-  __device__ void prefetch_heatmap() const {
-    const char* data = (const char*)frame.tensors[task * (5 + frame.has_velocity)];
-    for (i64 c = 0; c < frame.first_class[task + 1] - frame.first_class[task]; ++c)
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(data + (c * frame.columns + column) * frame.itemsize));
-  }
 };
 
 __device__ inline void decode_variances(const Cell& cell, float sine, float cosine, float* out) {
@@ -146,7 +139,6 @@ KERNEL decode_frame(const __grid_constant__ Frame frame) {
   };
 
   for (int task = 0; task < frame.tasks; ++task) {
-    if (!frame.cells) FOR_EACH(column, frame.columns) Cell{frame, task, column}.prefetch_heatmap();
     FOR_EACH(column, frame.columns) {
       float logit;
       Row row;

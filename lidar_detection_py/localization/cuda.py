@@ -11,6 +11,7 @@ from lidar_detection_py.kernels import (
     WARPS,
     Kernel,
     Pinned,
+    Struct,
     Upload,
     blocks_for,
     by_value,
@@ -64,8 +65,8 @@ class Backend:
         self.sifter = Sifter()
         self._device = cp.cuda.Device()
         self._map_stream = cp.cuda.Stream(non_blocking=True)
-        self._job = np.zeros((), _JOB)
-        self._argument = by_value(self._job)
+        self._argument = Struct(_JOB)
+        self._job = self._argument.fields
         self._partial_sums, self._gate = cp.empty((MAX_BLOCKS, 64), "f4"), cp.zeros(1, "u4")
         self._results, self._matches = Pinned(0, np.float64), Pinned(0, np.float32)
         self._patches = cp.zeros(0, np.int64)
@@ -118,9 +119,9 @@ class Backend:
         job["stages"][: len(stages)] = stages
         job["hold"], job["twist"], job["time"] = hold, sweep.twist, sweep.time
         if count == 1:
-            _align_one.together(blocks_for(8 * points), self._argument)
+            _align_one.together_on(blocks_for(8 * points), self._argument)
         else:
-            _align_each(count, self._argument)
+            _align_each(count, by_value(job))
         synchronize()
         return results
 

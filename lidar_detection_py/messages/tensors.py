@@ -39,7 +39,7 @@ def tensors_from_message(message: Any, expected_grid: tuple[int, int]) -> Tensor
     places = [by_channel.pop(name, np.zeros((0, 0))) for name in ("cell", "grid")]
     if any(len(place) != 2 or place.dtype.kind != "u" for place in places):
         raise ValueError("sparse tensors need the fields cell and grid, each two UINT16")
-    cell, grid = (place.astype(np.int64) for place in places)
+    cell, grid = (place.astype(np.int64, order="C") for place in places)
     if (cell >= grid).any() or (grid != grid[:, :1]).any():
         raise ValueError("sparse tensors must all have the same grid, and their cell inside it")
     rows, columns = grid[:, 0].tolist() if len(cloud) else expected_grid

@@ -1,5 +1,6 @@
 """What both nodes share: parameters, publishers, inputs, diagnostics, and a clean exit."""
 
+import ctypes
 import functools
 import logging
 import os
@@ -36,7 +37,7 @@ from lidar_detection_py.ros.conversion import build, interface
 from lidar_detection_py.ros.worker import Worker
 
 DIAGNOSTICS = {"/diagnostics": Topic("diagnostic_msgs/msg/DiagnosticArray")}
-_TF_PATIENCE = 0.05  # seconds
+_TF_PATIENCE, _HEAD_START = 0.05, 0.003  # seconds
 _OVERRIDABLE = QoSOverridingOptions(
     [
         QoSPolicyKind.HISTORY,
@@ -153,9 +154,9 @@ class PipelineNode(Node):
         def take(message: Any) -> None:
             if is_needed:
                 self._note_arrival(message)
-            self.health.count(
-                "dropped_frames", self.worker.submit(topic, functools.partial(work, message))
-            )
+            replaced = self.worker.submit(topic, functools.partial(work, message))
+            self.health.count("dropped_frames", replaced)
+            self.worker.give_way(0 if replaced else _HEAD_START)
 
         subscription = self.create_subscription(
             interface(CLOUD_TYPE),
@@ -256,6 +257,13 @@ class _RosLog(logging.Handler):
             self._logger.info(record.getMessage())
 
 
+def _keep_large_buffers() -> None:
+    """Have malloc reuse a cloud's buffers. Fresh pages for each cost more than its alignment."""
+    mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+    mallopt(mmap_threshold, 2**25)
+    mallopt(trim_threshold, 2**27)
+
+
 def run(make_node: Callable[[], Any]) -> None:
     """Spin until Ctrl-C, and exit 0. A fault that the worker cannot survive exits 1."""
     stops: list[int] = []
@@ -266,6 +274,7 @@ def run(make_node: Callable[[], Any]) -> None:
         if node is None:  # still loading or compiling, with nothing to save
             os._exit(0)
 
+    _keep_large_buffers()
     # A flag, since an exception or a shutdown at a random moment would break a publish.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)

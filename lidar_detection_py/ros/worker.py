@@ -13,6 +13,7 @@ class Worker:
         self.failure: BaseException | None = None
         self._jobs: dict[str, Callable[[], object]] = {}
         self._changed, self.is_stopped = threading.Condition(), False
+        self._idle = threading.Event()
         self._thread = threading.Thread(target=self._run, name="worker", daemon=True)
         self._thread.start()
 
@@ -21,8 +22,13 @@ class Worker:
         with self._changed:
             replaced = self._jobs.pop(kind, None) is not None
             self._jobs[kind] = job
+            self._idle.clear()
             self._changed.notify()
         return replaced
+
+    def give_way(self, seconds: float) -> None:
+        """Wait for the jobs to end, but only so long. Python runs one thread at a time."""
+        self._idle.wait(seconds)
 
     def call(self, job: Callable[[], Any], timeout: float = 60) -> Any:
         """Wait for a job's turn, and return or raise what it does."""
@@ -46,6 +52,8 @@ class Worker:
     def _run(self) -> None:
         while True:
             with self._changed:
+                if not self._jobs:
+                    self._idle.set()
                 self._changed.wait_for(lambda: self._jobs or self.is_stopped)
                 if self.is_stopped:
                     return

@@ -10,9 +10,9 @@ from lidar_detection_py.kernels import (
     MAX_BLOCKS,
     Kernel,
     Pinned,
+    Struct,
     Upload,
     blocks_for,
-    by_value,
     synchronize,
 )
 
@@ -46,11 +46,11 @@ class Backend:
             *(cp.empty(pillars, np.int32), self._features),
             *(cp.empty(2 * MAX_BLOCKS, np.int32), cp.zeros(1, np.uint32)),
         ]
-        self._job = job = np.zeros((), _JOB)
+        self._argument = Struct(_JOB)
+        self._job = job = self._argument.fields
         job["buffers"] = [*(buffer.data.ptr for buffer in self._buffers), self._occupied.pointer]
         job["geometry"] = config.point_cloud_range + config.voxel_size
         job["sizes"] = *grid, pillars, config.point_features
-        self._argument = by_value(job)
         self._upload_points, self._upload_intensity = Upload(), Upload()
         self._canvas = cp.empty((1, 0), np.float32)
 
@@ -66,7 +66,7 @@ class Backend:
             end += len(points)
             job["sweeps"][i] = points.data.ptr, T[:3], lag, end
         job["points"] = end
-        _gather.together(MAX_BLOCKS, self._argument)
+        _gather.together_on(MAX_BLOCKS, self._argument)
         synchronize()
         occupied = int(self._occupied.array[0])
         job["used_before"] = min(occupied, len(self._features))
