@@ -85,7 +85,9 @@ class Backend:
         frame, config, tasks = self._frame, plan.config, len(layout.class_counts)
         capacity = tasks * math.prod(config.grid)
         if plan is not self._plan or capacity != self._capacity:
+            self._plan = None  # until all is in place, since memory may run out on the way
             if capacity != self._capacity:
+                self._capacity = 0
                 self._arena = cp.zeros(capacity * ARENA_BYTES, np.uint8)
                 self._rows = cp.empty((capacity, ROW_LENGTH), np.float32)
             self._out = Pinned((min(config.max_objects, capacity), ROW_LENGTH), np.float32)

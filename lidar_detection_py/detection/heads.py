@@ -70,9 +70,8 @@ def arrange(tensors: Tensors | SparseTensors) -> tuple[Layout, list[Array]]:
     if not isinstance(named, (dict, Mapping)):
         raise ValueError("tensors must be a mapping from names to arrays, or one for each task")
     arrays = dict(zip(named, map(as_array, named.values()), strict=True))
-    layout = _layout_of(
-        tuple([(name, a.shape, a.dtype, type(a)) for name, a in arrays.items()]), sparse_cells
-    )
+    signature: Any = tuple([(name, a.shape, a.dtype, type(a)) for name, a in arrays.items()])
+    layout = _layout_of(signature, sparse_cells)
     return layout, [arrays[key] for key in layout.keys]
 
 

@@ -66,7 +66,8 @@ class OnnxNetwork:
         encoder, head = self._encoder, self._head
         pillars = config.max_pillars
         encoder.expect(encoder.input, (pillars, SLOTS, config.point_features))
-        self._is_padded = isinstance(encoder.input.shape[0], int)
+        # TensorRT would build a new engine for each new count of pillars.
+        self._is_padded = isinstance(encoder.input.shape[0], int) or "Tensorrt" in encoder.provider
         # Exported shapes are often symbolic, so a trial run tells the real ones.
         trial = np.zeros((pillars if self._is_padded else 1, SLOTS, config.point_features))
         encoded = encoder.prepare(trial, pillars)[0]
