@@ -5,6 +5,9 @@ VENV := $(ENV)/$(or $(ROS_DISTRO),plain)
 PYTHON := $(VENV)/bin/python
 UV := $(ENV)/uv/bin/uv
 LIBRARIES := libegl1 libgl1 libgomp1 libusb-1.0-0
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+APT_INSTALL := $(AS_ROOT) sh -c 'apt-get update -qq && apt-get install -y -qq "$$@"' apt
+COMMA := ,
 
 .PHONY: demo test test-oldest lint benchmark libraries
 
@@ -22,7 +25,7 @@ endif
 
 # The library on the oldest Python and NumPy that it supports.
 test-oldest: | $(UV) libraries
-	$(UV) venv --quiet --allow-existing --python 3.10 $(ENV)/oldest
+	PYENV_VERSION=3.10 $(UV) venv --quiet --allow-existing --python 3.10 $(ENV)/oldest
 	$(UV) pip install --quiet --compile-bytecode --python $(ENV)/oldest --editable '.[cuda12,onnx,test]' 'numpy==1.26.*'
 	$(ENV)/oldest/bin/python -m pytest --ignore test/ros --ignore test/test_install.py
 
@@ -36,6 +39,7 @@ benchmark: $(VENV)/.development
 
 $(UV):
 	mkdir -p $(ENV) && touch $(ENV)/COLCON_IGNORE
+	python3 -m pip --version >/dev/null 2>&1 || $(APT_INSTALL) python3-pip
 	python3 -m pip install --quiet --target $(ENV)/uv uv
 
 # A sourced ROS 2 was built for the system's Python and NumPy 1.
@@ -48,11 +52,8 @@ $(VENV)/.development: $(VENV)/.product tools/requirements.txt
 	$(UV) pip install --quiet --compile-bytecode --python $(PYTHON) --editable '.[cuda12,onnx,test]' --requirement tools/requirements.txt $(if $(ROS_DISTRO),'numpy<2')
 	touch $@
 
-COMMA := ,
-AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
-
 # Open3D loads these even where it draws nothing.
 libraries:
 	@if command -v dpkg >/dev/null && ! dpkg --status $(LIBRARIES) >/dev/null 2>&1; then \
-		$(AS_ROOT) apt-get update -qq && $(AS_ROOT) apt-get install -y -qq $(LIBRARIES); \
+		$(APT_INSTALL) $(LIBRARIES); \
 	fi

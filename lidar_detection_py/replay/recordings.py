@@ -131,8 +131,8 @@ def _of_bag(bag: bags.Bag, asked: dict[str, str]) -> Recording:
     offered: dict[str, list[str]] = {CLOUD: [], TENSORS: [], IMU: []}
     roles, frames = {}, {}
     for topic, (kind, count) in sorted(bag.topics.items()):
-        if count and kind == CLOUD_TYPE:
-            first = next(bag.entries([topic])).message()
+        if kind == CLOUD_TYPE and (entry := next(bag.entries([topic]), None)):
+            first = entry.message()
             is_head = any(field.name.startswith("heatmap") for field in first.fields)
             offered[TENSORS if is_head else CLOUD].append(topic)
             frames[topic] = geometry.frame_of(first.header.frame_id)
