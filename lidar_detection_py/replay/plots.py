@@ -86,7 +86,11 @@ def draw_series(axes: Axes, result: Result, columns: dict[str, str], unit: str) 
             transform=axes.get_xaxis_transform(),
             label="no pose",
         )
-    axes.set(xlabel="seconds", ylabel=unit, ylim=(0, 1 if unit == "score" else None))
+    axes.set(
+        xlabel="seconds",
+        ylabel=unit,
+        **({"ylim": (0, 1)} if unit == "score" else {"yscale": "log"}),
+    )
     if axes.has_data():
         axes.legend(loc="lower right" if unit == "score" else "upper right")
 

@@ -1,0 +1,27 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_librarys_examples_run():
+    pytest.importorskip("onnxruntime")
+    names = {}
+    for example in re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL
+    ):
+        exec(example, names)
+    assert names["estimate"].ok
+    assert names["fit"].converged
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (file or page.name)
+            assert target.exists(), f"{page.name} links to {file}"
+            assert not heading or f"# {heading}" in re.sub(
+                r"(?<=\w) ", "-", target.read_text().lower()
+            )
