@@ -14,6 +14,7 @@ SECTIONS = {
     "gpu": "the kernels against their peers",
     "cpu": "the same on the CPU",
     "nodes": "from publishing the input to receiving the output; needs ROS 2",
+    "accuracy": "convergence, search, covariance and the starter model",
     "growth": "time and memory at ten times each size, and on a 50-million-point map",
     "soak": "memory over 100,000 frames",
     "traffic": "whether the detector's static points help the localizer",
