@@ -96,7 +96,9 @@ class Frames:
             line.append(link.parent)
         return line
 
-    def lookup(self, target: str, source: str, stamp: float, may_hold: bool = False) -> np.ndarray:
+    def lookup(
+        self, target: str, source: str, stamp: float, may_hold: bool = False, may_wait: bool = True
+    ) -> np.ndarray:
         """Return T_target_source. With `may_hold`, a transform that never changes never expires."""
         if target == source:
             return np.eye(4)
@@ -112,7 +114,7 @@ class Frames:
             return True
 
         with self._changed:
-            self._changed.wait_for(is_settled, self.patience)
+            self._changed.wait_for(is_settled, self.patience * may_wait)
         if isinstance(outcome, MissingTransformError):
             raise outcome
         return outcome

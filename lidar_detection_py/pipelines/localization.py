@@ -134,7 +134,7 @@ class LocalizationPipeline:
             geometry.seconds_of(message.header),
             geometry.frame_of(message.header.frame_id),
         )
-        T = self._frames.lookup(self.config.base_frame, frame, stamp, may_hold=True)
+        T = self._frames.lookup(self.config.base_frame, frame, stamp, may_hold=True, may_wait=False)
         self.localizer.gyro.add(stamp, T[:3, :3] @ geometry.numbers_of(message.angular_velocity))
 
     def on_tf(self, message: Any) -> None:
@@ -232,7 +232,11 @@ class LocalizationPipeline:
         """Return a PoseWithCovarianceStamped as T_map_base, and three standard deviations."""
         frame = geometry.frame_of(message.header.frame_id) or self.config.map_frame
         T_map_frame = self._frames.lookup(
-            self.config.map_frame, frame, geometry.seconds_of(message.header), may_hold=True
+            self.config.map_frame,
+            frame,
+            geometry.seconds_of(message.header),
+            may_hold=True,
+            may_wait=False,
         )
         variances = np.array(message.pose.covariance)[[0, 7]]
         if not (np.isfinite(variances) & (variances >= 0)).all():

@@ -86,7 +86,7 @@ class PipelineNode(Node):
             if interface(kind.type)
         }
         self._needed: list[str] = []
-        self._heard_at, self._reported = time.monotonic(), {}  # type: ignore[var-annotated]
+        self._reported: dict[str, tuple[int, str]] = {}
 
     def wants(self, topic: str) -> bool:
         return topic in self._outputs and self._outputs[topic][1].get_subscription_count() > 0
@@ -130,11 +130,17 @@ class PipelineNode(Node):
         reliable: bool = False,
         queued: bool = False,
     ) -> None:
-        """Handle small messages at once, or `queued` behind the frame in hand."""
+        """Handle small messages at once, or rare ones `queued` behind the frame in hand."""
+
+        def work(message: Any) -> None:
+            self.guarded(topic, handle, message)
+            self.health.note(topic, None)  # reported once, as no later message may come to clear it
 
         def take(message: Any) -> None:
-            job = functools.partial(self.guarded, topic, handle, message)
-            self.worker.submit(topic, job) if queued else job()
+            if queued:
+                self.worker.submit(topic, functools.partial(work, message))
+            else:
+                work(message)
 
         self.create_subscription(
             interface(kind), topic, take, qos(depth, reliable), qos_overriding_options=_OVERRIDABLE
@@ -175,8 +181,6 @@ class PipelineNode(Node):
             cause = f"out of memory ({error})" if isinstance(error, MemoryError) else error
             self.health.note(subject, f"{subject}: {cause}", ERROR)
             self.health.count("bad_inputs")
-            if subject == "/initialpose":  # no later message is due that would clear it
-                self.health.note(subject, None)
             return False
         self.health.note(subject, None)
         return True
