@@ -1,6 +1,7 @@
 """Choosing between GPU and CPU, and taking in the arrays of other libraries."""
 
 import contextlib
+import ctypes
 import functools
 import logging
 import os
@@ -46,11 +47,21 @@ def select_gpu(index: int) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = str(choices[index]) if index < len(choices) else ""
 
 
+def load_compiler(cupy_version: str) -> None:
+    """Load the NVRTC that pip installed. CuPy finds it by itself only from version 14 on."""
+    if cupy_version.startswith("13."):
+        for folder in sys.path:
+            for library in Path(folder).glob("nvidia/cuda_nvrtc/lib/libnvrtc.so.*"):
+                ctypes.CDLL(str(library))
+
+
 @functools.cache
 def gpu_problem() -> str | None:
     """Return why no GPU can be used, or None if one can."""
     try:
         import cupy
+
+        load_compiler(cupy.__version__)
     except Exception as error:  # mismatched CUDA packages fail in many ways
         return f"CuPy cannot be imported ({str(error).strip()})"
     try:

@@ -11,7 +11,9 @@ import cupy as cp
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lidar_detection_py.device import Array
+from lidar_detection_py.device import Array, load_compiler
+
+load_compiler(cp.__version__)
 
 PACKAGE = Path(__file__).parent
 OPTIONS = ("--std=c++17",)

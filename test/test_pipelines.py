@@ -5,13 +5,16 @@ import pytest
 import recordings
 from outlets import Recorder
 from scenes import at
+from test_decoder import SMALL, blank, light
 
 from lidar_detection_py import transforms
 from lidar_detection_py.localization import Ndt
 from lidar_detection_py.localization.autoware import autoware_scores
 from lidar_detection_py.messages import geometry
+from lidar_detection_py.messages.tensors import tensor_fields
 from lidar_detection_py.pipelines import pose_outputs
-from lidar_detection_py.pipelines.base import IMU_TYPE, TF
+from lidar_detection_py.pipelines.base import CLOUD_TYPE, IMU_TYPE, TF
+from lidar_detection_py.pipelines.detection import STATIC_POINTS, DetectionConfig, DetectionPipeline
 from lidar_detection_py.pipelines.frames import Frames
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
 from lidar_detection_py.pipelines.localization_config import LocalizationConfig
@@ -158,3 +161,14 @@ def test_autowares_scores_follow_its_formulas(device, pair):
     highest = np.max(scores, axis=0)
     expected = np.sum(scores) / len(points), highest[highest > 0].mean()
     assert autoware_scores(grid, points) == pytest.approx(expected, rel=0.005)
+
+
+def test_tensors_without_clouds_give_objects_and_a_warning():
+    recorder = Recorder()
+    pipeline = DetectionPipeline(DetectionConfig.of(SMALL.as_parameters()), Frames(), recorder)
+    for stamp in range(12):
+        fields = tensor_fields(geometry.header(stamp * 10**9, "lidar"), light(blank(), 5, 5), 0.1)
+        assert len(pipeline.on_tensors(types.build(CLOUD_TYPE, fields))) == 1
+    assert "static_points needs a cloud" in problems(pipeline)
+    pipeline.on_cloud(recordings.cloud(11, np.ones((9, 3)), "lidar"))
+    assert (problems(pipeline), recorder.sent[STATIC_POINTS][0].width) == ("", 9)

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import json
 import shutil
 from collections.abc import Mapping
@@ -141,10 +142,10 @@ class ResultWriter:
 
 @dataclass(frozen=True)
 class Result:
+    folder: Path
     summary: dict[str, Any]
     frames: list[dict[str, str]]
     trajectory: Trajectory
-    objects: Objects
 
     @classmethod
     def read(cls, folder: Path) -> "Result":
@@ -157,12 +158,12 @@ class Result:
                 f"{folder / SUMMARY} is not of format {FORMAT}; a newer release may read it"
             )
         frames = tables.read_table(folder / FRAMES, FRAME_COLUMNS)
-        return cls(
-            summary,
-            frames,
-            tables.read_trajectory(folder / TRAJECTORY),
-            tables.read_objects(folder / OBJECTS),
-        )
+        return cls(folder, summary, frames, tables.read_trajectory(folder / TRAJECTORY))
+
+    @functools.cached_property
+    def objects(self) -> Objects:
+        """Read when asked for, since a long run has millions."""
+        return tables.read_objects(self.folder / OBJECTS)
 
     def column(self, name: str) -> np.ndarray:
         return np.array([float(row[name] or "nan") for row in self.frames])

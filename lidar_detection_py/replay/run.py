@@ -251,7 +251,7 @@ class Replay:
             summary["poses"] = len(result.trajectory.stamps)
         if self._detector:
             summary |= {
-                "objects": len(result.objects.scores),
+                "objects": int(np.nansum(result.column("objects"))),
                 "classes": list(self._detector.class_names),
             }
         for column in ("localizer_ms", "detector_ms"):
