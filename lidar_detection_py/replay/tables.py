@@ -79,7 +79,12 @@ def tum_line(nanoseconds: int, T: np.ndarray) -> str:
 
 def read_table(path: Path, needed: tuple[str, ...]) -> list[dict[str, str]]:
     numbered = list(_lines(path))
-    header, *rows = list(csv.reader((line for _, line in numbered), skipinitialspace=True)) or [[]]
+    try:
+        header, *rows = list(csv.reader((line for _, line in numbered), skipinitialspace=True)) or [
+            []
+        ]
+    except csv.Error as error:
+        raise ValueError(f"{path} is no CSV table: {error}") from None
     names = [name.strip().lower() for name in header]
     if missing := [name for name in needed if name not in names]:
         raise ValueError(f"{path} has no column {missing[0]!r}; it needs {','.join(needed)}")
