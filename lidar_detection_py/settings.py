@@ -103,6 +103,11 @@ def read_parameters(path: str | os.PathLike[str], node: str = "") -> dict[str, A
     }
 
 
+def numbers_in(text: str) -> list[float]:
+    """Read a list as people type it on a command line: "[1, 2]", "1,2" or "1 2"."""
+    return [float(word) for word in text.strip("[]").replace(",", " ").split()]
+
+
 def _dotted(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
         if isinstance(value, dict):

@@ -137,7 +137,7 @@ def read_bag(path):
                 clouds.points_from_message(record.read())
 
 
-def test_files(open3d, rng, room, tmp_path, capfd):
+def test_files(open3d, rng, room, tmp_path):
     message = (
         "/points",
         CLOUD_TYPE,

@@ -43,12 +43,11 @@ def run(arguments: argparse.Namespace) -> int:
     from lidar_detection_py.replay import results
     from lidar_detection_py.replay.recordings import open_recording
     from lidar_detection_py.replay.run import Replay
+    from lidar_detection_py.settings import numbers_in
 
     results.check_free(arguments.out, arguments.overwrite, arguments.recording)
     if arguments.initial_pose:
-        arguments.initial_pose = [
-            float(n) for n in " ".join(arguments.initial_pose).strip("[]").replace(",", " ").split()
-        ]
+        arguments.initial_pose = numbers_in(" ".join(arguments.initial_pose))
     detector = _parameters(arguments, "detector_node", "model", "target_frame")
     localizer = _parameters(arguments, "localizer_node", "map", "initial_pose", "base_frame")
     select_gpu(NodeConfig(gpu=(detector | localizer).get("gpu", 0)).gpu)

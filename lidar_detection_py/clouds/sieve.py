@@ -12,8 +12,7 @@ MAX_POINTS = 2**24
 
 # The entries of Sieve.numbers. Mirrors sieve.cu.
 MOST, PER_METRE, NEAREST, FARTHEST, CENTRE, BODY, NUMBERS = 0, 1, 2, 3, 4, 7, 19
-# A thinning table's entry is a voxel's key above a point's index.
-KEY_BITS, INDEX_BITS = 13, 25
+KEY_BITS = 13  # of each axis, in a voxel's key
 
 
 @dataclass(frozen=True)

@@ -45,10 +45,14 @@ class Gyro:
 class Prediction(NamedTuple):
     T_map_base: np.ndarray
     twist: np.ndarray  # in the base frame
-    reach: float  # how far from it the truth can be, for one scan to be believed
-    spread: float  # the same without a cap
+    spread: float  # how far from it the truth can be
     is_fresh: bool  # so a good fit right here is no look-alike
     drift: float  # the error that dead reckoning has added
+
+    @property
+    def reach(self) -> float:
+        """How far from it a single scan is believed."""
+        return min(self.spread, _FARTHEST)
 
 
 @dataclass(frozen=True)
@@ -73,11 +77,8 @@ class Track:
             if moved <= 1 + max_speed * gap:  # or else the odometry was reset
                 drift = _ODOMETRY_DRIFT * moved + 0.05 * gap
                 twist = transforms.log(step) / elapsed if 0.01 < gap <= SHORT_GAP else twist
-                reach = min(slack + drift, _FARTHEST)
                 is_fresh = gap <= SHORT_GAP or drift < 2
-                return Prediction(
-                    self.T_map_base @ step, twist, reach, slack + drift, is_fresh, drift
-                )
+                return Prediction(self.T_map_base @ step, twist, slack + drift, is_fresh, drift)
 
         steady = min(elapsed, _STEADY)
         arc = np.concatenate([twist[:3] * steady, twist[3:] * min(elapsed, _TURNING)])
@@ -90,9 +91,7 @@ class Track:
             spread = min(spread, (4 + 3 * gap) * gap + speed * (elapsed - steady))
         T = self.T_map_base @ transforms.exp(arc)
         drift = (0.5 + 0.1 * speed) * gap
-        return Prediction(
-            T, twist, min(slack + spread, _FARTHEST), slack + spread, gap <= SHORT_GAP, drift
-        )
+        return Prediction(T, twist, slack + spread, gap <= SHORT_GAP, drift)
 
 
 def advanced(T_map_base: np.ndarray, twist: np.ndarray, seconds: float) -> np.ndarray:

@@ -25,26 +25,29 @@ class ScanFeed:
     ) -> tuple[float, float]:
         """Sift a scan. Return the first and last time of its points, in seconds after the stamp."""
         points, times = as_points(points)[:, :3], None
+        span = 0.0, 0.0
         if point_times is not None:
             times = as_floats(to_host(point_times), "point_times")
             if len(times) != len(points):
                 raise ValueError(f"there are {len(points)} points but {len(times)} point_times")
             times = np.require(times, np.float32, ("C", "A", "W"))
-            if max(map(abs, _span(times))) > LONGEST_SWEEP:
-                raise ValueError(f"point_times must be seconds after the stamp, not {_span(times)}")
+            span = _span(times)
+            if max(map(abs, span)) > LONGEST_SWEEP:
+                raise ValueError(f"point_times must be seconds after the stamp, not {span}")
         if self._config.accumulate_scans > 1:
             points, times = self._accumulate(points, stamp, times)
+            span = _span(times)
         if self._mounting != T_base_sensor.tobytes():
             self._mounting, self._sieve = T_base_sensor.tobytes(), self._sieve_for(T_base_sensor)
         self._sifter.sift(points, times, self._sieve)
-        return (0.0, 0.0) if times is None else _span(times)
+        return span
 
     def _accumulate(
         self, points: Array, stamp: float, times: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Join the latest scans as one long sweep, which deskewing then straightens."""
         own_times = np.zeros(len(points), np.float32) if times is None else times.copy()
-        self._recent.appendleft((stamp, to_host(points)[:, :3].copy(), own_times))
+        self._recent.appendleft((stamp, to_host(points).copy(), own_times))
         parts = [part for part in self._recent if 0 <= stamp - part[0] < LONGEST_SWEEP]
         shifted = [lags + np.float32(then - stamp) for then, _, lags in parts]
         return as_points(np.concatenate([part[1] for part in parts])), np.concatenate(shifted)

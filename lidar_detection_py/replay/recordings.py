@@ -170,9 +170,8 @@ def _of_bag(bag: bags.Bag, asked: dict[str, str]) -> Recording:
     return Recording(records, counts, next((frames[t] for t in roles if roles[t] == CLOUD), ""))
 
 
-def without_children_of(parent: str, message: Any) -> Any:
+def drop_children_of(parent: str, message: Any) -> None:
     """Take a recorded localizer's transforms out of a TFMessage, since ours takes its place."""
     message.transforms = [
         t for t in message.transforms if geometry.frame_of(t.header.frame_id) != parent
     ]
-    return message

@@ -20,7 +20,7 @@ from lidar_detection_py.pipelines.localization_config import LocalizationConfig
 from lidar_detection_py.replay import types
 from lidar_detection_py.replay.bags import TruncatedError
 from lidar_detection_py.replay.plots import Snapshot
-from lidar_detection_py.replay.recordings import Record, Recording, without_children_of
+from lidar_detection_py.replay.recordings import Record, Recording, drop_children_of
 from lidar_detection_py.replay.report import write_report
 from lidar_detection_py.replay.results import COMPLETE, REPORT, Result, ResultWriter
 
@@ -160,7 +160,7 @@ class Replay:
             message, self._time = record.read(), 0 if record.role == TF_STATIC else record.time
             if record.role != IMU:
                 if self._localizer:
-                    without_children_of(self._localizer.config.map_frame, message)
+                    drop_children_of(self._localizer.config.map_frame, message)
                 self.publish(record.role, Topic(TF_TYPE, latched=record.role == TF_STATIC), message)
             elif self._localizer:
                 self._localizer.on_imu(message)

@@ -11,7 +11,7 @@ from launch.launch_description import LaunchDescription
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from lidar_detection_py.settings import read_parameters
+from lidar_detection_py.settings import numbers_in, read_parameters
 
 PACKAGE = "lidar_detection_py"
 Arguments = dict[str, str]
@@ -135,9 +135,7 @@ def _node(
         key: arguments[key] for key in (*passed, "device") if arguments.get(key)
     }
     if "initial_pose" in given:
-        given["initial_pose"] = [
-            float(n) for n in given["initial_pose"].strip("[]").replace(",", " ").split()
-        ]
+        given["initial_pose"] = numbers_in(given["initial_pose"])
     if _is_true(arguments["use_sim_time"]):
         given["use_sim_time"] = True
     return Node(

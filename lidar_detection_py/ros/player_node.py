@@ -88,7 +88,7 @@ class PlayerNode(Node):
                 self.get_logger().error(str(error))
                 continue
             if record.role in (TF, TF_STATIC):
-                recordings.without_children_of(self._given["localized_frame"], message)
+                recordings.drop_children_of(self._given["localized_frame"], message)
             if record.role != TF_STATIC:
                 due = record.time / 1e9 / self._given["rate"]
                 start = time.monotonic() - due if start is None else start

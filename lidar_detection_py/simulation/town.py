@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lidar_detection_py import transforms
+from lidar_detection_py.clouds.sieve import one_per_cell
 from lidar_detection_py.simulation import shapes
 from lidar_detection_py.simulation.lidar import Lidar
 from lidar_detection_py.simulation.solids import placed
@@ -120,8 +121,7 @@ def survey(solids: np.ndarray, stations: list[np.ndarray], voxel: float = 0.15) 
     points = np.concatenate(
         [transforms.apply(T, lidar.scan(solids, T, rng).points) for T in stations]
     )
-    cells = np.floor(points / voxel + 0.37).astype(np.int64) @ (1 << 42, 1 << 21, 1)
-    return points[np.unique(cells, return_index=True)[1]].astype(np.float32)
+    return points[one_per_cell(np.floor(points / voxel + 0.37), 1)[0]].astype(np.float32)
 
 
 def _scenery(rng: np.random.Generator) -> np.ndarray:
