@@ -13,6 +13,7 @@ from lidar_detection_py.device import gpu_problem
 SECTIONS = {
     "gpu": "the kernels against their peers",
     "cpu": "the same on the CPU",
+    "networks": "from points to objects on the GPU; needs PyTorch and the extra onnx-gpu",
     "nodes": "from publishing the input to receiving the output; needs ROS 2",
     "accuracy": "convergence, search, covariance and the starter model",
     "growth": "time and memory at ten times each size, and on a 50-million-point map",

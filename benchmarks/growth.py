@@ -11,7 +11,7 @@ from benchmarks import inputs
 from benchmarks.inputs import pair, workloads
 from benchmarks.timing import Row, finish, times_of
 from lidar_detection_py import ops
-from lidar_detection_py.detection import BoxDecoder, DecoderConfig
+from lidar_detection_py.detection import BoxDecoder, DecoderConfig, DetectorConfig, Pillarizer
 from lidar_detection_py.device import choose_device
 from lidar_detection_py.localization import Localizer, Ndt
 
@@ -43,6 +43,11 @@ def measured(name, make):
 
 def decoding(head):
     return functools.partial(BoxDecoder(DecoderConfig(max_objects=20_000), DEVICE).decode, head)
+
+
+def gathering(points):
+    config = DetectorConfig(cloud_capacity=len(points))
+    return functools.partial(Pillarizer(config, DEVICE), points)
 
 
 def aligning(points):
@@ -79,6 +84,9 @@ def rows():
     for nms, count in itertools.product((ops.nms_rotated, ops.nms_aligned), (100_000, 1_000_000)):
         call = functools.partial(nms, *map(put, workloads.proposals(count)), 0.1)
         yield measured(f"{nms.__name__}, {count:,} boxes", lambda call=call: call)
+    for factor in (2, 20):
+        points = put(denser(inputs.full_scans()[0][0], factor))
+        yield measured(f"Pillars, {len(points):,} points", functools.partial(gathering, points))
     for factor in (1, 10):
         source, scan = denser(pair["source"], factor), denser(inputs.full_scans()[0][0], factor)
         yield measured(f"Ndt.align, {len(source):,} points", functools.partial(aligning, source))

@@ -112,7 +112,7 @@ def measure(folder):
     import rclpy
     import rclpy.serialization
 
-    from lidar_detection_py.detection import BoxDecoder
+    from lidar_detection_py.detection import BoxDecoder, Detector
     from lidar_detection_py.ros.conversion import pack_tensors
 
     rclpy.init()
@@ -120,9 +120,13 @@ def measure(folder):
     scans, head = inputs.full_scans(), inputs.workloads.head_tensors(100)
     clouds = [harness.cloud(0, points[:, :3], intensity=points[:, 3]) for points, _ in scans]
     expected = BoxDecoder(device="cpu").decode(head).boxes
+    detected = [Detector.load("starter", "cpu").detect(points).boxes for points, _ in scans]
 
     def check_objects(answer, _):
         np.testing.assert_allclose(harness.boxes_of(answer), expected, atol=1e-4)
+
+    def check_cars(answer, i):
+        np.testing.assert_allclose(harness.boxes_of(answer), detected[i], atol=1e-3)
 
     def check_pose(answer, i):
         inputs.check_pose(geometry.pose_from_message(answer.pose.pose), scans[i][1])
@@ -133,6 +137,11 @@ def measure(folder):
             node, "detector_node", "tensors", "objects", harness.OBJECTS_TYPE, sparse, check_objects
         )
         results["Sparse tensors to objects"] = [ready, *times]
+    with running("detector_node", "model:=starter") as ready:
+        times = latencies(
+            node, "detector_node", "pointcloud", "objects", harness.OBJECTS_TYPE, clouds, check_cars
+        )
+        results["A full scan to objects"] = [ready, *times]
     with running("localizer_node", f"map:={folder}/map.npy", "tf_mode:=map_base") as ready:
         times = latencies(
             node, "localizer_node", "pointcloud", "pose", harness.POSE_TYPE, clouds, check_pose
