@@ -147,7 +147,9 @@ class Replay:
         key: Any = object()
         if self._uses_tensors:
             with contextlib.suppress(ValueError):  # it is reported in its turn
-                stamp = geometry.nanoseconds_of(record.read().header)
+                message = record.read()
+                record = record._replace(read=lambda: message)
+                stamp = geometry.nanoseconds_of(message.header)
                 key = key if record.role in held.get(stamp, ()) else stamp
         held.setdefault(key, {})[record.role] = record
 
