@@ -14,6 +14,7 @@ from lidar_detection_py import __version__
 from lidar_detection_py.cli import terminal
 
 _SHOWN = ("numpy", "numba", "scipy", "cupy", "onnxruntime", "open3d", "rosbags")
+_RUNTIMES = {"onnxruntime", "onnxruntime-gpu"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,6 +56,8 @@ def run(arguments: argparse.Namespace) -> int:
     rows.append(("Device", f"CPU, since {gpu_problem}" if gpu_problem else "GPU"))
     if driver and gpu_problem:
         problems.append("there is an NVIDIA driver, but the GPU is not used")
+    if versions.keys() >= _RUNTIMES:
+        problems.append("onnxruntime and onnxruntime-gpu overwrite each other's files")
     mends = remedies(versions, driver if gpu_problem else 0, bool(ros), problems)
     if arguments.live:
         try:
@@ -84,6 +87,10 @@ def remedies(
         wanted += [f"nvidia-cuda-nvrtc-cu{major}", f"nvidia-cuda-runtime-cu{major}"]
     if cuda or is_broken:
         commands.append([*pip, "install", "--upgrade", *wanted])
+    if versions.keys() >= _RUNTIMES:
+        commands.append([*pip, "uninstall", "-y", *sorted(_RUNTIMES)])
+        gpu_build = f"onnxruntime-gpu[cuda,cudnn]=={versions['onnxruntime-gpu']}"
+        commands.append([*pip, "install", gpu_build])
     if any(text.startswith("open3d") for text in problems):
         has_open3d = any(name.startswith("open3d") for name in versions)
         libraries = ["sudo", "apt", "install", "libegl1", "libgl1", "libgomp1", "libusb-1.0-0"]
