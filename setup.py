@@ -35,7 +35,8 @@ setup(
     extras_require={
         "cuda12": ["cupy-cuda12x>=13.6", "nvidia-cuda-nvrtc-cu12", "nvidia-cuda-runtime-cu12"],
         "onnx": ["huggingface_hub", "onnxruntime>=1.18"],
-        "onnx-gpu": ["huggingface_hub", "onnxruntime-gpu>=1.19"],
+        # From 1.27 on, it is built for CUDA 13.
+        "onnx-gpu": ["huggingface_hub", "onnxruntime-gpu[cuda,cudnn]>=1.21,<1.27"],
         "test": ["evo", "onnx", "pytest", "shapely>=2", "small_gicp"],
     },
     entry_points={

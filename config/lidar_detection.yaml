@@ -50,6 +50,8 @@
     # past_sweeps: 1
     ## The most points of all sweeps together.
     # cloud_capacity: 2000000
+    ## With fp16, a GPU may round the head's products, and runs it faster. One of fp32, fp16.
+    # precision: fp32
     ## To detect from clouds: a model folder, a Hugging Face repository, or starter.
     # model: ''
     ## Parameter files of Autoware's lidar_centerpoint. They win over the model's own.

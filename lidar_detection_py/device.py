@@ -3,11 +3,13 @@
 import contextlib
 import ctypes
 import functools
+import importlib
 import logging
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,12 @@ def choose_device(requested: str) -> str:
         return "cpu"
     _log.info("Using the GPU")
     return "cuda"
+
+
+@functools.cache
+def backend_of(package: str, device: str) -> ModuleType:
+    """Return a package's cuda.py or cpu.py. Only the one in use is imported."""
+    return importlib.import_module(f"{package}.{device}")
 
 
 def select_gpu(index: int) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import reference_data
 
+from lidar_detection_py.detection.providers import CUDA
 from lidar_detection_py.device import gpu_problem
 from lidar_detection_py.simulation import Drive
 
@@ -19,13 +20,23 @@ def device(request):
     return request.param
 
 
+def lacking(reason):
+    (pytest.fail if os.environ.get("LIDAR_NEEDS_GPU") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
 def cupy():
     if problem := gpu_problem():
-        (pytest.fail if os.environ.get("LIDAR_NEEDS_GPU") else pytest.skip)(f"no GPU: {problem}")
+        lacking(f"no GPU: {problem}")
     import cupy
 
     return cupy
+
+
+@pytest.fixture(scope="session")
+def onnx_gpu(cupy):
+    if CUDA not in pytest.importorskip("onnxruntime").get_available_providers():
+        lacking("ONNX Runtime is built for the CPU alone")
 
 
 @pytest.fixture(scope="session")
@@ -56,6 +67,11 @@ def kitti(shared, tmp_path_factory):
 @pytest.fixture(scope="session")
 def drive(kitti):
     return reference_data.Drive.read(kitti / "drive")
+
+
+@pytest.fixture(scope="session")
+def street(kitti):
+    return reference_data.read_bin(kitti / "objects/scans/000008.bin")
 
 
 @pytest.fixture

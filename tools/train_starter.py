@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from lidar_detection_py.detection import DetectorConfig, Pillarizer, read_autoware_settings
 from lidar_detection_py.detection.heads import NAMES
-from lidar_detection_py.detection.onnx import STARTER
+from lidar_detection_py.detection.models import STARTER
 
 CONFIG = DetectorConfig(**read_autoware_settings(STARTER, pillars=True))
 BATCH, VARIATIONS, PEAK_RATE = 16, 2, 3e-3

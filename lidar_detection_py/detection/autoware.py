@@ -34,6 +34,7 @@ _PILLAR_SETTINGS = {
     "model_params.max_voxel_size": "max_pillars",
     "densification_params.num_past_frames": "past_sweeps",
     "cloud_capacity": "cloud_capacity",
+    "trt_precision": "precision",
 }
 _BINNED = (
     "post_process_params.detection_score_thresholds",

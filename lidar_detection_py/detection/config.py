@@ -159,6 +159,11 @@ class DetectorConfig(DecoderConfig):
     cloud_capacity: int = setting(
         2_000_000, "The most points of all sweeps together.", at_least=1, at_most=2**24
     )
+    precision: str = setting(
+        "fp32",
+        "With fp16, a GPU may round the head's products, and runs it faster.",
+        choices=("fp32", "fp16"),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

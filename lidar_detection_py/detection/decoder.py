@@ -1,7 +1,6 @@
 """The decoder: checks a head against the settings, runs a backend, and labels the result."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from lidar_detection_py.detection.autoware import AreaRemapper
 from lidar_detection_py.detection.config import DecoderConfig
 from lidar_detection_py.detection.heads import Layout, SparseTensors, Tensors, arrange, hot_cells
 from lidar_detection_py.detection.plan import LABEL, SCORE, VARIANCES, VELOCITY, Decoded, Plan
-from lidar_detection_py.device import choose_device, to_host
+from lidar_detection_py.device import backend_of, choose_device, to_host
 
 _TOLERATED_BAD_BOXES = 32  # a few objects' worth of cells
 
@@ -39,15 +38,7 @@ class BoxDecoder:
     def __init__(self, config: DecoderConfig | None = None, device: str = "auto") -> None:
         self.config = config or DecoderConfig()
         self.device = choose_device(device)
-        self._backend: Any
-        if self.device == "cuda":
-            from lidar_detection_py.detection import cuda
-
-            self._backend = cuda.Backend()
-        else:
-            from lidar_detection_py.detection import cpu
-
-            self._backend = cpu.Backend()
+        self._backend = backend_of(__package__, self.device).Backend()
 
     @property
     def config(self) -> DecoderConfig:

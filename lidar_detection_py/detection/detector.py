@@ -11,7 +11,8 @@ from lidar_detection_py.detection.autoware import read_autoware_settings
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.decoder import BoxDecoder, Detections
 from lidar_detection_py.detection.heads import Tensors
-from lidar_detection_py.detection.onnx import OnnxNetwork, find_model
+from lidar_detection_py.detection.models import find_model
+from lidar_detection_py.detection.onnx import OnnxNetwork
 from lidar_detection_py.detection.pillars import Pillarizer, Pillars
 from lidar_detection_py.device import callers_stream, choose_device
 

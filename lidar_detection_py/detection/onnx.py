@@ -1,8 +1,6 @@
-"""Finding a model folder in Autoware's format, and running its two networks in ONNX Runtime."""
+"""Running a model's two networks in ONNX Runtime."""
 
 import logging
-import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -13,42 +11,13 @@ from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.heads import CHANNELS, NAMES
 from lidar_detection_py.detection.pillars import Pillars
 from lidar_detection_py.detection.pillars.layout import SLOTS
+from lidar_detection_py.detection.providers import CPU, best_providers
 from lidar_detection_py.device import Array, to_host
 from lidar_detection_py.settings import read_parameters
-
-STARTER = Path(__file__).parent / "starter"
 
 _FILES = {"encoder": "pts_voxel_encoder", "head": "pts_backbone_neck_head"}
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 _log = logging.getLogger(__name__)
-
-
-def find_model(model: str | os.PathLike[str]) -> Path:
-    """Return the folder for "starter", a path, or a Hugging Face `owner/name[/variant]`."""
-    name = os.fspath(model)
-    if name == "starter":
-        return STARTER
-    folder = Path(name).expanduser()
-    remote = re.fullmatch(r"(\w[\w.-]*/[\w.-]+)(?:/([\w.-]+))?", name)
-    if remote and not Path(folder.parts[0]).exists():
-        folder = _download(remote[1]) / (remote[2] or "")
-    for candidate in (folder, folder / "base"):
-        if (candidate / PACKAGE_FILE).is_file():
-            return candidate
-    raise ValueError(f"the model {name} is no folder with a {PACKAGE_FILE}")
-
-
-def _download(repository: str) -> Path:
-    try:
-        import huggingface_hub
-
-        return Path(
-            huggingface_hub.snapshot_download(repository, allow_patterns=["*.onnx", "*.yaml"])
-        )
-    except Exception as error:  # the hub raises its HTTP library's errors as well as its own
-        raise ValueError(
-            f"the model {repository} is no folder, nor on Hugging Face: {error}"
-        ) from None
 
 
 class OnnxNetwork:
@@ -56,18 +25,18 @@ class OnnxNetwork:
 
     def __init__(self, folder: Path, config: DetectorConfig, device: str) -> None:
         listed = read_parameters(folder / PACKAGE_FILE)
-        self._encoder, self._head = (
-            _Session(
-                folder / Path(str(listed.get(f"{part}_onnx_path", f"{stem}.onnx"))).name, device
-            )
+        encoder_file, head_file = (
+            folder / Path(str(listed.get(f"{part}_onnx_path", f"{stem}.onnx"))).name
             for part, stem in _FILES.items()
         )
-        self.provider = self._head.provider
-        encoder, head = self._encoder, self._head
-        pillars = config.max_pillars
+        # The encoder takes raw coordinates, which rounding would move by centimetres.
+        self._encoder = encoder = _Session(encoder_file, device, may_round=False)
+        self._head = head = _Session(head_file, device, may_round=config.precision == "fp16")
+        self.provider, pillars = head.provider, config.max_pillars
+        if device == "cuda" and self.provider == CPU:
+            _log.warning("The model runs on the CPU. For the GPU, install the extra onnx-gpu")
         encoder.expect(encoder.input, (pillars, SLOTS, config.point_features))
-        # TensorRT would build a new engine for each new count of pillars.
-        self._is_padded = isinstance(encoder.input.shape[0], int) or "Tensorrt" in encoder.provider
+        self._is_padded = isinstance(encoder.input.shape[0], int)
         # Exported shapes are often symbolic, so a trial run tells the real ones.
         trial = np.zeros((pillars if self._is_padded else 1, SLOTS, config.point_features))
         encoded = encoder.prepare(trial, pillars)[0]
@@ -92,31 +61,23 @@ class OnnxNetwork:
 class _Session:
     """A network with one input, which reads and writes arrays where they lie."""
 
-    def __init__(self, path: Path, device: str) -> None:
+    def __init__(self, path: Path, device: str, may_round: bool) -> None:
         try:
             import onnxruntime
         except ImportError:
             raise ValueError("a model needs ONNX Runtime: pip install onnxruntime") from None
-        providers: list[Any] = ["CPUExecutionProvider"]
-        if device == "cuda":
-            import cupy
-
-            gpu = {"device_id": cupy.cuda.Device().id}
-            cache = Path.home() / ".cache/lidar_detection_py"
-            engines = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(cache)}
-            best = [("TensorrtExecutionProvider", gpu | engines), ("CUDAExecutionProvider", gpu)]
-            providers[:0] = [p for p in best if p[0] in onnxruntime.get_available_providers()]
         options = onnxruntime.SessionOptions()
         # Idle threads that spin would starve the other network, and the other node.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.use_deterministic_compute = True
+        options.enable_mem_pattern = False  # it would keep one for each count of pillars
         try:
+            providers = best_providers(path, device, may_round)
             self._session = onnxruntime.InferenceSession(path, options, providers)
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise ValueError(f"cannot load {path}: {error}") from None
         self.provider, self._path = self._session.get_providers()[0], path
-        self._on_gpu = self.provider != "CPUExecutionProvider"
-        if device == "cuda" and not self._on_gpu:
-            _log.warning("%s runs on the CPU: ONNX Runtime has no GPU provider here", path.name)
+        self._on_gpu = self.provider != CPU
         (self.input, *others), self.outputs = (
             self._session.get_inputs(),
             self._session.get_outputs(),
@@ -152,8 +113,15 @@ class _Session:
         for output, result in zip(self.outputs, results, strict=True):
             self._binding.bind_output(output.name, *self._describe(result))
         if self._on_gpu:
-            array.device.synchronize()  # ONNX Runtime has a stream of its own
-        self._session.run_with_iobinding(self._binding)
+            from lidar_detection_py.kernels import synchronize
+
+            synchronize()  # ONNX Runtime has a stream of its own, and waits for it in turn
+        try:
+            self._session.run_with_iobinding(self._binding)
+        except RuntimeError as error:
+            if "BFCArena" not in str(error):  # only its allocator's name tells this case apart
+                raise
+            raise MemoryError(f"{self._path.name} cannot run on shape {array.shape}") from error
         return results
 
     def _place(self, array: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lidar_detection_py import transforms
-from lidar_detection_py.device import choose_device
+from lidar_detection_py.device import backend_of, choose_device
 from lidar_detection_py.localization.config import NdtConfig
 from lidar_detection_py.localization.fit import Fit, assess, twist_error
 from lidar_detection_py.localization.layout import (
@@ -40,15 +40,7 @@ class Matcher:
     def __init__(self, config: NdtConfig, device: str) -> None:
         self.config, self.sweep = config, Sweep()
         self.device = choose_device(device)
-        self.backend: Any
-        if self.device == "cuda":
-            from lidar_detection_py.localization import cuda
-
-            self.backend = cuda.Backend()
-        else:
-            from lidar_detection_py.localization import cpu
-
-            self.backend = cpu.Backend()
+        self.backend = backend_of(__package__, self.device).Backend()
 
     def voxelise(self, points: Any, corner: np.ndarray | None = None) -> VoxelMap:
         return VoxelMap.of(points, self.config.resolution, self.backend.build, corner)

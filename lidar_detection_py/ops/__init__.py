@@ -5,15 +5,13 @@ arrays are read in place on the GPU and give CuPy arrays. Columns after the seve
 A box with a zero, negative or non-finite size or position overlaps nothing.
 """
 
-import functools
-import importlib
 import math
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from lidar_detection_py.device import Array, as_array, as_floats, callers_stream
+from lidar_detection_py.device import Array, as_array, as_floats, backend_of, callers_stream
 from lidar_detection_py.ops.kinds import Measure, Shape
 
 __all__ = [
@@ -108,9 +106,4 @@ def _backend(*arrays: Array) -> ModuleType:
     }
     if len(places) > 1:
         raise ValueError("the arrays must all be on the host, or all on one GPU")
-    return _load("cpu" if -1 in places else "cuda")
-
-
-@functools.cache
-def _load(backend: str) -> ModuleType:
-    return importlib.import_module(f"{__name__}.{backend}")
+    return backend_of(__name__, "cpu" if -1 in places else "cuda")

@@ -16,7 +16,8 @@ from lidar_detection_py.detection import (
     read_autoware_settings,
 )
 from lidar_detection_py.detection.heads import CHANNELS
-from lidar_detection_py.detection.onnx import OnnxNetwork, find_model
+from lidar_detection_py.detection.models import find_model
+from lidar_detection_py.detection.onnx import OnnxNetwork
 from lidar_detection_py.device import choose_device
 from lidar_detection_py.messages import clouds, geometry, objects
 from lidar_detection_py.messages.tensors import tensors_from_message

@@ -1,15 +1,19 @@
-"""The localizer among stand-ins for the nodes of Nav2 and of Autoware."""
+"""Both nodes among stand-ins for the nodes of Nav2 and of Autoware."""
 
 import functools
+import shutil
 import time
 
 import numpy as np
+import oracles
 import pytest
 import tf2_ros
-from harness import POSE_TYPE, cloud, exchange, pose, tf, wait_until
+from harness import OBJECTS_TYPE, POSE_TYPE, boxes_of, cloud, exchange, pose, tf, wait_until
 from rclpy.time import Time
 
 from lidar_detection_py import transforms
+from lidar_detection_py.detection import Detector
+from lidar_detection_py.detection.models import STARTER
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.pipelines.base import TF_TYPE
 from lidar_detection_py.pipelines.saved_pose import load_pose
@@ -136,3 +140,30 @@ def test_in_the_place_of_ndt_scan_matcher(launch, probe, device, drive, kitti_ma
     *_, values = probe.status("localizer_node", state="tracking")
     assert float(values["nearest_voxel_transformation_likelihood"]) > 2.3
     assert float(values["transform_probability"]) > 3
+
+
+def test_in_the_place_of_lidar_centerpoint(launch, probe, device, street, tmp_path):
+    model = shutil.copytree(STARTER, tmp_path / "lidar_centerpoint/base").parent
+    theirs = tmp_path / "centerpoint_common.param.yaml"
+    theirs.write_text(
+        "/**:\n  ros__parameters:\n"
+        "    trt_precision: fp16\n"
+        "    densification_params: {world_frame_id: map, num_past_frames: 1}\n"
+    )
+    launch("autoware", model=model, centerpoint_params=theirs, device=device)
+    objects = probe.inbox("/detector_node/output/objects", OBJECTS_TYPE)
+    send, send_tf = (
+        probe.sender("/sensing/lidar/concatenated/pointcloud"),
+        probe.sender("/tf", TF_TYPE),
+    )
+    probe.sender("/tf_static", TF_TYPE, latched=True)(tf(0, "base_link", "top", T_FOOTPRINT_LIDAR))
+    alone = Detector.load("starter", device, past_sweeps=1, precision="fp16")
+    for stamp, x in [(1.0, 0), (1.1, 1)]:
+        T_map_base = transforms.from_xyz_rpy(80_000 + x, 40_000)
+        points = street[:, :3] - np.float32([x, 0, 0])
+        send_tf(tf(stamp, "map", "base_link", T_map_base))
+        answer = exchange(functools.partial(send, cloud(stamp, points, "top")), objects, stamp)
+        expected = alone.detect(points, stamp, T_map_base @ T_FOOTPRINT_LIDAR, T_FOOTPRINT_LIDAR)
+        assert (answer.header.frame_id, len(expected) >= 5) == ("base_link", True)
+        oracles.assert_same_boxes(boxes_of(answer), expected.boxes, 0.01, 0.01)
+    probe.status("detector_node", provider=alone.network.provider)

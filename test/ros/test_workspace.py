@@ -26,7 +26,7 @@ def test_a_symlink_install_runs_and_colcon_test_passes(probe, tmp_path):
 def test_the_example_producer_feeds_the_detector(launch, probe, kitti, tmp_path):
     import reference_data
 
-    from lidar_detection_py.detection.onnx import STARTER
+    from lidar_detection_py.detection.models import STARTER
 
     config = tmp_path / "starter.yaml"
     config.write_text(f"/**: {{ros__parameters: {{autoware_params: '{STARTER}'}}}}")

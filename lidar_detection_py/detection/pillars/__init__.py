@@ -12,7 +12,7 @@ from lidar_detection_py import transforms
 from lidar_detection_py.clouds import as_points
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.pillars.layout import Sweep
-from lidar_detection_py.device import Array, as_array, as_floats, choose_device
+from lidar_detection_py.device import Array, as_array, as_floats, backend_of, choose_device
 
 _OLDEST_SWEEP = 2.0  # seconds
 _IDENTITY = np.eye(4)
@@ -46,15 +46,7 @@ class Pillarizer:
 
     def __init__(self, config: DetectorConfig, device: str = "auto") -> None:
         self.config, self.device = config, choose_device(device)
-        self._backend: Any
-        if self.device == "cuda":
-            from lidar_detection_py.detection.pillars import cuda
-
-            self._backend = cuda.Backend(config)
-        else:
-            from lidar_detection_py.detection.pillars import cpu
-
-            self._backend = cpu.Backend(config)
+        self._backend = backend_of(__package__, self.device).Backend(config)
         self._past: collections.deque[tuple[float, np.ndarray, Array]] = collections.deque(
             maxlen=config.past_sweeps
         )
