@@ -21,8 +21,8 @@ def best_providers(network: Path, device: str, may_round: bool) -> list[Provider
 
     onnxruntime.preload_dlls()  # pip puts CUDA and cuDNN where the loader does not look
     gpu = {"device_id": cupy.cuda.Device().id}
-    # Left to itself, it rounds to TF32, and picks some convolutions by timing them.
-    cuda = {"use_tf32": int(may_round), "cudnn_conv_algo_search": "HEURISTIC"}
+    # Left to itself, it always rounds to TF32. That runs on tensor cores, which want channels last.
+    cuda = dict.fromkeys(("use_tf32", "prefer_nhwc"), int(may_round))
     providers: list[Provider] = [(CUDA, gpu | cuda), (CPU, {})]
     if may_round and TENSORRT in present and _has_tensorrt():  # it cannot be kept from rounding
         providers.insert(0, (TENSORRT, gpu | tensorrt_options(network)))
