@@ -25,28 +25,29 @@ def run(arguments: argparse.Namespace) -> int:
     from lidar_detection_py.replay import evaluation, plots, recordings, results
     from lidar_detection_py.replay.metrics import Objects, Trajectory
     from lidar_detection_py.replay.run import Replay
-    from lidar_detection_py.simulation import Drive
+    from lidar_detection_py.simulation import Drive, Frame
 
     results.check_free(arguments.out, arguments.overwrite)
     print("A simulated drive: the starter model detects, and the localizer starts with no pose.")
     drive, device = Drive(), {"device": arguments.device or "auto"}
+    rows: list[tuple[str, str, np.ndarray, float]] = []
+
+    def note_truth(index: int, frame: Frame) -> None:
+        seen = frame.point_counts >= _FEWEST_POINTS
+        for label, box in zip(frame.labels[seen], frame.boxes[seen], strict=True):
+            rows.append((str(index), DecoderConfig.class_names[label], box, 1.0))
+
     with tempfile.TemporaryDirectory() as scratch:
         np.save(town := Path(scratch, "town.npy"), drive.map)
         detector, localizer = {"model": "starter", "target_frame": "base_link"}, {"map": town}
         player = Replay(
-            recordings.simulated(drive, int(np.ceil(arguments.scans))),
+            recordings.simulated(drive, int(np.ceil(arguments.scans)), on_scan=note_truth),
             detector | device,
             localizer | device,
         )
     result = replay.play(player, arguments.out)
 
-    stamps, rows = result.column("stamp"), []
-    for index, frame in enumerate(drive.frames(len(stamps))):
-        seen = frame.point_counts >= _FEWEST_POINTS
-        names = [DecoderConfig.class_names[label] for label in frame.labels[seen]]
-        rows += [
-            (str(index), name, box, 1.0) for name, box in zip(names, frame.boxes[seen], strict=True)
-        ]
+    stamps = result.column("stamp")
     truth = Trajectory(stamps, np.array([drive.pose(stamp) for stamp in stamps]))
     scores = evaluation.compare_boxes(
         result, Objects(*map(np.array, zip(*rows, strict=True))), max_range=_RANGE

@@ -23,7 +23,7 @@ from lidar_detection_py.pipelines.base import (
     TF_TYPE,
 )
 from lidar_detection_py.replay import bags, tables, types
-from lidar_detection_py.simulation import Drive
+from lidar_detection_py.simulation import Drive, Frame
 
 KINDS = {CLOUD: CLOUD_TYPE, TENSORS: CLOUD_TYPE, IMU: IMU_TYPE, TF: TF_TYPE, TF_STATIC: TF_TYPE}
 _PERIOD = 10**8  # nanoseconds between scans that have no times
@@ -66,14 +66,18 @@ def open_recording(
             yield _of_bag(bag, {CLOUD: cloud_topic, TENSORS: tensor_topic, IMU: imu_topic})
 
 
-def simulated(drive: Drive, scans: int, start: int = 0) -> Recording:
-    """Return a drive at 10 Hz, with odometry that drifts."""
+def simulated(
+    drive: Drive, scans: int, start: int = 0, on_scan: Callable[[int, Frame], object] | None = None
+) -> Recording:
+    """Return a drive at 10 Hz, with odometry that drifts. `on_scan` gets each scan's truth."""
 
     def tf(*link: Any) -> Callable[[], Any]:
         return lambda: types.build(TF_TYPE, {"transforms": [geometry.transform(*link)]})
 
     def cloud(index: int) -> Any:
         frame = drive.frame(index / 10)
+        if on_scan:
+            on_scan(index, frame)
         columns = clouds.xyz_columns(frame.points) | {"time": frame.times.astype(np.float32)}
         return types.build(
             CLOUD_TYPE,
