@@ -51,15 +51,13 @@ def pairwise(a: cp.ndarray, b: cp.ndarray, measure: Measure) -> cp.ndarray:
 def nms(
     boxes: cp.ndarray, scores: cp.ndarray, labels: cp.ndarray | None, shape: Shape, limit: float
 ) -> cp.ndarray:
-    count = len(boxes)
-    counters, labels = (
-        _per_thread.counters[boxes.data.device_id],
-        None if labels is None else cp.ascontiguousarray(labels, np.int64),
-    )
+    count, counters = len(boxes), _per_thread.counters[boxes.data.device_id]
+    # 0 is a null pointer. CuPy 13 would pass None as a wild one.
+    classes = 0 if labels is None else cp.ascontiguousarray(labels, np.int64)
     out, memory = cp.cuda.alloc(8 * count), cp.cuda.alloc(count * (_FOOTPRINT_BYTES + ARENA_BYTES))
     _nms.together(
         blocks_for(count, per_block=8),
-        *(table(boxes), table(scores), labels, int(shape), limit, _MOST_TO_ORDER),
+        *(table(boxes), table(scores), classes, int(shape), limit, _MOST_TO_ORDER),
         *(memory.ptr, counters.memory, counters.turn, out.ptr, counters.summary.pointer),
     )
     counters.turn ^= 1
