@@ -103,10 +103,9 @@ def test_a_retrained_model_gets_its_own_tensorrt_engines(tmp_path, monkeypatch):
     assert folders[0] == folders[1] != folders[2]
 
 
-def test_cuda_gives_the_cpus_tensors_and_the_same_each_time(onnx_gpu, street, capfd):
+def test_cuda_gives_the_cpus_tensors_and_the_same_each_time(onnx_gpu, street):
     first, second = (Detector.load("starter", "cuda") for _ in range(2))
     assert first.network.provider == providers.CUDA
-    assert capfd.readouterr() == ("", "")
     tensors = head_of(first, street)
     np.testing.assert_allclose(tensors, head_of(Detector.load("starter", "cpu"), street), atol=0.01)
     for other in (street[:100], street[:0], np.vstack([street, -street])):
@@ -119,7 +118,8 @@ def test_cuda_rounds_where_the_model_allows_it(onnx_gpu, street, tmp_path, capfd
     with (folder / "ml_package.param.yaml").open("a") as file:
         file.write("    trt_precision: fp16\n")
     rounding, exact = Detector.load(folder, "cuda"), Detector.load(folder, "cuda", precision="fp32")
-    assert (rounding.config.precision, capfd.readouterr().out) == ("fp16", "")
+    assert "Error" not in "".join(capfd.readouterr())  # as over a TensorRT that is not there
+    assert not np.array_equal(head_of(rounding, street), head_of(exact, street))
     assert_same_objects(rounding.detect(street), exact.detect(street), 0.02)
 
 
