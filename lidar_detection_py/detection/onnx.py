@@ -32,9 +32,7 @@ class OnnxNetwork:
         # The encoder takes raw coordinates, which rounding would move by centimetres.
         self._encoder = encoder = _Session(encoder_file, device, may_round=False)
         self._head = head = _Session(head_file, device, may_round=config.precision == "fp16")
-        self.provider, pillars = head.provider, config.max_pillars
-        if device == "cuda" and self.provider == CPU:
-            _log.warning("The model runs on the CPU. For the GPU, install the extra onnx-gpu")
+        pillars = config.max_pillars
         encoder.expect(encoder.input, (pillars, SLOTS, config.point_features))
         self._is_padded = isinstance(encoder.input.shape[0], int)
         # Exported shapes are often symbolic, so a trial run tells the real ones.
@@ -43,6 +41,9 @@ class OnnxNetwork:
         canvas = np.zeros((1, encoded.shape[-1], *config.pillar_grid))
         head.expect(head.input, canvas.shape)
         outputs = head.prepare(canvas, 1)
+        self.provider = head.provider
+        if device == "cuda" and self.provider == CPU:
+            _log.warning("The model runs on the CPU. For the GPU, install the extra onnx-gpu")
         self._names = [output.name for output in head.outputs]
         if len(outputs) <= len(NAMES) and not {"heatmap", "hm", "heatmap_0"} & set(self._names):
             self._names = list(NAMES[: len(outputs)])  # as Autoware binds them
@@ -76,15 +77,11 @@ class _Session:
             self._session = onnxruntime.InferenceSession(path, options, providers)
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise ValueError(f"cannot load {path}: {error}") from None
-        self.provider, self._path = self._session.get_providers()[0], path
-        self._on_gpu = self.provider != CPU
-        (self.input, *others), self.outputs = (
-            self._session.get_inputs(),
-            self._session.get_outputs(),
-        )
+        self._path, self.outputs = path, self._session.get_outputs()
+        self.input, *others = self._session.get_inputs()
         if others or self.input.type not in _DTYPES:
             raise ValueError(f"{path} must have one input, of float32 or float16")
-        self._dtype, self._binding = _DTYPES[self.input.type], self._session.io_binding()
+        self._dtype = _DTYPES[self.input.type]
 
     def expect(self, tensor: Any, needed: tuple[int, ...], shape: tuple[int, ...] = ()) -> None:
         shape = shape or tuple(tensor.shape)
@@ -101,6 +98,9 @@ class _Session:
             outputs = self._session.run(None, {self.input.name: trial.astype(self._dtype)})
         except Exception as error:
             raise ValueError(f"{self._path.name} fails on shape {trial.shape}: {error}") from None
+        # Only now, since a provider that fails its first run gives way to the next.
+        self.provider, self._binding = self._session.get_providers()[0], self._session.io_binding()
+        self._on_gpu = self.provider != CPU
         self._results = [
             self._place(np.zeros((batch, *out.shape[1:]), out.dtype)) for out in outputs
         ]
