@@ -3,4 +3,4 @@
 import sys
 from pathlib import Path
 
-sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("test", "test/ros")]
+sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("test/support", "test/ros")]

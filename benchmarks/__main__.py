@@ -8,7 +8,7 @@ import platform
 from pathlib import Path
 
 from benchmarks import timing
-from lidar_detection_py.device import gpu_problem
+from lidar_detection_py.compute.device import gpu_problem
 
 SECTIONS = {
     "gpu": "the kernels against their peers",

@@ -9,8 +9,9 @@ from scipy.stats import chi2
 
 from benchmarks import inputs
 from benchmarks.inputs import pair
-from lidar_detection_py import cli, transforms
+from lidar_detection_py import cli
 from lidar_detection_py.clouds import read_points
+from lidar_detection_py.core import transforms
 from lidar_detection_py.localization import Localizer, Ndt
 from lidar_detection_py.simulation import Drive
 

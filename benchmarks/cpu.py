@@ -12,7 +12,8 @@ import small_gicp
 from benchmarks import inputs
 from benchmarks.inputs import pair, workloads
 from benchmarks.timing import Row, times_of
-from lidar_detection_py import ops, transforms
+from lidar_detection_py import ops
+from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import BoxDecoder, DecoderConfig, Detector
 from lidar_detection_py.localization import Localizer, Ndt
 

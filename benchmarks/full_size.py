@@ -6,7 +6,7 @@ import torch
 import yaml
 from torch import nn
 
-from lidar_detection_py.detection.heads import CHANNELS, NAMES
+from lidar_detection_py.detection.decode.heads import CHANNELS, NAMES
 
 
 class Encoder(nn.Module):

@@ -11,8 +11,8 @@ from benchmarks import inputs
 from benchmarks.inputs import pair, workloads
 from benchmarks.timing import Row, finish, times_of
 from lidar_detection_py import ops
+from lidar_detection_py.compute.device import choose_device
 from lidar_detection_py.detection import BoxDecoder, DecoderConfig, DetectorConfig, Pillarizer
-from lidar_detection_py.device import choose_device
 from lidar_detection_py.localization import Localizer, Ndt
 
 DEVICE = choose_device("auto")

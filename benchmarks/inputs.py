@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import reference_data
 
-from lidar_detection_py import transforms
+from lidar_detection_py.core import transforms
 
 workloads = reference_data.module("bench/workloads.py")
 pair = dict(np.load(reference_data.SHARED / "data/pairs/velodyne.npz"))

@@ -11,11 +11,11 @@ import torch
 
 from benchmarks import full_size, inputs
 from benchmarks.timing import Row, times_of
+from lidar_detection_py.compute.device import to_host
 from lidar_detection_py.detection import Detector, Pillarizer
-from lidar_detection_py.detection.heads import NAMES
+from lidar_detection_py.detection.decode.heads import NAMES
 from lidar_detection_py.detection.models import STARTER
-from lidar_detection_py.detection.providers import CPU, best_providers
-from lidar_detection_py.device import to_host
+from lidar_detection_py.detection.networks.providers import CPU, best_providers
 
 
 def rows():

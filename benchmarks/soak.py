@@ -4,17 +4,17 @@ import tempfile
 
 import numpy as np
 import psutil
-import recordings
+import sample_bags
 
 from benchmarks import inputs
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.messages.tensors import tensor_fields
 from lidar_detection_py.pipelines.base import CLOUD_TYPE
-from lidar_detection_py.pipelines.detection import DetectionConfig, DetectionPipeline
-from lidar_detection_py.pipelines.frames import Frames
+from lidar_detection_py.pipelines.detection import DetectionPipeline, DetectorNodeConfig
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
-from lidar_detection_py.pipelines.localization_config import LocalizationConfig
-from lidar_detection_py.replay import types
+from lidar_detection_py.pipelines.localization_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.transform_tree import TransformTree
+from lidar_detection_py.recordings import types
 
 FRAMES = 100_000
 
@@ -37,11 +37,11 @@ def megabytes(device):
 
 
 def rows():
-    drive, rng, frames = inputs.drive(), np.random.default_rng(0), Frames()
+    drive, rng, frames = inputs.drive(), np.random.default_rng(0), TransformTree()
     with tempfile.NamedTemporaryFile(suffix=".npy") as file:
         np.save(file.name, drive.map)
-        localizer = LocalizationPipeline(LocalizationConfig(map=file.name), frames, Nobody())
-    detector = DetectionPipeline(DetectionConfig(), frames, Nobody())
+        localizer = LocalizationPipeline(LocalizerNodeConfig(map=file.name), frames, Nobody())
+    detector = DetectionPipeline(DetectorNodeConfig(), frames, Nobody())
     heads = [
         types.build(
             CLOUD_TYPE,
@@ -51,7 +51,7 @@ def rows():
         )
         for count in (0, 3, 10, 30, 100)
     ]
-    clouds = [recordings.cloud(0, scan) for scan in drive.scans]
+    clouds = [sample_bags.cloud(0, scan) for scan in drive.scans]
     there_and_back, widths, lost = [*range(123), *range(121, 0, -1)], [c.width for c in clouds], 0
     for i in range(FRAMES):
         scan = there_and_back[i % len(there_and_back)]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from lidar_detection_py.device import gpu_problem
+from lidar_detection_py.compute.device import gpu_problem
 
 
 def gpu_name() -> str:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from lidar_detection_py import ops, transforms
+from lidar_detection_py import ops
+from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import Detector
 from lidar_detection_py.localization import Localizer
 from lidar_detection_py.simulation import Drive

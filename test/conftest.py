@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import reference_data
 
-from lidar_detection_py.detection.providers import CUDA
-from lidar_detection_py.device import gpu_problem
+from lidar_detection_py.compute.device import gpu_problem
+from lidar_detection_py.detection.networks.providers import CUDA
 from lidar_detection_py.simulation import Drive
 
 

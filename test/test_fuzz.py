@@ -5,25 +5,26 @@ import contextlib
 import fuzz
 import numpy as np
 import pytest
-import recordings
+import sample_bags
 from outlets import Recorder
-from test_decoder import SMALL, blank, light
+from sample_heads import SMALL, blank, light
 
-from lidar_detection_py import ops, transforms
+from lidar_detection_py import ops
 from lidar_detection_py.clouds import read_points, write_pcd
+from lidar_detection_py.compute.device import to_host
+from lidar_detection_py.core import transforms
+from lidar_detection_py.core.settings import read_parameters
 from lidar_detection_py.detection import Pillarizer
-from lidar_detection_py.device import to_host
 from lidar_detection_py.localization import Ndt
 from lidar_detection_py.messages import clouds, geometry
 from lidar_detection_py.messages.tensors import tensor_fields
 from lidar_detection_py.pipelines.base import CLOUD_TYPE, TF_TYPE
-from lidar_detection_py.pipelines.detection import DetectionConfig, DetectionPipeline
-from lidar_detection_py.pipelines.frames import Frames
+from lidar_detection_py.pipelines.detection import DetectionPipeline, DetectorNodeConfig
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
-from lidar_detection_py.pipelines.localization_config import LocalizationConfig
-from lidar_detection_py.replay import tables, types
-from lidar_detection_py.replay.recordings import open_recording
-from lidar_detection_py.settings import read_parameters
+from lidar_detection_py.pipelines.localization_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.transform_tree import TransformTree
+from lidar_detection_py.recordings import tables, types
+from lidar_detection_py.recordings.opening import open_recording
 
 POSE_TYPE = "geometry_msgs/msg/PoseWithCovarianceStamped"
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -40,9 +41,9 @@ def room(rng):
 
 
 def test_tensors_and_clouds_to_the_detector(device, rng, room):
-    config = DetectionConfig.of(SMALL.as_parameters() | {"device": device, "max_objects": 10})
+    config = DetectorNodeConfig.of(SMALL.as_parameters() | {"device": device, "max_objects": 10})
     pipeline, pillarize = (
-        DetectionPipeline(config, Frames(), Recorder()),
+        DetectionPipeline(config, TransformTree(), Recorder()),
         Pillarizer(config, device),
     )
     for i in range(fuzz.COUNT):
@@ -59,8 +60,8 @@ def test_tensors_and_clouds_to_the_detector(device, rng, room):
 
 def test_clouds_poses_and_tf_to_the_localizer(device, rng, room, tmp_path):
     np.save(tmp_path / "room.npy", room)
-    config = LocalizationConfig(map=tmp_path / "room.npy", device=device)
-    frames = Frames()
+    config = LocalizerNodeConfig(map=tmp_path / "room.npy", device=device)
+    frames = TransformTree()
     pipeline = LocalizationPipeline(config, frames, Recorder())
     for i in range(fuzz.COUNT):
         frames.add_message(types.build(TF_TYPE, fuzz.tf(rng, i)), is_static=rng.random() < 0.1)
@@ -74,7 +75,7 @@ def test_clouds_poses_and_tf_to_the_localizer(device, rng, room, tmp_path):
         pipeline.tick()
     pipeline.trigger(True)
     pipeline.relocalize()
-    estimate = pipeline.on_cloud(recordings.cloud(1e6, room))
+    estimate = pipeline.on_cloud(sample_bags.cloud(1e6, room))
     assert transforms.separation(estimate.T_map_base, np.eye(4))[0] < 0.05
 
 
@@ -102,7 +103,7 @@ def test_maps_and_guesses(device, rng, room):
             assert np.isfinite([*fit.T_map_scan.flat, *fit.covariance.flat, fit.score]).all()
 
 
-@pytest.mark.parametrize("config", [DetectionConfig, LocalizationConfig])
+@pytest.mark.parametrize("config", [DetectorNodeConfig, LocalizerNodeConfig])
 def test_settings(rng, config):
     values = [
         *fuzz.NUMBERS,
@@ -144,11 +145,13 @@ def test_files(open3d, rng, room, tmp_path):
         1,
         clouds.cloud_fields(geometry.header(1, "a"), clouds.xyz_columns(room[:9])),
     )
-    files = {recordings.write_bag(tmp_path / "a.bag", [message] * 3): read_bag}
+    files = {sample_bags.write_bag(tmp_path / "a.bag", [message] * 3): read_bag}
     for storage in ("MCAP", "SQLITE3"):
         files[
             next(
-                recordings.write_bag(tmp_path / storage, [message] * 3, storage).glob(f"{storage}*")
+                sample_bags.write_bag(tmp_path / storage, [message] * 3, storage).glob(
+                    f"{storage}*"
+                )
             )
         ] = read_bag
     for name, write in {"a.pcd": write_pcd, "a.ply": write_pcd, "a.npy": np.save}.items():

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lidar_detection_py.detection import DetectorConfig, Pillarizer, read_autoware_settings
-from lidar_detection_py.detection.heads import NAMES
+from lidar_detection_py.detection.decode.heads import NAMES
 from lidar_detection_py.detection.models import STARTER
 
 CONFIG = DetectorConfig(**read_autoware_settings(STARTER, pillars=True))

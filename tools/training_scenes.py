@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from lidar_detection_py import ops, transforms
+from lidar_detection_py import ops
+from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import DetectorConfig
 from lidar_detection_py.simulation import Lidar, shapes
 from lidar_detection_py.simulation.solids import CYLINDER, ELLIPSOID, placed, solid

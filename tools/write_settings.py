@@ -6,11 +6,11 @@ from pathlib import Path
 import yaml
 
 from lidar_detection_py.detection import DetectorConfig
-from lidar_detection_py.pipelines.detection import DetectionConfig
-from lidar_detection_py.pipelines.localization_config import AUTOWARE, LocalizationConfig
+from lidar_detection_py.pipelines.detection import DetectorNodeConfig
+from lidar_detection_py.pipelines.localization_config import AUTOWARE, LocalizerNodeConfig
 
 ROOT = Path(__file__).resolve().parents[1]
-NODES = {"detector_node": DetectionConfig, "localizer_node": LocalizationConfig}
+NODES = {"detector_node": DetectorNodeConfig, "localizer_node": LocalizerNodeConfig}
 # Set in a file, these would win over a model's own values, Autoware's files or a launch file's.
 INHERITED = {
     *DetectorConfig.about(),

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from lidar_detection_py.cli import terminal
+from lidar_detection_py.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,13 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lidar_detection_py.clouds import write_pcd
+    from lidar_detection_py.mapping import build as mapping
     from lidar_detection_py.pipelines.base import CLOUD
-    from lidar_detection_py.replay import mapping, tables
-    from lidar_detection_py.replay.recordings import open_recording
+    from lidar_detection_py.recordings import tables
+    from lidar_detection_py.recordings.opening import open_recording
 
     out, ranges = arguments.out, (arguments.min_range, arguments.max_range)
     if out.exists():
-        raise ValueError(f"{out} exists; choose another name")
+        raise InputError(f"{out} exists; choose another name")
     trajectory = tables.read_trajectory(arguments.poses)
     with open_recording(arguments.recording, arguments.cloud_topic) as recording:
         total = recording.counts.get(CLOUD, 0)

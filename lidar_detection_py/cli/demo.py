@@ -22,8 +22,9 @@ def run(arguments: argparse.Namespace) -> int:
     from matplotlib.figure import Figure
 
     from lidar_detection_py.detection import DecoderConfig
-    from lidar_detection_py.replay import evaluation, plots, recordings, results
-    from lidar_detection_py.replay.metrics import Objects, Trajectory
+    from lidar_detection_py.evaluation.metrics import Objects, Trajectory
+    from lidar_detection_py.recordings.simulated import simulated
+    from lidar_detection_py.replay import evaluation, plots, results
     from lidar_detection_py.replay.run import Replay
     from lidar_detection_py.simulation import Drive, Frame
 
@@ -41,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
         np.save(town := Path(scratch, "town.npy"), drive.map)
         detector, localizer = {"model": "starter", "target_frame": "base_link"}, {"map": town}
         player = Replay(
-            recordings.simulated(drive, int(np.ceil(arguments.scans)), on_scan=note_truth),
+            simulated(drive, int(np.ceil(arguments.scans)), on_scan=note_truth),
             detector | device,
             localizer | device,
         )

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 
 from lidar_detection_py import __version__
 from lidar_detection_py.cli import terminal
+from lidar_detection_py.core.errors import InputError
 
 _SHOWN = ("numpy", "numba", "scipy", "cupy", "onnxruntime", "open3d", "rosbags")
 _RUNTIMES = {"onnxruntime", "onnxruntime-gpu"}
@@ -50,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
             problems.append(f"{module} cannot be imported: {error}")
     gpu_problem = "NumPy is missing"
     if "numpy" in sys.modules:
-        from lidar_detection_py import device
+        from lidar_detection_py.compute import device
 
         gpu_problem = device.gpu_problem() or ""
     rows.append(("Device", f"CPU, since {gpu_problem}" if gpu_problem else "GPU"))
@@ -63,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             from lidar_detection_py.ros.inspection import inspect
         except ImportError as error:
-            raise ValueError(f"--live needs a sourced ROS 2: {error}") from None
+            raise InputError(f"--live needs a sourced ROS 2: {error}") from None
         problems += inspect(arguments.live)
     findings = [("Problem", text) for text in problems] + [("Run", command) for command in mends]
     terminal.print_rows(rows + (findings or [("No problem", "")]))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from lidar_detection_py.cli import terminal
 
 if TYPE_CHECKING:
-    from lidar_detection_py.replay.metrics import BoxScores, PoseErrors
+    from lidar_detection_py.evaluation.metrics import BoxScores, PoseErrors
 
 _LIMITS = {
     "max_rmse": "of the position, in metres",
@@ -55,7 +55,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lidar_detection_py.replay import evaluation, tables
+    from lidar_detection_py.recordings import tables
+    from lidar_detection_py.replay import evaluation
     from lidar_detection_py.replay.results import COMPLETE, Result
 
     result, baseline = (

@@ -38,12 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lidar_detection_py.device import select_gpu
+    from lidar_detection_py.compute.device import select_gpu
+    from lidar_detection_py.core.settings import numbers_in
     from lidar_detection_py.pipelines.base import NodeConfig
+    from lidar_detection_py.recordings.opening import open_recording
     from lidar_detection_py.replay import results
-    from lidar_detection_py.replay.recordings import open_recording
     from lidar_detection_py.replay.run import Replay
-    from lidar_detection_py.settings import numbers_in
 
     results.check_free(arguments.out, arguments.overwrite, arguments.recording)
     if arguments.initial_pose:
@@ -85,7 +85,7 @@ def play(replay: "Replay", folder: Path) -> "Result":
 
 
 def _parameters(arguments: argparse.Namespace, node: str, *options: str) -> dict[str, Any]:
-    from lidar_detection_py.settings import read_parameters
+    from lidar_detection_py.core.settings import read_parameters
 
     parameters: dict[str, Any] = {}
     for file in arguments.config:

@@ -14,8 +14,8 @@ from lidar_detection_py.clouds.sieve import (
     PER_METRE,
     Sieve,
 )
-from lidar_detection_py.device import Array, to_host
-from lidar_detection_py.jit import for_any_rows, jit, scramble
+from lidar_detection_py.compute.device import Array, to_host
+from lidar_detection_py.compute.jit import for_any_rows, jit, scramble
 
 _NO_TIMES = np.zeros(0, np.float32)
 

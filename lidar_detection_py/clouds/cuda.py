@@ -4,15 +4,9 @@ import cupy as cp
 import numpy as np
 
 from lidar_detection_py.clouds.sieve import NUMBERS, Sieve
-from lidar_detection_py.device import Array
-from lidar_detection_py.kernels import (
-    MAX_BLOCKS,
-    TABLE,
-    Kernel,
-    Struct,
-    Upload,
-    blocks_for,
-)
+from lidar_detection_py.compute.device import Array
+from lidar_detection_py.compute.kernels import Kernel, Struct, Upload, blocks_for
+from lidar_detection_py.compute.layout import MAX_BLOCKS, TABLE
 
 # Mirrors Job in sieve.cu.
 _JOB = np.dtype(

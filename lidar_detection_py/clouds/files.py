@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from lidar_detection_py.core.errors import InputError
+
 SUFFIXES = (".bin", ".npy", ".pcd", ".ply")
 MAX_FILE_POINTS = 500_000_000
 
@@ -32,11 +34,11 @@ def read_fields(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
-        raise ValueError(f"{path} is not a point file: it must end in {', '.join(SUFFIXES)}")
+        raise InputError(f"{path} is not a point file: it must end in {', '.join(SUFFIXES)}")
     try:
         fields = {".bin": _read_bin, ".npy": _read_npy}.get(suffix, _read_with_open3d)(path)
     except (OSError, EOFError, ValueError, SyntaxError, tokenize.TokenError) as error:
-        raise ValueError(f"cannot read {path}: {error}") from None
+        raise InputError(f"cannot read {path}: {error}") from None
     points = fields["positions"]
     wide = points.dtype.itemsize > 4 or points.dtype.kind != "f"
     return fields | {"positions": points.astype(np.float64 if wide else np.float32, copy=False)}
@@ -55,9 +57,9 @@ def write_pcd(path: Path, points: np.ndarray) -> None:
 def _read_npy(path: Path) -> dict[str, np.ndarray]:
     rows = np.load(path, mmap_mode="r")
     if not isinstance(rows, np.ndarray) or rows.dtype.kind not in "fiu":
-        raise ValueError("it must hold one array of numbers")
+        raise InputError("it must hold one array of numbers")
     if rows.ndim != 2 or rows.shape[1] < 3:
-        raise ValueError(f"its shape must be (N, 3) or wider, not {rows.shape}")
+        raise InputError(f"its shape must be (N, 3) or wider, not {rows.shape}")
     _check_count(len(rows))
     return _by_column(np.array(rows))
 
@@ -72,11 +74,11 @@ def _read_bin(path: Path) -> dict[str, np.ndarray]:
         if ((rings == np.floor(rings)) & (rings >= 0)).all():
             return _by_column(values.reshape(-1, 5))
         if size % 16 == 0 and _roughness(values, 5) < _roughness(values, 4) / 2:
-            raise ValueError(
+            raise InputError(
                 "it seems to have 5 columns, but the fifth is no ring; save it as .npy"
             )
     if size % 16:
-        raise ValueError(f"its {size} bytes are not rows of float32 x, y, z, intensity[, ring]")
+        raise InputError(f"its {size} bytes are not rows of float32 x, y, z, intensity[, ring]")
     return _by_column(values.reshape(-1, 4))
 
 
@@ -95,7 +97,7 @@ def _read_with_open3d(path: Path) -> dict[str, np.ndarray]:
         header = file.read(_HEADER_BYTES)
     claim, body = _COUNT.search(header), _BODY.search(header)
     if not claim or not body:
-        raise ValueError("its header is malformed: it lacks the point count or the start of data")
+        raise InputError("its header is malformed: it lacks the point count or the start of data")
     count = int(claim[1])
     _check_count(count)
     if not count:
@@ -104,12 +106,12 @@ def _read_with_open3d(path: Path) -> dict[str, np.ndarray]:
         with path.open("rb") as file:
             file.seek(body.end())
             if (lines := sum(1 for line in file if line.strip())) < count:
-                raise ValueError(f"it is cut short: {lines} of {count} points are there")
+                raise InputError(f"it is cut short: {lines} of {count} points are there")
     else:
         vertex = header[claim.end() : body.end()].partition(b"element")[0]
         row_bytes = sum(_PLY_BYTES.get(kind, 4) for kind in re.findall(rb"property (\w+)", vertex))
         if path.stat().st_size - body.end() < row_bytes * count:
-            raise ValueError(f"it is cut short: there is no room for {count} points")
+            raise InputError(f"it is cut short: there is no room for {count} points")
 
     import open3d
 
@@ -117,9 +119,9 @@ def _read_with_open3d(path: Path) -> dict[str, np.ndarray]:
         try:
             cloud = open3d.t.io.read_point_cloud(path, format=path.suffix[1:].lower()).point
         except RuntimeError as error:
-            raise ValueError(f"it is malformed ({error})") from None
+            raise InputError(f"it is malformed ({error})") from None
     if "positions" not in cloud or len(cloud.positions) != count:
-        raise ValueError(f"it is malformed or cut short: x, y, z of {count} points are not there")
+        raise InputError(f"it is malformed or cut short: x, y, z of {count} points are not there")
     fields = {name: tensor.numpy() for name, tensor in cloud.items()}
     singles = {name: field[:, 0] for name, field in fields.items() if field.shape[1:] == (1,)}
     return {"positions": fields["positions"]} | singles
@@ -127,4 +129,4 @@ def _read_with_open3d(path: Path) -> dict[str, np.ndarray]:
 
 def _check_count(count: int) -> None:
     if count > MAX_FILE_POINTS:
-        raise ValueError(f"it has {count:,} points, and the limit is {MAX_FILE_POINTS:,}")
+        raise InputError(f"it has {count:,} points, and the limit is {MAX_FILE_POINTS:,}")

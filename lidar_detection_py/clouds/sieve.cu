@@ -1,5 +1,5 @@
 // Cropping and thinning a scan in one launch. Mirrors cpu.py.
-#include "grid.cuh"
+#include "compute/grid.cuh"
 
 constexpr int KEY_BITS = 13, INDEX_BITS = 25;
 constexpr u64 EMPTY = ~0ull;

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lidar_detection_py.device import Array, as_floats
+from lidar_detection_py.compute.device import Array, as_floats
 
 MAX_POINTS = 2**24
 

@@ -2,9 +2,9 @@
 
 from lidar_detection_py.detection.autoware import read_autoware_settings
 from lidar_detection_py.detection.config import DecoderConfig, DetectorConfig
-from lidar_detection_py.detection.decoder import BoxDecoder, Detections
+from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
+from lidar_detection_py.detection.decode.heads import SparseTensors, sparsify
 from lidar_detection_py.detection.detector import Detector
-from lidar_detection_py.detection.heads import SparseTensors, sparsify
 from lidar_detection_py.detection.pillars import Pillarizer, Pillars
 
 __all__ = [

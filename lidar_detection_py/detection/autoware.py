@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.core.settings import read_parameters
 from lidar_detection_py.detection.config import DecoderConfig
-from lidar_detection_py.settings import read_parameters
 
 PACKAGE_FILE = "ml_package.param.yaml"
 
@@ -74,12 +75,12 @@ def read_autoware_settings(*paths: str | os.PathLike[str], pillars: bool = False
         elif remapper := str(theirs.get("class_remapper_param_path", "")):
             found["class_remapper"] = file.parent / remapper.removeprefix("$(var model_path)/")
         if not found:
-            raise ValueError(f"{file} holds none of lidar_centerpoint's decoding parameters")
+            raise InputError(f"{file} holds none of lidar_centerpoint's decoding parameters")
         settings |= found
     if settings.get("distance_bins"):
         names = settings.get("class_names", DecoderConfig.class_names)
         if missing := [name for name in names if name not in by_class]:
-            raise ValueError(f"min_confidence_scores has no entry for {missing[0]}")
+            raise InputError(f"min_confidence_scores has no entry for {missing[0]}")
         settings["score_threshold"] = [by_class[name] for name in names]
     return settings
 
@@ -93,7 +94,7 @@ class AreaRemapper:
             matrices = np.array([parameters[name] for name in _MATRICES], np.float64)
             allowed, smallest, largest = matrices.reshape(3, len(LABELS), len(LABELS))
         except (KeyError, TypeError, ValueError):
-            raise ValueError(
+            raise InputError(
                 f"{path} must hold {', '.join(_MATRICES)}, of 64 numbers each"
             ) from None
         smallest, largest = (np.where(np.isfinite(m), m, np.inf) for m in (smallest, largest))

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lidar_detection_py.settings import Settings, setting
+from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.core.settings import Settings, setting
 
 MAX_CELLS = 2048 * 2048
 MAX_SWEEPS = 16
@@ -86,16 +87,16 @@ class DecoderConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.class_names or len(set(self.class_names)) < len(self.class_names):
-            raise ValueError(f"class_names must be distinct names, not {self.class_names}")
+            raise InputError(f"class_names must be distinct names, not {self.class_names}")
         if len(self.point_cloud_range) != 6 or len(self.voxel_size) != 3:
-            raise ValueError("point_cloud_range must have 6 numbers, and voxel_size 3")
+            raise InputError("point_cloud_range must have 6 numbers, and voxel_size 3")
         if min(self.grid) < 1 or self.grid[0] * self.grid[1] > MAX_CELLS:
-            raise ValueError(
+            raise InputError(
                 f"point_cloud_range, voxel_size and downsample_factor give a grid of {self.grid}, "
                 f"which must have 1 to {MAX_CELLS:,} cells"
             )
         if (np.diff(self.distance_bins) <= 0).any():
-            raise ValueError(f"distance_bins must rise, not {self.distance_bins}")
+            raise InputError(f"distance_bins must rise, not {self.distance_bins}")
         self.score_table()
         self.yaw_norm_table()
 
@@ -125,7 +126,7 @@ class DecoderConfig(Settings):
         if given.shape not in ((), (classes,), (classes * bins,), (classes, bins)) or any(
             isinstance(value, tuple) for value in given.flat
         ):
-            raise ValueError(
+            raise InputError(
                 f"score_threshold must be one number, one for each of the {classes} classes, or "
                 f"for each class one per entry of distance_bins; it has shape {given.shape}"
             )
@@ -135,7 +136,7 @@ class DecoderConfig(Settings):
     def yaw_norm_table(self) -> np.ndarray:
         classes = len(self.class_names)
         if np.shape(self.yaw_norm_thresholds) not in ((), (classes,)):
-            raise ValueError(
+            raise InputError(
                 f"yaw_norm_thresholds must be one number, or one for each of the {classes} "
                 f"classes, not {self.yaw_norm_thresholds}"
             )
@@ -168,4 +169,4 @@ class DetectorConfig(DecoderConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.pillar_grid[0] * self.pillar_grid[1] > 4 * MAX_CELLS:
-            raise ValueError(f"the grid of {self.pillar_grid} is past {4 * MAX_CELLS:,} pillars")
+            raise InputError(f"the grid of {self.pillar_grid} is past {4 * MAX_CELLS:,} pillars")

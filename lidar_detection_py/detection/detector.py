@@ -7,14 +7,14 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from lidar_detection_py.compute.device import callers_stream, choose_device
 from lidar_detection_py.detection.autoware import read_autoware_settings
 from lidar_detection_py.detection.config import DetectorConfig
-from lidar_detection_py.detection.decoder import BoxDecoder, Detections
-from lidar_detection_py.detection.heads import Tensors
+from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
+from lidar_detection_py.detection.decode.heads import Tensors
 from lidar_detection_py.detection.models import find_model
-from lidar_detection_py.detection.onnx import OnnxNetwork
+from lidar_detection_py.detection.networks.onnx import OnnxNetwork
 from lidar_detection_py.detection.pillars import Pillarizer, Pillars
-from lidar_detection_py.device import callers_stream, choose_device
 
 
 class Detector:

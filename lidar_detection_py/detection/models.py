@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection.autoware import PACKAGE_FILE
 
 STARTER = Path(__file__).parent / "starter"
@@ -22,7 +23,7 @@ def find_model(model: str | os.PathLike[str]) -> Path:
     for candidate in (folder, folder / "base"):
         if (candidate / PACKAGE_FILE).is_file():
             return candidate
-    raise ValueError(f"the model {name} is no folder with a {PACKAGE_FILE}")
+    raise InputError(f"the model {name} is no folder with a {PACKAGE_FILE}")
 
 
 @functools.cache  # so that settings and weights come from one snapshot
@@ -34,6 +35,6 @@ def _download(repository: str) -> Path:
             huggingface_hub.snapshot_download(repository, allow_patterns=["*.onnx", "*.yaml"])
         )
     except Exception as error:  # the hub raises its HTTP library's errors as well as its own
-        raise ValueError(
+        raise InputError(
             f"the model {repository} is no folder, nor on Hugging Face: {error}"
         ) from None

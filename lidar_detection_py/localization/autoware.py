@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from lidar_detection_py.jit import jit
+from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.localization.cpu_map import key_of, slot_of
 from lidar_detection_py.localization.layout import COUNT, INFORMATION, MEAN, SHAPING
-from lidar_detection_py.localization.voxel_map import VoxelMap
+from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 
 _LEVEL = 1  # 2 m by default, as in Autoware
 _OUTLIER_RATIO, _FEWEST_POINTS = 0.55, 6

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from lidar_detection_py.settings import Settings, setting
+from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.core.settings import Settings, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +57,7 @@ class LocalizerConfig(NdtConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.min_range >= self.max_range:
-            raise ValueError("min_range must be below max_range")
+            raise InputError("min_range must be below max_range")
         box = self.body_box
         if box and (len(box) != 6 or any(box[i] >= box[i + 3] for i in range(3))):
-            raise ValueError(f"body_box must be 3 low and 3 higher numbers, not {box}")
+            raise InputError(f"body_box must be 3 low and 3 higher numbers, not {box}")

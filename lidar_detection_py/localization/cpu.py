@@ -6,7 +6,7 @@ import numpy as np
 from numba import prange
 
 from lidar_detection_py.clouds.cpu import Sifter
-from lidar_detection_py.jit import FAST, jit
+from lidar_detection_py.compute.jit import FAST, jit
 from lidar_detection_py.localization.cpu_map import build, key_of, slot_of
 from lidar_detection_py.localization.cpu_tally import tally, unpack
 from lidar_detection_py.localization.layout import (
@@ -36,7 +36,7 @@ from lidar_detection_py.localization.layout import (
     Stage,
     Sweep,
 )
-from lidar_detection_py.localization.voxel_map import VoxelMap
+from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 
 Vector = tuple[float, float, float]
 

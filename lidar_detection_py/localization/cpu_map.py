@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from lidar_detection_py.clouds.cpu import is_return
-from lidar_detection_py.jit import for_any_rows, jit, scramble
+from lidar_detection_py.compute.jit import for_any_rows, jit, scramble
 from lidar_detection_py.localization.layout import (
     AXIS_BITS,
     BIAS,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lidar_detection_py.jit import FAST, jit, scramble
+from lidar_detection_py.compute.jit import FAST, jit, scramble
 from lidar_detection_py.localization.layout import (
     ARM,
     DISTANCE,

@@ -6,9 +6,7 @@ import cupy as cp
 import numpy as np
 
 from lidar_detection_py.clouds.cuda import Sifter
-from lidar_detection_py.kernels import (
-    MAX_BLOCKS,
-    WARPS,
+from lidar_detection_py.compute.kernels import (
     Kernel,
     Pinned,
     Struct,
@@ -17,6 +15,7 @@ from lidar_detection_py.kernels import (
     by_value,
     synchronize,
 )
+from lidar_detection_py.compute.layout import MAX_BLOCKS, WARPS
 from lidar_detection_py.localization.layout import (
     EMPTY,
     GRADIENT,
@@ -33,7 +32,7 @@ from lidar_detection_py.localization.layout import (
     Stage,
     Sweep,
 )
-from lidar_detection_py.localization.voxel_map import VoxelMap
+from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 
 _CHUNK = 2**21  # map points on the GPU at a time
 

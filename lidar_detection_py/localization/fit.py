@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lidar_detection_py.jit import jit
+from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.localization.cpu_tally import products, unpack, with_moment
 from lidar_detection_py.localization.layout import (
     ARM,

@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lidar_detection_py import transforms
 from lidar_detection_py.clouds import read_points
-from lidar_detection_py.device import callers_stream
+from lidar_detection_py.compute.device import callers_stream
+from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.localization.config import LocalizerConfig
 from lidar_detection_py.localization.fit import Fit, base_covariance
 from lidar_detection_py.localization.layout import Sweep
+from lidar_detection_py.localization.maps.tiles import TiledMap
+from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 from lidar_detection_py.localization.matcher import Matcher
 from lidar_detection_py.localization.motion import (
     STILL,
@@ -25,9 +28,7 @@ from lidar_detection_py.localization.motion import (
     twist_of_part,
 )
 from lidar_detection_py.localization.scans import ScanFeed
-from lidar_detection_py.localization.tiles import TiledMap
 from lidar_detection_py.localization.tracker import FEWEST_POINTS, TOO_FEW_POINTS, Tracker, Verdict
-from lidar_detection_py.localization.voxel_map import VoxelMap
 
 ROUGH_POSE = 4.0  # metres by which a given pose may be off, unless it says more
 
@@ -117,7 +118,7 @@ class Localizer:
         places that fit, the nearest is taken, unless it must be `unrivalled`.
         """
         if not 0 <= radius < math.inf:
-            raise ValueError(f"radius must be finite and at least 0, not {radius}")
+            raise InputError(f"radius must be finite and at least 0, not {radius}")
         self._restart(
             _Hint(transforms.checked(T_map_base, "the pose"), radius, tentative, unrivalled)
         )
@@ -163,7 +164,7 @@ class Localizer:
         """
         stamp = float(stamp_seconds)
         if not math.isfinite(stamp):
-            raise ValueError(f"the stamp must be finite, not {stamp}")
+            raise InputError(f"the stamp must be finite, not {stamp}")
         mounting = (
             _IDENTITY
             if T_base_sensor is None

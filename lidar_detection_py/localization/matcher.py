@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lidar_detection_py import transforms
-from lidar_detection_py.device import backend_of, choose_device
+from lidar_detection_py.compute.device import backend_of, choose_device
+from lidar_detection_py.core import transforms
 from lidar_detection_py.localization.config import NdtConfig
 from lidar_detection_py.localization.fit import Fit, assess, twist_error
 from lidar_detection_py.localization.layout import (
@@ -20,7 +20,7 @@ from lidar_detection_py.localization.layout import (
     Stage,
     Sweep,
 )
-from lidar_detection_py.localization.voxel_map import VoxelMap
+from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 
 FINE, NEAR, WIDE = (0,), (1, 0), (3, 2, 1, 0)  # levels
 

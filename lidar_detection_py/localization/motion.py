@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lidar_detection_py import transforms
+from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
 
 SHORT_GAP = 1.5  # seconds: velocity still says much after this long
 
@@ -25,7 +26,7 @@ class Gyro:
 
     def add(self, stamp: float, angular_velocity: np.ndarray) -> None:
         if not np.isfinite([stamp, *angular_velocity]).all():
-            raise ValueError("the angular velocity holds NaN or infinity")
+            raise InputError("the angular velocity holds NaN or infinity")
         if self._samples and stamp < self._samples[-1][0]:
             self._samples.clear()
         self._samples.append((stamp, *angular_velocity))

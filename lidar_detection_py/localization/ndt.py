@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lidar_detection_py import transforms
 from lidar_detection_py.clouds import Sieve, as_points, read_points
 from lidar_detection_py.clouds.cpu import bounds
-from lidar_detection_py.device import callers_stream, to_host
+from lidar_detection_py.compute.device import callers_stream, to_host
+from lidar_detection_py.core import transforms
 from lidar_detection_py.localization.config import NdtConfig
 from lidar_detection_py.localization.fit import Fit
 from lidar_detection_py.localization.matcher import WIDE, Matcher

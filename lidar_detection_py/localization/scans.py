@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from lidar_detection_py.clouds import Sieve, as_points
-from lidar_detection_py.device import Array, as_floats, to_host
+from lidar_detection_py.compute.device import Array, as_floats, to_host
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.localization.config import LocalizerConfig
 
 LONGEST_SWEEP = 2.0  # seconds
@@ -29,11 +30,11 @@ class ScanFeed:
         if point_times is not None:
             times = as_floats(to_host(point_times), "point_times")
             if len(times) != len(points):
-                raise ValueError(f"there are {len(points)} points but {len(times)} point_times")
+                raise InputError(f"there are {len(points)} points but {len(times)} point_times")
             times = np.require(times, np.float32, ("C", "A", "W"))
             span = _span(times)
             if max(map(abs, span)) > LONGEST_SWEEP:
-                raise ValueError(f"point_times must be seconds after the stamp, not {span}")
+                raise InputError(f"point_times must be seconds after the stamp, not {span}")
         if self._config.accumulate_scans > 1:
             points, times = self._accumulate(points, stamp, times)
             span = _span(times)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from lidar_detection_py import transforms
 from lidar_detection_py.clouds.sieve import one_per_cell
+from lidar_detection_py.core import transforms
 from lidar_detection_py.localization.fit import Fit
 from lidar_detection_py.localization.layout import STEEP
+from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 from lidar_detection_py.localization.matcher import FINE, NEAR, Matcher
-from lidar_detection_py.localization.voxel_map import VoxelMap
 
 HYPOTHESES = 200
 

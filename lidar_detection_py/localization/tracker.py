@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lidar_detection_py import transforms
+from lidar_detection_py.core import transforms
 from lidar_detection_py.localization.fit import Fit
 from lidar_detection_py.localization.matcher import FINE, Matcher
 from lidar_detection_py.localization.motion import Prediction

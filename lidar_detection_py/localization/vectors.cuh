@@ -1,5 +1,5 @@
 // Three-vectors, and adding up 32 sums at once.
-#include "grid.cuh"
+#include "compute/grid.cuh"
 
 __device__ inline float3 operator+(float3 a, float3 b) { return {a.x + b.x, a.y + b.y, a.z + b.z}; }
 __device__ inline float3 operator-(float3 a, float3 b) { return {a.x - b.x, a.y - b.y, a.z - b.z}; }

@@ -1,5 +1,5 @@
 // The hashed voxel map. Mirrors layout.py.
-#include "grid.cuh"
+#include "compute/grid.cuh"
 
 constexpr int LEVELS = 4, AXIS_BITS = 20, BIAS = 1 << (AXIS_BITS - 1), FRACTION_BITS = 10;
 constexpr i64 EMPTY = -1, SPARSE = -2;

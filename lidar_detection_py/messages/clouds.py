@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from lidar_detection_py.clouds import MAX_POINTS
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages.geometry import Fields
 
 TIME_FIELDS = ("time", "t", "timestamp", "time_stamp", "offset_time")
@@ -38,7 +39,7 @@ def xyz_of(cloud: np.ndarray) -> np.ndarray:
         return np.zeros((0, 3), np.float32)
     for name in "xyz":
         if single_field(cloud, name) is None:
-            raise ValueError(
+            raise InputError(
                 f"the cloud has no {name} field of one number among {cloud.dtype.names}"
             )
     dtype = np.result_type(np.float32, *(cloud.dtype[name] for name in "xyz"))
@@ -111,14 +112,14 @@ def _cloud(header: Fields, fields: list[Fields], rows: np.ndarray, height: int =
 def _rows_of(message: Any) -> np.ndarray:
     height, width, step = int(message.height), int(message.width), int(message.point_step)
     if height * width > MAX_POINTS:
-        raise ValueError(
+        raise InputError(
             f"the cloud has {height * width:,} points, and the limit is {MAX_POINTS:,}"
         )
     # Some drivers leave row_step unset.
     row_step = max(int(message.row_step), width * step) if height > 1 else width * step
     data, needed = np.frombuffer(message.data, np.uint8), (height - 1) * row_step + width * step
     if not step or len(data) < needed:
-        raise ValueError(
+        raise InputError(
             f"the cloud's data has {len(data)} bytes, but {height} x {width} points with a "
             f"point_step of {step} need {needed or 'more'}"
         )
@@ -138,10 +139,10 @@ def _dtype_of(
         if name in ("", "_"):  # PCL's padding
             continue
         if datatype not in _DATATYPES or name in layout:
-            raise ValueError(f"the cloud's field {name!r} comes twice or has an unknown datatype")
+            raise InputError(f"the cloud's field {name!r} comes twice or has an unknown datatype")
         element = np.dtype(_DATATYPES[datatype]).newbyteorder(">" if big_endian else "<")
         if offset + element.itemsize * max(count, 1) > step:
-            raise ValueError(f"the cloud's field {name!r} ends past its point_step of {step}")
+            raise InputError(f"the cloud's field {name!r} ends past its point_step of {step}")
         layout[name] = (element, (count,)) if count > 1 else element, offset
     formats, offsets = [kind for kind, _ in layout.values()], [at for _, at in layout.values()]
     return np.dtype(

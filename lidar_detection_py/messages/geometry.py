@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lidar_detection_py import transforms
+from lidar_detection_py.core import transforms
 
 Fields = dict[str, Any]
 

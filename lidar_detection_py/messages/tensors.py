@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from lidar_detection_py.detection.heads import SparseTensors, Tensors, arrange, sparsify
-from lidar_detection_py.device import to_host
+from lidar_detection_py.compute.device import to_host
+from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.detection.decode.heads import SparseTensors, Tensors, arrange, sparsify
 from lidar_detection_py.messages.clouds import cloud_fields, cloud_from_message
 from lidar_detection_py.messages.geometry import Fields
 
@@ -38,10 +39,10 @@ def tensors_from_message(message: Any, expected_grid: tuple[int, int]) -> Tensor
         }
     places = [by_channel.pop(name, np.zeros((0, 0))) for name in ("cell", "grid")]
     if any(len(place) != 2 or place.dtype.kind != "u" for place in places):
-        raise ValueError("sparse tensors need the fields cell and grid, each two UINT16")
+        raise InputError("sparse tensors need the fields cell and grid, each two UINT16")
     cell, grid = (place.astype(np.int64, order="C") for place in places)
     if (cell >= grid).any() or (grid != grid[:, :1]).any():
-        raise ValueError("sparse tensors must all have the same grid, and their cell inside it")
+        raise InputError("sparse tensors must all have the same grid, and their cell inside it")
     rows, columns = grid[:, 0].tolist() if len(cloud) else expected_grid
     cells = cell[0] * columns + cell[1]
     if (cells[1:] < cells[:-1]).any():

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from lidar_detection_py.device import Array, as_array, as_floats, backend_of, callers_stream
+from lidar_detection_py.compute.device import Array, as_array, as_floats, backend_of, callers_stream
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.ops.kinds import Measure, Shape
 
 __all__ = [
@@ -73,7 +74,7 @@ def _pairwise(a: Any, b: Any, measure: Measure) -> Array:
     with callers_stream(a):
         a, b = _as_boxes(a), _as_boxes(b)
         if len(a) * len(b) > MAX_PAIRS:
-            raise ValueError(
+            raise InputError(
                 f"there are {len(a):,} x {len(b):,} pairs, and the limit is {MAX_PAIRS:,}"
             )
         return _backend(a, b).pairwise(a, b, measure)
@@ -81,18 +82,18 @@ def _pairwise(a: Any, b: Any, measure: Measure) -> Array:
 
 def _nms(boxes: Any, scores: Any, labels: Any, shape: Shape, limit: float) -> Array:
     if shape is Shape.CIRCLE and not 0 <= limit < math.inf:
-        raise ValueError(f"distance must be finite and at least 0, not {limit}")
+        raise InputError(f"distance must be finite and at least 0, not {limit}")
     if shape is not Shape.CIRCLE and not 0 <= limit <= 1:
-        raise ValueError(f"threshold must be between 0 and 1, not {limit}")
+        raise InputError(f"threshold must be between 0 and 1, not {limit}")
     with callers_stream(boxes):
         boxes, scores = _as_boxes(boxes), as_floats(scores, "scores")
         if len(scores) != len(boxes):
-            raise ValueError(f"there are {len(boxes)} boxes but {len(scores)} scores")
+            raise InputError(f"there are {len(boxes)} boxes but {len(scores)} scores")
         if labels is not None:
             labels = as_array(labels)
             if labels.shape != scores.shape or (labels.size and labels.dtype.kind not in "iu"):
                 given = f"{labels.dtype} of shape {labels.shape}"
-                raise ValueError(f"labels must be {len(boxes)} integers, not {given}")
+                raise InputError(f"labels must be {len(boxes)} integers, not {given}")
         return _backend(boxes, scores, labels).nms(boxes, scores, labels, shape, float(limit))
 
 
@@ -105,5 +106,5 @@ def _backend(*arrays: Array) -> ModuleType:
         -1 if isinstance(a, np.ndarray) else a.data.device_id for a in arrays if a is not None
     }
     if len(places) > 1:
-        raise ValueError("the arrays must all be on the host, or all on one GPU")
+        raise InputError("the arrays must all be on the host, or all on one GPU")
     return backend_of(__name__, "cpu" if -1 in places else "cuda")

@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numba import prange
 
-from lidar_detection_py.jit import frozen, jit, scramble
+from lidar_detection_py.compute.jit import frozen, jit, scramble
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.ops.geometry import (
     COS,
     HALF_LENGTH,
@@ -32,7 +33,7 @@ def nms(
     boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray | None, shape: Shape, limit: float
 ) -> np.ndarray:
     if np.isnan(scores).any():
-        raise ValueError("scores hold NaN")
+        raise InputError("scores hold NaN")
     groups = np.zeros(len(boxes), np.int64) if labels is None else labels
     return sweep(boxes, np.argsort(-scores, kind="stable"), groups, shape, limit)
 

@@ -6,7 +6,8 @@ import threading
 import cupy as cp
 import numpy as np
 
-from lidar_detection_py.kernels import Kernel, Pinned, blocks_for, synchronize, table
+from lidar_detection_py.compute.kernels import Kernel, Pinned, blocks_for, synchronize, table
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.ops.kinds import Measure, Shape
 
 ARENA_BYTES = 120  # for each contender; see Arena in greedy.cuh
@@ -64,7 +65,7 @@ def nms(
     synchronize()
     kept_count, nan_scores = counters.summary.array.tolist()
     if nan_scores:
-        raise ValueError("scores hold NaN")
+        raise InputError("scores hold NaN")
     kept = cp.ndarray(kept_count, np.int64, out)
     if kept_count > _MOST_TO_ORDER:
         kept.sort()

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from lidar_detection_py import ops
-from lidar_detection_py.device import Array, as_floats, callers_stream, gpu_problem, to_host
+from lidar_detection_py.compute.device import Array, as_floats, callers_stream, gpu_problem, to_host
+from lidar_detection_py.core.errors import InputError
 
 
 def open3d_nms(boxes: Any, scores: Any, nms_overlap_thresh: float) -> Array:
@@ -71,7 +72,7 @@ def _nms_of_sorted(
 def _five_columns(rows: Any) -> Array:
     rows = as_floats(rows, "boxes", 5)
     if rows.shape[1] != 5:
-        raise ValueError(f"boxes must have shape (N, 5), not {rows.shape}")
+        raise InputError(f"boxes must have shape (N, 5), not {rows.shape}")
     return rows.T.astype(np.float64)  # so that centres and sizes are derived exactly
 
 

@@ -1,5 +1,5 @@
 // The overlap of two boxes. Mirrors geometry.py, which explains the method.
-#include "grid.cuh"
+#include "compute/grid.cuh"
 
 struct Footprint {
   double x, y, half_length, half_width, cos, sin;

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from lidar_detection_py.jit import jit
+from lidar_detection_py.compute.jit import jit
 
 # The columns of a footprint. RADIUS holds it whole, and is 0 if it can overlap nothing.
 X, Y, HALF_LENGTH, HALF_WIDTH, COS, SIN, RADIUS = range(7)

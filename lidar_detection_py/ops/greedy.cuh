@@ -2,7 +2,7 @@
 //
 // A box is kept once all its better rivals are removed, and removed once one of them is kept.
 // Boxes settle in whatever order they can; the outcome is always that of the sequential sweep.
-#include "grid.cuh"
+#include "compute/grid.cuh"
 
 struct alignas(16) Contender {
   double x, y;

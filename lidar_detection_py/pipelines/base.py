@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from lidar_detection_py.device import DEVICES
+from lidar_detection_py.compute.device import DEVICES
+from lidar_detection_py.core.settings import Settings, setting
 from lidar_detection_py.messages import Fields
-from lidar_detection_py.settings import Settings, setting
 
 CLOUD, TENSORS, IMU = "~/input/pointcloud", "~/input/tensors", "~/input/imu"
 TF, TF_STATIC = "/tf", "/tf_static"

@@ -7,7 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lidar_detection_py import ops, transforms
+from lidar_detection_py import ops
+from lidar_detection_py.compute.device import choose_device
+from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.core.settings import setting
 from lidar_detection_py.detection import (
     BoxDecoder,
     Detections,
@@ -15,10 +19,9 @@ from lidar_detection_py.detection import (
     DetectorConfig,
     read_autoware_settings,
 )
-from lidar_detection_py.detection.heads import CHANNELS
+from lidar_detection_py.detection.decode.heads import CHANNELS
 from lidar_detection_py.detection.models import find_model
-from lidar_detection_py.detection.onnx import OnnxNetwork
-from lidar_detection_py.device import choose_device
+from lidar_detection_py.detection.networks.onnx import OnnxNetwork
 from lidar_detection_py.messages import clouds, geometry, objects
 from lidar_detection_py.messages.tensors import tensors_from_message
 from lidar_detection_py.pipelines.base import (
@@ -29,8 +32,7 @@ from lidar_detection_py.pipelines.base import (
     Topic,
     own_parameters,
 )
-from lidar_detection_py.pipelines.frames import Frames, MissingTransformError
-from lidar_detection_py.settings import setting
+from lidar_detection_py.pipelines.transform_tree import MissingTransformError, TransformTree
 
 OBJECTS, MARKERS = "~/output/objects", "~/output/markers"
 STATIC_POINTS, AUTOWARE_OBJECTS = "~/output/static_points", "~/output/autoware_objects"
@@ -45,7 +47,7 @@ _WAITING = 10  # clouds for their tensors, and objects for their cloud
 
 
 @dataclass(frozen=True, kw_only=True)
-class DetectionConfig(DetectorConfig, NodeConfig):
+class DetectorNodeConfig(DetectorConfig, NodeConfig):
     model: str = setting(
         "", "To detect from clouds: a model folder, a Hugging Face repository, or starter."
     )
@@ -62,7 +64,7 @@ class DetectionConfig(DetectorConfig, NodeConfig):
     )
 
     @classmethod
-    def of(cls, parameters: Mapping[str, Any]) -> "DetectionConfig":
+    def of(cls, parameters: Mapping[str, Any]) -> "DetectorNodeConfig":
         """Take the model's settings, then those of Autoware's files, then the parameters."""
         given = own_parameters(cls, parameters)
         named = cls().updated({k: given[k] for k in ("model", "autoware_params") if k in given})
@@ -76,7 +78,7 @@ class DetectionConfig(DetectorConfig, NodeConfig):
 
 
 class DetectionPipeline:
-    def __init__(self, config: DetectionConfig, frames: Frames, outlet: Outlet) -> None:
+    def __init__(self, config: DetectorNodeConfig, frames: TransformTree, outlet: Outlet) -> None:
         self.config, self.health, self._frames, self._outlet = config, Health(), frames, outlet
         self.device = choose_device(config.device)
         self._detector = None
@@ -108,7 +110,7 @@ class DetectionPipeline:
         if self._detector:
             self._detector.detect(point)
 
-    def reconfigure(self, config: DetectionConfig) -> None:
+    def reconfigure(self, config: DetectorNodeConfig) -> None:
         self.config = self._decoder.config = config
 
     def on_tensors(self, message: Any) -> Detections:
@@ -167,7 +169,7 @@ class DetectionPipeline:
             clouds.xyz_of(cloud), stamp, T_world_sensor, T_target_sensor, intensity
         )
         if not found.pillars:  # a blind sensor must not read as a clear road
-            raise ValueError("the cloud has no point inside point_cloud_range")
+            raise InputError("the cloud has no point inside point_cloud_range")
         self._publish(geometry.nanoseconds_of(message.header), target, found)
         self._remove_objects(message, target, found)
         self.health.values |= {"points": len(cloud), "pillars": found.pillars}

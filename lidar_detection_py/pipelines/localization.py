@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from lidar_detection_py import transforms
+from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.localization import Estimate, Localizer
 from lidar_detection_py.localization.autoware import autoware_scores
 from lidar_detection_py.localization.localizer import ROUGH_POSE
 from lidar_detection_py.messages import Fields, clouds, geometry
 from lidar_detection_py.pipelines.base import ERROR, WARN, Health, Outlet
-from lidar_detection_py.pipelines.frames import Frames, MissingTransformError
-from lidar_detection_py.pipelines.localization_config import LocalizationConfig
+from lidar_detection_py.pipelines.localization_config import LocalizerNodeConfig
 from lidar_detection_py.pipelines.pose_outputs import ALIGNED_POINTS, MAP, PoseOutputs
 from lidar_detection_py.pipelines.saved_pose import load_pose, save_pose
+from lidar_detection_py.pipelines.transform_tree import MissingTransformError, TransformTree
 
 _SHOWN_MAP_POINTS = 500_000
 _FRESH = 2.0  # seconds for which a GNSS pose, or another broadcaster's transform, counts
@@ -28,20 +29,20 @@ class LocalizationPipeline:
 
     def __init__(
         self,
-        config: LocalizationConfig,
-        frames: Frames,
+        config: LocalizerNodeConfig,
+        frames: TransformTree,
         outlet: Outlet,
         wait_for_tiles: bool = False,
     ) -> None:
         if not config.map:
-            raise ValueError("map must name a point-cloud map")
+            raise InputError("map must name a point-cloud map")
         self.config, self.health, self._frames, self._outlet = config, Health(), frames, outlet
         self.localizer = Localizer(
             Path(config.map).expanduser(), config, config.device, wait_for_tiles
         )
         self.device, self.is_active = self.localizer.device, config.start_active
         self._outputs = PoseOutputs(config, frames, outlet, self.health)
-        self._predictions = Frames(frames.patience)
+        self._predictions = TransformTree(frames.patience)
         self._gnss: Any = None
         self._last_cloud: Any = None
         self._shown_grid: object = None
@@ -91,18 +92,18 @@ class LocalizationPipeline:
         self.localizer.relocalize()
 
     def trigger(self, is_active: bool) -> None:
-        self.is_active, self._predictions = is_active, Frames(self._frames.patience)
+        self.is_active, self._predictions = is_active, TransformTree(self._frames.patience)
         if not is_active:
             self.health.note("pose", None)
 
     def align(self, request: Any) -> Fields:
         """Answer Autoware's ndt_align_srv: search for the latest scan around a rough pose."""
         if self._last_cloud is None:
-            raise ValueError("no cloud has arrived to align")
+            raise InputError("no cloud has arrived to align")
         self.on_initial_pose(request)
         estimate = self._update(self._last_cloud, None, None)
         if estimate.T_map_base is None:
-            raise ValueError(estimate.reason)
+            raise InputError(estimate.reason)
         header = geometry.header(geometry.nanoseconds_of(request.header), self.config.map_frame)
         pose = {
             "pose": geometry.pose(estimate.T_map_base),
@@ -117,7 +118,7 @@ class LocalizationPipeline:
     def on_prediction(self, message: Any) -> None:
         config, pose = self.config, message.pose.pose
         if geometry.frame_of(message.header.frame_id) != config.map_frame:
-            raise ValueError(
+            raise InputError(
                 f"the prediction is in {message.header.frame_id!r}, not {config.map_frame!r}"
             )
         sample = geometry.numbers_of(pose.position) + geometry.numbers_of(pose.orientation, "xyzw")
@@ -194,7 +195,7 @@ class LocalizationPipeline:
                 self.config.base_frame, sensor, stamp, may_hold=True
             )
         except MissingTransformError as error:
-            raise ValueError(f"{error}; publish it, or set base_frame") from None
+            raise InputError(f"{error}; publish it, or set base_frame") from None
         times = clouds.point_times(cloud, stamp) if self.config.deskew else None
         self.health.values |= {"points": len(cloud), "deskewed": times is not None}
         self._estimate = Estimate(False)  # the matcher's scan is about to change
@@ -240,7 +241,7 @@ class LocalizationPipeline:
         )
         variances = np.array(message.pose.covariance)[[0, 7]]
         if not (np.isfinite(variances) & (variances >= 0)).all():
-            raise ValueError("the pose's covariance holds NaN, infinity or a negative variance")
+            raise InputError("the pose's covariance holds NaN, infinity or a negative variance")
         T = transforms.checked(
             T_map_frame @ geometry.pose_from_message(message.pose.pose), "the pose"
         )

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lidar_detection_py import transforms
+from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.core.settings import read_parameters, setting
 from lidar_detection_py.localization import LocalizerConfig
 from lidar_detection_py.pipelines.base import NodeConfig, own_parameters
-from lidar_detection_py.settings import read_parameters, setting
 
 AUTOWARE = {
     "frame.base_frame": ("base_frame", str),
@@ -27,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class LocalizationConfig(LocalizerConfig, NodeConfig):
+class LocalizerNodeConfig(LocalizerConfig, NodeConfig):
     map: str = setting("", "A .pcd, .ply, .npy or .bin file, or a folder of Autoware's tiles.")
     initial_pose: tuple[float, ...] = setting(
         (),
@@ -61,15 +62,15 @@ class LocalizationConfig(LocalizerConfig, NodeConfig):
         super().__post_init__()
         frames = self.map_frame, self.odom_frame, self.base_frame
         if len(set(frames) - {""}) < 3 or any(frame.startswith("/") for frame in frames):
-            raise ValueError(
+            raise InputError(
                 f"the map, odom and base frames must differ, with no slash first: {frames}"
             )
         if len(self.min_variances) not in (0, 6):
-            raise ValueError(f"min_variances must have 6 numbers, not {len(self.min_variances)}")
+            raise InputError(f"min_variances must have 6 numbers, not {len(self.min_variances)}")
         self.start()
 
     @classmethod
-    def of(cls, parameters: Mapping[str, Any]) -> "LocalizationConfig":
+    def of(cls, parameters: Mapping[str, Any]) -> "LocalizerNodeConfig":
         given = own_parameters(cls, parameters)
         file = cls().updated({"autoware_params": given.get("autoware_params", "")}).autoware_params
         return cls().updated((_read_autoware(file) if file else {}) | given)
@@ -85,7 +86,7 @@ class LocalizationConfig(LocalizerConfig, NodeConfig):
                 return transforms.from_xyz_rpy(x, y, z, roll, pitch, yaw)
             case (x, y, z, *quaternion) if len(quaternion) == 4:
                 return transforms.from_position_quaternion((x, y, z), quaternion)
-        raise ValueError(f"initial_pose must have 3, 6 or 7 numbers, not {len(self.initial_pose)}")
+        raise InputError(f"initial_pose must have 3, 6 or 7 numbers, not {len(self.initial_pose)}")
 
 
 def _read_autoware(path: str) -> dict[str, Any]:
@@ -95,9 +96,9 @@ def _read_autoware(path: str) -> dict[str, Any]:
             try:
                 settings[name] = convert(theirs.pop(key))  # type: ignore[operator]
             except (TypeError, ValueError):
-                raise ValueError(f"{key} in {path} has the wrong type") from None
+                raise InputError(f"{key} in {path} has the wrong type") from None
     if not settings:
-        raise ValueError(f"{path} holds none of ndt_scan_matcher's parameters")
+        raise InputError(f"{path} holds none of ndt_scan_matcher's parameters")
     if theirs:
         _log.info("These keys of %s have no meaning here: %s", path, ", ".join(theirs))
     return settings

@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
-from lidar_detection_py import transforms
+from lidar_detection_py.core import transforms
 from lidar_detection_py.localization import Estimate
 from lidar_detection_py.messages import Fields, clouds, geometry
 from lidar_detection_py.pipelines.base import CLOUD_TYPE, ERROR, TF, TF_TYPE, Health, Outlet, Topic
-from lidar_detection_py.pipelines.frames import Frames
-from lidar_detection_py.pipelines.localization_config import LocalizationConfig
+from lidar_detection_py.pipelines.localization_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.transform_tree import TransformTree
 
 POSE, POSE_STAMPED, ODOMETRY = "~/output/pose", "~/output/pose_stamped", "~/output/odometry"
 PATH, MAP, ALIGNED_POINTS = "~/output/path", "~/output/map", "~/output/aligned_points"
@@ -30,7 +30,7 @@ _SECOND = 10**9
 
 class PoseOutputs:
     def __init__(
-        self, config: LocalizationConfig, frames: Frames, outlet: Outlet, health: Health
+        self, config: LocalizerNodeConfig, frames: TransformTree, outlet: Outlet, health: Health
     ) -> None:
         self._config, self._frames, self._outlet, self._health = config, frames, outlet, health
         self._path: collections.deque[Fields] = collections.deque(maxlen=_PATH_POSES)

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from lidar_detection_py import transforms
-from lidar_detection_py.settings import read_yaml
+from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.core.settings import read_yaml
 
 FORMAT = 1
 
@@ -15,11 +16,11 @@ FORMAT = 1
 def load_pose(path: Path) -> np.ndarray:
     content = read_yaml(path)
     if content.get("format") != FORMAT:
-        raise ValueError(f"{path} is no saved pose of format {FORMAT}")
+        raise InputError(f"{path} is no saved pose of format {FORMAT}")
     try:
         numbers = np.array([*content["position"], *content["orientation"]], float).reshape(7)
     except (KeyError, TypeError, ValueError):
-        raise ValueError(f"{path} must hold a position and an orientation") from None
+        raise InputError(f"{path} must hold a position and an orientation") from None
     return transforms.checked(
         transforms.from_position_quaternion(numbers[:3], numbers[3:]), str(path)
     )

@@ -4,23 +4,13 @@ from collections.abc import Collection
 
 import numpy as np
 
-from lidar_detection_py.replay import metrics
-from lidar_detection_py.replay.metrics import BoxScores, Objects, PoseErrors, Trajectory
+from lidar_detection_py.evaluation import metrics
+from lidar_detection_py.evaluation.metrics import BoxScores, Objects, PoseErrors, Trajectory
+from lidar_detection_py.recordings.tables import rows_of_scans, scan_key
 from lidar_detection_py.replay.results import Result
-from lidar_detection_py.replay.tables import scan_key
 
 # KITTI's names, for a model that lacks them.
 _SYNONYMS = {"VAN": "CAR", "CYCLIST": "BICYCLE", "PERSON_SITTING": "PEDESTRIAN"}
-
-
-def rows_of_scans(names: list[str], rows: int) -> list[int]:
-    """Return each scan's row in a trajectory with no stamps: in order, or by its number."""
-    if rows == len(names):
-        return list(range(rows))
-    keys = [scan_key(name) for name in names]
-    if rows > len(names) and all(key.isdecimal() and int(key) < rows for key in keys):
-        return [int(key) for key in keys]
-    raise ValueError(f"the trajectory has {rows} poses with no stamps, for {len(names)} scans")
 
 
 def compare_poses(

@@ -22,10 +22,11 @@ from rosbags.interfaces import (
 )
 from rosbags.rosbag2 import StoragePlugin, Writer
 
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection import Detections
+from lidar_detection_py.evaluation.metrics import Objects, Trajectory
 from lidar_detection_py.pipelines.base import Topic
-from lidar_detection_py.replay import tables, types
-from lidar_detection_py.replay.metrics import Objects, Trajectory
+from lidar_detection_py.recordings import tables, types
 
 FORMAT = 1
 TRAJECTORY, OBJECTS, FRAMES, BAG = "trajectory.tum", "objects.csv", "frames.csv", "bag"
@@ -50,11 +51,11 @@ def check_free(folder: Path, overwrite: bool, *inputs: Path) -> None:
     for name in _FILES:
         old = folder / name
         if old.exists() and not overwrite:
-            raise ValueError(f"{old} exists; choose another folder, or add --overwrite")
+            raise InputError(f"{old} exists; choose another folder, or add --overwrite")
         if any(path.resolve().is_relative_to(old.resolve()) for path in inputs):
-            raise ValueError(f"{old} is an input, and would be overwritten; choose another folder")
+            raise InputError(f"{old} is an input, and would be overwritten; choose another folder")
     if (folder / BAG).exists() and not (folder / SUMMARY).exists():
-        raise ValueError(f"{folder / BAG} is not from a replay; choose another folder")
+        raise InputError(f"{folder / BAG} is not from a replay; choose another folder")
 
 
 class ResultWriter:
@@ -152,9 +153,9 @@ class Result:
         try:
             summary = json.loads((folder / SUMMARY).read_bytes())
         except (OSError, ValueError) as error:
-            raise ValueError(f"{folder} is no result of a replay: {error}") from None
+            raise InputError(f"{folder} is no result of a replay: {error}") from None
         if not isinstance(summary, dict) or summary.get("format") != FORMAT:
-            raise ValueError(
+            raise InputError(
                 f"{folder / SUMMARY} is not of format {FORMAT}; a newer release may read it"
             )
         frames = tables.read_table(folder / FRAMES, FRAME_COLUMNS)

@@ -9,18 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from lidar_detection_py import __version__, transforms
+from lidar_detection_py import __version__
+from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import Fields, geometry, points_from_message
 from lidar_detection_py.pipelines import detection, pose_outputs
 from lidar_detection_py.pipelines.base import CLOUD, IMU, TENSORS, TF, TF_STATIC, TF_TYPE, Topic
-from lidar_detection_py.pipelines.detection import DetectionConfig, DetectionPipeline
-from lidar_detection_py.pipelines.frames import Frames
+from lidar_detection_py.pipelines.detection import DetectionPipeline, DetectorNodeConfig
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
-from lidar_detection_py.pipelines.localization_config import LocalizationConfig
-from lidar_detection_py.replay import types
-from lidar_detection_py.replay.bags import TruncatedError
+from lidar_detection_py.pipelines.localization_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.transform_tree import TransformTree
+from lidar_detection_py.recordings import types
+from lidar_detection_py.recordings.bags import TruncatedError
+from lidar_detection_py.recordings.recording import Record, Recording, drop_children_of
 from lidar_detection_py.replay.plots import Snapshot
-from lidar_detection_py.replay.recordings import Record, Recording, drop_children_of
 from lidar_detection_py.replay.report import write_report
 from lidar_detection_py.replay.results import COMPLETE, REPORT, Result, ResultWriter
 
@@ -52,7 +54,7 @@ class Replay:
         localizer: Mapping[str, Any],
         has_bag: bool = True,
     ) -> None:
-        self._recording, self.has_bag, self._frames = recording, has_bag, Frames()
+        self._recording, self.has_bag, self._frames = recording, has_bag, TransformTree()
         self._outbox: list[tuple[str, Topic, Any, int]] = []
         self._problems: collections.Counter[str] = collections.Counter()
         self._time = self._failures = 0
@@ -61,14 +63,14 @@ class Replay:
         self.is_stopping = False  # may be set at any time
         if localizer.get("map"):
             if CLOUD not in recording.counts:
-                raise ValueError("the recording has tensors, but no cloud to localize with")
+                raise InputError("the recording has tensors, but no cloud to localize with")
             # With no TF at all, the sensor is all there is of the vehicle.
             bare = (
                 {}
                 if recording.has_tf
                 else {"base_frame": recording.cloud_frame or "base_link", "tf_mode": "map_base"}
             )
-            config = LocalizationConfig.of(
+            config = LocalizerNodeConfig.of(
                 {**localizer, **bare, "start_active": True, "pose_file": ""}
             )
             outlet = _BagOutlet(self, "localizer_node", pose_outputs.TOPICS)
@@ -77,11 +79,13 @@ class Replay:
             )
         if detector.get("model") or TENSORS in recording.counts:
             outlet = _BagOutlet(self, "detector_node", detection.TOPICS)
-            self._detector = DetectionPipeline(DetectionConfig.of(detector), self._frames, outlet)
+            self._detector = DetectionPipeline(
+                DetectorNodeConfig.of(detector), self._frames, outlet
+            )
         named = {"detector_node": self._detector, "localizer_node": self._localizer}
         self._pipelines = {name: pipeline for name, pipeline in named.items() if pipeline}
         if not self._pipelines:
-            raise ValueError("the recording has no tensors, so give a map, a model or both")
+            raise InputError("the recording has no tensors, so give a map, a model or both")
         self._uses_tensors = bool(self._detector and not self._detector.config.model)
         self.total = recording.counts.get(CLOUD) or recording.counts[TENSORS]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lidar_detection_py.detection.heads import Tensors
+from lidar_detection_py.detection.decode.heads import Tensors
 from lidar_detection_py.messages import Fields, geometry
 from lidar_detection_py.messages.tensors import tensor_fields
 from lidar_detection_py.pipelines.base import CLOUD_TYPE

@@ -5,13 +5,13 @@ from typing import Any
 from rcl_interfaces.msg import SetParametersResult
 
 from lidar_detection_py.pipelines.base import CLOUD, TENSORS
-from lidar_detection_py.pipelines.detection import TOPICS, DetectionConfig, DetectionPipeline
+from lidar_detection_py.pipelines.detection import TOPICS, DetectionPipeline, DetectorNodeConfig
 from lidar_detection_py.ros.node import PipelineNode, run
 
 
 class DetectorNode(PipelineNode):
     def __init__(self) -> None:
-        super().__init__("detector_node", DetectionConfig, TOPICS)
+        super().__init__("detector_node", DetectorNodeConfig, TOPICS)
         self._pipeline = pipeline = DetectionPipeline(self.config, self.frames, self)
         self.start(pipeline)
         self.add_on_set_parameters_callback(self._on_parameters)

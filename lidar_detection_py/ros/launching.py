@@ -11,7 +11,7 @@ from launch.launch_description import LaunchDescription
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from lidar_detection_py.settings import numbers_in, read_parameters
+from lidar_detection_py.core.settings import numbers_in, read_parameters
 
 PACKAGE = "lidar_detection_py"
 Arguments = dict[str, str]

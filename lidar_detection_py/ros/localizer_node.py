@@ -7,7 +7,7 @@ from std_srvs.srv import SetBool, Trigger
 
 from lidar_detection_py.pipelines.base import CLOUD, ERROR, IMU, IMU_TYPE
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
-from lidar_detection_py.pipelines.localization_config import LocalizationConfig
+from lidar_detection_py.pipelines.localization_config import LocalizerNodeConfig
 from lidar_detection_py.pipelines.pose_outputs import TOPICS
 from lidar_detection_py.ros.conversion import fill, interface
 from lidar_detection_py.ros.node import PipelineNode, run
@@ -18,7 +18,7 @@ _ALIGN_TYPE = "autoware_internal_localization_msgs/srv/PoseWithCovarianceStamped
 
 class LocalizerNode(PipelineNode):
     def __init__(self) -> None:
-        super().__init__("localizer_node", LocalizationConfig, TOPICS)
+        super().__init__("localizer_node", LocalizerNodeConfig, TOPICS)
         self._pipeline = pipeline = LocalizationPipeline(self.config, self.frames, self)
         self.start(pipeline)
         self.listen_to_tf(also=pipeline.on_tf)

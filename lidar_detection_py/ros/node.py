@@ -19,7 +19,7 @@ from rclpy.qos import DurabilityPolicy, QoSPolicyKind, QoSProfile, ReliabilityPo
 from rclpy.qos_overriding_options import QoSOverridingOptions
 from rclpy.signals import SignalHandlerOptions
 
-from lidar_detection_py.device import select_gpu
+from lidar_detection_py.compute.device import select_gpu
 from lidar_detection_py.messages import Fields, geometry
 from lidar_detection_py.messages.clouds import LIVOX_ADVICE
 from lidar_detection_py.pipelines.base import (
@@ -32,7 +32,7 @@ from lidar_detection_py.pipelines.base import (
     Health,
     Topic,
 )
-from lidar_detection_py.pipelines.frames import Frames
+from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.ros.conversion import build, interface
 from lidar_detection_py.ros.worker import Worker
 
@@ -79,7 +79,7 @@ class PipelineNode(Node):
             self.declare_parameter(key, value, described, ignore_override=True)
         select_gpu(self.config.gpu)
 
-        self.frames, self.worker = Frames(_TF_PATIENCE), Worker()
+        self.frames, self.worker = TransformTree(_TF_PATIENCE), Worker()
         self._outputs = {
             topic: (kind.type, self._advertise(topic, kind))
             for topic, kind in {**topics, **DIAGNOSTICS}.items()

@@ -6,9 +6,13 @@ from pathlib import Path
 
 from rclpy.node import Node
 
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.pipelines.base import CLOUD, TENSORS, TF, TF_STATIC
-from lidar_detection_py.replay import recordings, types
+from lidar_detection_py.recordings import recording as recordings
+from lidar_detection_py.recordings import types
+from lidar_detection_py.recordings.opening import open_recording
+from lidar_detection_py.recordings.simulated import simulated
 from lidar_detection_py.ros.conversion import build, interface
 from lidar_detection_py.ros.node import qos, run
 from lidar_detection_py.ros.worker import Worker
@@ -33,7 +37,7 @@ class PlayerNode(Node):
             name: self.declare_parameter(name, value).value for name, value in _PARAMETERS.items()
         }
         if not given["rate"] > 0:
-            raise ValueError(f"rate must be above 0, not {given['rate']}")
+            raise InputError(f"rate must be above 0, not {given['rate']}")
         self._outputs = {
             role: self.create_publisher(
                 interface(kind),
@@ -52,10 +56,10 @@ class PlayerNode(Node):
     def _open(self) -> contextlib.AbstractContextManager[recordings.Recording]:
         path, cloud, imu = (self._given[name] for name in ("recording", "cloud_topic", "imu_topic"))
         if path:
-            return recordings.open_recording(Path(path), cloud, imu_topic=imu)
+            return open_recording(Path(path), cloud, imu_topic=imu)
         drive = town.Drive()
         return contextlib.nullcontext(
-            recordings.simulated(drive, int(10 * town.LAP / drive.speed), start=10**9)
+            simulated(drive, int(10 * town.LAP / drive.speed), start=10**9)
         )
 
     def _play(self) -> None:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lidar_detection_py.jit import jit
+from lidar_detection_py.compute.jit import jit
 
 BOX, CYLINDER, ELLIPSOID = range(3)
 # The columns of a solid. It starts as a box does: centre, sizes, yaw.

@@ -5,7 +5,7 @@ from scipy.special import logit
 
 from lidar_detection_py.detection import DecoderConfig
 from lidar_detection_py.detection.config import CONVENTIONS
-from lidar_detection_py.detection.heads import CHANNELS
+from lidar_detection_py.detection.decode.heads import CHANNELS
 
 _PEAK, _BACKGROUND = 0.9, 0.001
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lidar_detection_py import transforms
 from lidar_detection_py.clouds.sieve import one_per_cell
+from lidar_detection_py.core import transforms
 from lidar_detection_py.simulation import shapes
 from lidar_detection_py.simulation.lidar import Lidar
 from lidar_detection_py.simulation.solids import placed

@@ -13,7 +13,7 @@ import pytest
 from harness import OBJECTS_TYPE, PATIENCE, POSE_TYPE, cloud, exchange, pose, tf
 from test_nodes import CAR
 
-from lidar_detection_py import transforms
+from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import DecoderConfig
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.pipelines.base import CLOUD_TYPE, TF_TYPE

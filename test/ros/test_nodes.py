@@ -9,13 +9,14 @@ import reference_data
 from harness import OBJECTS_TYPE, POSE_TYPE, ROOT, boxes_of, cloud, exchange, pose, tf, wait_until
 from rclpy.parameter import Parameter
 
-from lidar_detection_py import ops, transforms
+from lidar_detection_py import ops
+from lidar_detection_py.core import transforms
+from lidar_detection_py.core.settings import read_yaml
 from lidar_detection_py.detection import DecoderConfig
 from lidar_detection_py.localization import Localizer
 from lidar_detection_py.messages import cloud_from_message, geometry, points_from_message
 from lidar_detection_py.pipelines.base import CLOUD_TYPE, TF_TYPE
 from lidar_detection_py.ros.conversion import interface, pack_tensors
-from lidar_detection_py.settings import read_yaml
 from lidar_detection_py.simulation import render_head
 
 LABELS = {"Car": 0, "Van": 0, "Truck": 1, "Cyclist": 3, "Pedestrian": 4}

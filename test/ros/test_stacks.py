@@ -11,7 +11,7 @@ import tf2_ros
 from harness import OBJECTS_TYPE, POSE_TYPE, boxes_of, cloud, exchange, pose, tf, wait_until
 from rclpy.time import Time
 
-from lidar_detection_py import transforms
+from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import Detector
 from lidar_detection_py.detection.models import STARTER
 from lidar_detection_py.messages import geometry

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lidar_detection_py import transforms
 from lidar_detection_py.clouds import as_points
+from lidar_detection_py.compute.device import Array, as_array, as_floats, backend_of, choose_device
+from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.pillars.layout import Sweep
-from lidar_detection_py.device import Array, as_array, as_floats, backend_of, choose_device
 
 _OLDEST_SWEEP = 2.0  # seconds
 _IDENTITY = np.eye(4)
@@ -37,7 +38,7 @@ class Pillars:
         """Spread (pillars, C) or (pillars, 1, C) over a zero (1, C, rows, columns) canvas."""
         encoded = as_array(encoded)
         if encoded.ndim < 2 or encoded.shape[1:-1] not in ((), (1,)) or len(encoded) < self.count:
-            raise ValueError(f"the encoder gave shape {encoded.shape} for {self.count} pillars")
+            raise InputError(f"the encoder gave shape {encoded.shape} for {self.count} pillars")
         return self._backend.scatter(encoded.reshape(len(encoded), -1), self.index_of_cell)
 
 
@@ -70,7 +71,7 @@ class Pillarizer:
             self._past.clear()
         else:
             if not math.isfinite(stamp):
-                raise ValueError(f"the stamp must be finite, not {stamp}")
+                raise InputError(f"the stamp must be finite, not {stamp}")
             pose = transforms.checked(T_world_sensor, "T_world_sensor")
             T_target_world, total = T_now @ transforms.inverse(pose), len(sweeps[0].points)
             for then, earlier_pose, earlier in self._past:
@@ -86,7 +87,7 @@ class Pillarizer:
     def _pack(self, points: Any, intensity: Any) -> Array:
         xyz, capacity = as_points(points), self.config.cloud_capacity
         if len(xyz) > capacity:
-            raise ValueError(
+            raise InputError(
                 f"the cloud has {len(xyz):,} points, and cloud_capacity is {capacity:,}"
             )
         if self.config.point_features < 11 or not len(xyz):
@@ -94,5 +95,5 @@ class Pillarizer:
         if intensity is None and xyz.shape[1] > 3:
             intensity = xyz[:, 3]
         if intensity is None or len(intensity) != len(xyz):
-            raise ValueError("a model with 11 point features needs an intensity for each point")
+            raise InputError("a model with 11 point features needs an intensity for each point")
         return self._backend.pack(xyz, as_floats(intensity, "intensity"))

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from lidar_detection_py.compute.device import Array, to_host
+from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.pillars.layout import SHUFFLE, SLOTS, Sweep
-from lidar_detection_py.device import Array, to_host
-from lidar_detection_py.jit import jit
 
 
 class Backend:

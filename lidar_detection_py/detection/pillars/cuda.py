@@ -3,11 +3,8 @@
 import cupy as cp
 import numpy as np
 
-from lidar_detection_py.detection.config import MAX_SWEEPS, DetectorConfig
-from lidar_detection_py.detection.pillars.layout import SLOTS, Sweep
-from lidar_detection_py.device import Array
-from lidar_detection_py.kernels import (
-    MAX_BLOCKS,
+from lidar_detection_py.compute.device import Array
+from lidar_detection_py.compute.kernels import (
     Kernel,
     Pinned,
     Struct,
@@ -15,6 +12,9 @@ from lidar_detection_py.kernels import (
     blocks_for,
     synchronize,
 )
+from lidar_detection_py.compute.layout import MAX_BLOCKS
+from lidar_detection_py.detection.config import MAX_SWEEPS, DetectorConfig
+from lidar_detection_py.detection.pillars.layout import SLOTS, Sweep
 
 # Mirror Sweep and Job in pillars.cu.
 _SWEEP = np.dtype([("points", "u8"), ("T", "f8", (3, 4)), ("lag", "f4"), ("end", "i4")])

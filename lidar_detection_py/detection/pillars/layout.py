@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lidar_detection_py.device import Array
+from lidar_detection_py.compute.device import Array
 
 SLOTS = 32  # points in a pillar
 # A full pillar keeps the points whose index times this is lowest, modulo 2 ** 32: an even sample

@@ -1,5 +1,5 @@
 // Sorting points into pillars, the same way on every run. Mirrors cpu.py and layout.py.
-#include "grid.cuh"
+#include "compute/grid.cuh"
 
 constexpr int MAX_SWEEPS = 16, SLOTS = 32;
 constexpr unsigned SHUFFLE = 2654435761u, UNSHUFFLE = 244002641u, NO_KEY = ~0u;

@@ -1,0 +1,1 @@
+"""Devices, threads, kernel loading and caches."""

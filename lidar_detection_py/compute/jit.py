@@ -1,0 +1,54 @@
+"""Numba as this package uses it."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+
+from lidar_detection_py.compute.layout import HASH_FACTOR
+
+# Open3D brings an old TBB, which Numba rightly passes over for OpenMP.
+warnings.filterwarnings("ignore", ".*The TBB threading layer requires")
+
+FAST = {"contract", "reassoc", "arcp", "nsz"}  # fastmath that still honours NaN and infinity
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def jit(**options: Any) -> Callable[[Function], Function]:
+    """Compile at first use, cache on disk, and let other Python threads run meanwhile."""
+    return numba.njit(cache=True, nogil=True, error_model="numpy", **options)
+
+
+def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+    """Return a contiguous, read-only view or copy, so that callers share one compiled version."""
+    view = np.require(array, dtype, ("C", "A")).view()
+    view.flags.writeable = False
+    return view
+
+
+@jit(inline="always")
+def scramble(key: int) -> int:
+    """Spread neighbouring cells over a hash table."""
+    return np.int64(np.uint64(key) * np.uint64(HASH_FACTOR) >> np.uint64(32))  # type: ignore[return-value]
+
+
+def for_any_rows(compiled: Function) -> Function:
+    """Compile once for each dtype of the first argument, a matrix, whatever its strides.
+
+    Points are views into files and messages, and must not wait for the compiler for each layout.
+    """
+    versions: dict[Any, Callable[..., Any]] = {}
+
+    @functools.wraps(compiled)
+    def call(rows: np.ndarray, *rest: Any) -> Any:
+        if rows.dtype not in versions:
+            element = numba.from_dtype(rows.dtype)
+            matrix = numba.types.Array(element, 2, "A", readonly=True, aligned=False)
+            versions[rows.dtype] = compiled.compile((matrix, *map(numba.typeof, rest)))  # type: ignore[attr-defined]
+        return versions[rows.dtype](rows, *rest)
+
+    return call  # type: ignore[return-value]

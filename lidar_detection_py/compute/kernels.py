@@ -1,0 +1,161 @@
+"""Compiling and launching the `.cu` files. Only the `cuda.py` modules need this."""
+
+import functools
+import importlib
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import cupy as cp
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lidar_detection_py.compute import structs
+from lidar_detection_py.compute.device import Array, load_compiler
+from lidar_detection_py.compute.layout import MAX_BLOCKS, TABLE, THREADS
+
+load_compiler(cp.__version__)
+
+PACKAGE = Path(__file__).parents[1]
+OPTIONS = ("--std=c++17",)
+
+_NO_TABLE = np.zeros(1, TABLE)
+
+
+def source_of(file: str) -> str:
+    """Return a file with its includes pasted in, so that CuPy's cache sees them change.
+
+    An included Python module gives its constants and structs; see structs.py.
+    """
+    pasted: set[str] = set()
+    defined: set[str] = set()
+    layouts: dict[str, np.dtype] = {}
+
+    def paste(name: str) -> str:
+        if name in pasted:
+            return ""
+        pasted.add(name)
+        if name.endswith(".py"):
+            return paste_module(f"{PACKAGE.name}.{name.removesuffix('.py').replace('/', '.')}")
+        text = (PACKAGE / name).read_text("utf-8")
+        return re.sub(r'^#include "(.+)"$', lambda match: paste(match[1]), text, flags=re.MULTILINE)
+
+    def paste_module(name: str) -> str:
+        module = importlib.import_module(name)
+        layouts.update(structs.structs_in(module))
+        # One module may import another's constants.
+        lines = [line for line in structs.definitions_in(module) if line not in defined]
+        defined.update(lines)
+        return "\n".join(lines)
+
+    lines = [paste(file)]
+    for name, dtype in layouts.items():
+        if f"FIELDS({name})" in lines[0]:
+            lines += structs.layout_checks(name, dtype)
+    return "\n".join(lines)
+
+
+@functools.cache
+def _module(file: str, device: int) -> cp.RawModule:
+    return cp.RawModule(code=source_of(file), options=OPTIONS)
+
+
+class Struct:
+    """A kernel's only argument, whose `fields` are kept from launch to launch."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.fields = np.zeros((), dtype)
+        self._pointers = np.array([self.fields.ctypes.data], np.uintp)
+        self.address = self._pointers.ctypes.data
+
+
+class Kernel:
+    """One `__global__` function, compiled at first use on each device."""
+
+    def __init__(self, file: str, name: str) -> None:
+        self._file, self._name = file, name
+        self._loaded: dict[int, tuple[Any, int]] = {}
+
+    def __call__(self, blocks: int | tuple[int, int], *args: object) -> None:
+        self._load()[0](blocks if isinstance(blocks, tuple) else (blocks,), (THREADS,), args)
+
+    def together(self, blocks: int, *args: object) -> None:
+        """Launch up to `blocks` blocks that all run at once, and so may wait for each other."""
+        function, resident = self._load()
+        function((min(blocks, resident),), (THREADS,), args, enable_cooperative_groups=True)
+
+    def together_on(self, blocks: int, argument: Struct) -> None:
+        """As `together`, for a kernel that takes one struct, without CuPy's look at arguments."""
+        function, resident = self._load()
+        cp.cuda.runtime.setDevice(cp.cuda.runtime.getDevice())  # gives a new thread its context
+        shape, stream = (min(blocks, resident), 1, 1, THREADS, 1, 1), cp.cuda.get_current_stream()
+        cp.cuda.driver.launchCooperativeKernel(
+            function.ptr, *shape, 0, stream.ptr, argument.address
+        )
+
+    def _load(self) -> tuple[Any, int]:
+        device = cp.cuda.runtime.getDevice()
+        if device not in self._loaded:
+            function = _module(self._file, device).get_function(self._name).kernel
+            fit = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, THREADS, 0)
+            processors = cp.cuda.Device(device).attributes["MultiProcessorCount"]
+            # More blocks only make their barriers slower.
+            self._loaded[device] = function, min(min(fit, 2) * processors, MAX_BLOCKS)
+        return self._loaded[device]
+
+
+def blocks_for(items: int, per_block: int = THREADS) -> int:
+    return max(1, -(-items // per_block))
+
+
+def by_value(array: np.ndarray) -> np.ndarray:
+    """Return a view that a kernel takes as one struct."""
+    return array.reshape(-1).view(np.uint8).view(f"V{array.nbytes}")
+
+
+def table(array: cp.ndarray) -> np.ndarray:
+    """Describe a float32 or float64 vector or matrix, with any strides, to a kernel."""
+    return _table(array.data.ptr, array)
+
+
+def _table(address: int, array: Array) -> np.ndarray:
+    strides = array.strides
+    return np.array([(address, strides[0], strides[-1], len(array), array.itemsize)], TABLE)
+
+
+def synchronize() -> None:
+    cp.cuda.get_current_stream().synchronize()
+
+
+class Pinned:
+    """Host memory that kernels read and write in place, which saves a copy call each way."""
+
+    def __init__(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> None:
+        count = math.prod(shape) if isinstance(shape, tuple) else shape
+        memory = cp.cuda.alloc_pinned_memory(max(1, count) * np.dtype(dtype).itemsize)
+        self.array = np.frombuffer(memory, dtype, count).reshape(shape)
+        self.pointer: int = memory.ptr
+
+
+class Upload:
+    """A device buffer that is kept, for handing kernels a vector or matrix from anywhere."""
+
+    def __init__(self) -> None:
+        self._buffer = cp.empty(0, np.uint8)
+
+    def __call__(self, array: Array | None) -> np.ndarray:
+        """Return a Table. A view travels with its gaps, which beats packing it."""
+        if array is None or not array.size:
+            return _NO_TABLE
+        if not isinstance(array, np.ndarray):
+            return table(array)
+        steps = zip(array.shape, array.strides, strict=True)
+        span = array.itemsize + sum([(count - 1) * stride for count, stride in steps])
+        if not array.flags.aligned or min(array.strides) < 0 or span > 4 * array.nbytes:
+            array, span = array.copy(), array.nbytes
+        if span > self._buffer.size:
+            self._buffer = cp.empty(span + span // 4, np.uint8)
+        self._buffer.data.copy_from_host_async(array.ctypes.data, span)
+        self._source = array  # must outlive the copy
+        return _table(self._buffer.data.ptr, array)

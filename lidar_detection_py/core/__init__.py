@@ -1,0 +1,1 @@
+"""Settings, errors, files and rigid transforms: what every other folder shares."""

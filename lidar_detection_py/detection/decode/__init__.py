@@ -1,0 +1,1 @@
+"""From the tensors of a CenterPoint head to boxes."""

@@ -1,0 +1,1 @@
+"""Scoring poses and boxes against a reference."""

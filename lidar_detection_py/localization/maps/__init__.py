@@ -1,0 +1,1 @@
+"""Point-cloud maps as the voxels that NDT aligns with."""

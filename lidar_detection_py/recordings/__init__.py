@@ -1,0 +1,1 @@
+"""Bags, folders of scans and tables, as users have them."""

@@ -1,0 +1,169 @@
+"""The localizer on KITTI's real drive."""
+
+import numpy as np
+import pytest
+import reference_data
+import yaml
+
+from lidar_detection_py.core import transforms
+from lidar_detection_py.localization import Localizer, LocalizerConfig
+from lidar_detection_py.localization.maps import tiles
+
+
+@pytest.fixture
+def localizer(device, drive):
+    return Localizer(drive.map, device=device)
+
+
+def play(localizer, drive, indices=range(123)):
+    return [localizer.update(drive.scans[i], drive.stamps[i]) for i in indices]
+
+
+def errors(estimates, drive, indices=range(123)):
+    pairs = zip(estimates, indices, strict=True)
+    return np.array(
+        [
+            transforms.separation(e.T_map_base, drive.poses[i])[0] if e.ok else np.nan
+            for e, i in pairs
+        ]
+    )
+
+
+def test_tracks_and_a_loop_gives_the_same_poses(localizer, drive):
+    localizer.set_pose(drive.poses[0])
+    first, second = (errors(play(localizer, drive), drive) for _ in range(2))
+    assert np.sqrt(np.mean(first**2)) <= 0.022
+    assert first.max() <= 0.1
+    np.testing.assert_array_equal(first, second)
+
+
+def test_finds_single_scans_on_the_whole_map(localizer, drive):
+    indices, estimates = range(0, 123, 1 if localizer.device == "cuda" else 8), []
+    for i in indices:
+        localizer.relocalize()
+        estimates += play(localizer, drive, [i])
+    found = errors(estimates, drive, indices)
+    assert np.mean(found <= 0.2) >= 0.95
+    assert not (found > 0.2).any()
+
+
+def test_scans_of_other_places_are_refused(localizer, drive, kitti, pair):
+    files = sorted((kitti / "objects/scans").iterdir())
+    # By chance, one frame was recorded in the same street, driving the other way.
+    same_street = localizer.update(reference_data.read_bin(files.pop(11)), 0)
+    assert same_street.T_map_base[:2, 3] == pytest.approx((69.3, 10.5), abs=0.2)
+    files = files[:: 1 if localizer.device == "cuda" else 9]
+    for points in [pair["source"], *map(reference_data.read_bin, files)]:
+        localizer.relocalize()
+        assert not localizer.update(points, 0).ok
+        localizer.set_pose(drive.poses[58])
+        estimate = localizer.update(points, 0)
+        assert (estimate.ok, estimate.T_map_base) == (False, None)
+
+
+def test_a_rough_pose_with_any_heading_and_height(device, drive, rng):
+    lift = transforms.from_xyz_rpy(z=40)
+    x, y = np.indices((400, 400)).reshape(2, -1) / 4
+    canopy = np.column_stack([x - 20, y - 50, np.full_like(x, 9)])
+    localizer = Localizer(transforms.apply(lift, np.vstack([drive.map, canopy])), device=device)
+    for i in (0, 57, 93, 120):
+        bearing, heading = rng.uniform(-np.pi, np.pi, 2)
+        x, y = drive.poses[i][:2, 3] + 3 * np.array([np.cos(bearing), np.sin(bearing)])
+        localizer.set_pose(transforms.from_xyz_rpy(x, y, yaw=heading))
+        (estimate,) = play(localizer, drive, [i])
+        assert transforms.separation(estimate.T_map_base, lift @ drive.poses[i])[0] < 0.1
+
+
+@pytest.mark.parametrize(
+    "indices", [range(0, 123, 4), range(0, 123, 8), range(0, 123, 20), [*range(20), *range(60, 70)]]
+)
+def test_with_scans_left_out(localizer, drive, indices):
+    localizer.set_pose(drive.poses[0])
+    assert (errors(play(localizer, drive, indices), drive, indices) < 0.1).all()
+
+
+def test_a_far_pose_needs_agreeing_scans(localizer, drive):
+    localizer.set_pose(drive.poses[0])
+    play(localizer, drive, range(5))
+    carried = [localizer.update(drive.scans[30 + i], drive.stamps[5 + i]) for i in range(5)]
+    assert [estimate.ok for estimate in carried] == [False, False, False, True, True]
+    assert np.nanmax(errors(carried, drive, range(30, 35))) < 0.1
+
+
+def test_a_jump_across_the_map_needs_a_request(device, drive):
+    localizer = Localizer(drive.map, LocalizerConfig(search_radius=25), device)
+    localizer.set_pose(drive.poses[0])
+    play(localizer, drive, range(3))
+    assert not any(localizer.update(drive.scans[120], drive.stamps[3] + t).ok for t in range(5))
+    localizer.relocalize()
+    assert errors(play(localizer, drive, [120]), drive, [120]) < 0.1
+
+
+def test_bad_input_keeps_the_state(localizer, drive):
+    localizer.set_pose(drive.poses[0])
+    play(localizer, drive, range(3))
+    with pytest.raises(ValueError, match="NaN"):
+        localizer.set_pose(np.full((4, 4), np.nan))
+    with pytest.raises(ValueError, match="seconds after the stamp"):
+        localizer.update(
+            drive.scans[3], drive.stamps[3], point_times=np.full(len(drive.scans[3]), 1e9)
+        )
+    assert "fewer than" in localizer.update(np.zeros((0, 3)), drive.stamps[3]).reason
+    assert (errors(play(localizer, drive, [4, 4, 3, 5]), drive, [4, 4, 3, 5]) < 0.1).all()
+
+
+def test_a_wrong_tentative_pose_gives_way_to_a_search(localizer, drive):
+    localizer.set_pose(drive.poses[0], tentative=True)
+    estimates = play(localizer, drive, [100, 101])
+    assert not estimates[0].ok
+    assert errors(estimates, drive, [100, 101])[1] < 0.1
+
+
+@pytest.fixture
+def tiled(drive, tmp_path):
+    corners, entries = (
+        np.floor(drive.map[:, :2] / 20) * 20,
+        {"x_resolution": 20, "y_resolution": 20},
+    )
+    (tmp_path / "pointcloud_map").mkdir()
+    for x, y in np.unique(corners, axis=0).tolist():
+        entries[f"{x}_{y}.npy"] = [x, y]
+        np.save(
+            tmp_path / f"pointcloud_map/{x}_{y}.npy", drive.map[(corners == (x, y)).all(axis=1)]
+        )
+    (tmp_path / tiles.METADATA).write_text(yaml.safe_dump(entries))
+    return tmp_path
+
+
+@pytest.mark.parametrize(("given", "wait"), [("", True), ("pointcloud_map", False)])
+def test_tiles_follow_the_vehicle(device, drive, tiled, given, wait):
+    localizer = Localizer(
+        tiled / given, LocalizerConfig(map_radius=45), device, wait_for_tiles=wait
+    )
+    estimates, sizes = [], set()
+    for i in range(123):
+        estimates += play(localizer, drive, [i])
+        sizes.add(len(localizer.grid.voxels))
+    assert errors(estimates, drive).max() < 0.1
+    assert len(sizes) >= 3
+
+
+def test_a_corrupt_tile_is_named_and_read_again(device, drive, tiled):
+    tile = tiled / "pointcloud_map/20.0_20.0.npy"
+    whole = tile.read_bytes()
+    tile.write_bytes(whole[:200])
+    localizer = Localizer(tiled, device=device, wait_for_tiles=True)
+    localizer.set_pose(drive.poses[0])
+    assert all(estimate.ok for estimate in play(localizer, drive, range(5)))
+    assert tile.name in localizer.tiles.problem
+    tile.write_bytes(whole)
+    play(localizer, drive, range(5, 60))
+    assert not localizer.tiles.problem
+
+
+def test_a_huge_tiled_map_asks_for_a_position(device, drive, tiled, monkeypatch):
+    monkeypatch.setattr(tiles, "SEARCHABLE_BYTES", 1000)
+    localizer = Localizer(tiled, device=device)
+    assert "rough position" in play(localizer, drive, [0])[0].reason
+    localizer.set_pose(drive.poses[1])
+    assert play(localizer, drive, [1])[0].ok

@@ -1,0 +1,61 @@
+"""Simulated places that are hard to localize in."""
+
+import numpy as np
+
+from lidar_detection_py.core import transforms
+from lidar_detection_py.simulation import Lidar, shapes
+from lidar_detection_py.simulation.solids import placed, solid
+from lidar_detection_py.simulation.town import survey
+
+INDOOR_LIDAR = Lidar(beams=32, columns=512, elevations=(-25, 25), reach=30)
+
+
+def at(x, y=0.0, yaw=0.0, z=1.2, roll=0.0, pitch=0.0):
+    return transforms.from_xyz_rpy(x, y, z, roll, pitch, yaw)
+
+
+def wall(x1, y1, x2, y2, height=3.0, thickness=0.2):
+    size = abs(x2 - x1) + thickness, abs(y2 - y1) + thickness, height
+    return solid(((x1 + x2) / 2, (y1 + y2) / 2, height / 2), size)
+
+
+def corridor():
+    """Two walls and a floor, along x."""
+    solids = np.array([wall(-200, y, 200, y) for y in (-2, 2.3)])
+    return solids, survey(solids, [at(x) for x in range(-60, 100, 4)])
+
+
+def warehouse():
+    """Identical aisles along x, 6 m apart, that go on beyond the map, which ends at y = 30."""
+    racks = [
+        wall(x, y, x + 7, y, height=5, thickness=1.6)
+        for x in range(-90, 90, 11)
+        for y in range(-63, 124, 6)
+    ]
+    solids = np.array(racks)
+    points = survey(
+        solids, [at(x, y) for x in np.arange(-37.5, 40, 5.5) for y in range(-30, 31, 6)]
+    )
+    return solids, points[(np.abs(points[:, :2]) < (45, 30)).all(axis=1)]
+
+
+def office():
+    """Furnished rooms under a ceiling, around a free lane along y = 0."""
+    rng = np.random.default_rng(1)
+    parts = [wall(-14, y, 14, y) for y in (-8, 7)] + [wall(x, -8, x, 7) for x in (-14, 14)]
+    parts += [wall(x, 2.5, x, 7) for x in (-8, -1, 9)] + [wall(x, -8, x, -2.5) for x in (-5, 4)]
+    parts += [wall(-14, 2.5, -10, 2.5), wall(1, 2.5, 7, 2.5), wall(-3, -2.5, 2, -2.5)]
+    parts.append(solid((0, 0, 3.1), (30, 18, 0.2)))
+    for _ in range(30):
+        size = rng.uniform((0.4, 0.4, 0.7), (2, 1, 2))
+        x, y = rng.uniform(-13, 13), rng.choice([-1, 1]) * rng.uniform(3.2, 6.5)
+        parts.append(solid((x, y, size[2] / 2), size, yaw=rng.uniform(0, 3)))
+    solids = np.array(parts)
+    stations = [at(x, y, z=2.2) for x in np.arange(-12.5, 13, 3) for y in (-5, 0, 5)]
+    return solids, survey(solids, stations, voxel=0.1)
+
+
+def changed(scenery, rng):
+    """Pull down a fifth of a town, and plant bushes."""
+    bushes = [placed(shapes.bush(rng), x, rng.choice([-7, 9]), 0) for x in range(0, 70, 5)]
+    return np.concatenate([scenery[rng.random(len(scenery)) > 0.2], *bushes])
