@@ -9,10 +9,11 @@ import sample_bags
 from benchmarks import inputs
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.messages.tensors import tensor_fields
-from lidar_detection_py.pipelines.base import CLOUD_TYPE
-from lidar_detection_py.pipelines.detection import DetectionPipeline, DetectorNodeConfig
+from lidar_detection_py.pipelines.detection import DetectionPipeline
+from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
-from lidar_detection_py.pipelines.localization_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.recordings import types
 

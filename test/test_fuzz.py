@@ -18,10 +18,11 @@ from lidar_detection_py.detection import Pillarizer
 from lidar_detection_py.localization import Ndt
 from lidar_detection_py.messages import clouds, geometry
 from lidar_detection_py.messages.tensors import tensor_fields
-from lidar_detection_py.pipelines.base import CLOUD_TYPE, TF_TYPE
-from lidar_detection_py.pipelines.detection import DetectionPipeline, DetectorNodeConfig
+from lidar_detection_py.pipelines.detection import DetectionPipeline
+from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
-from lidar_detection_py.pipelines.localization_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE, TF_TYPE
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.recordings import tables, types
 from lidar_detection_py.recordings.opening import open_recording

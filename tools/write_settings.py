@@ -6,8 +6,8 @@ from pathlib import Path
 import yaml
 
 from lidar_detection_py.detection import DetectorConfig
-from lidar_detection_py.pipelines.detection import DetectorNodeConfig
-from lidar_detection_py.pipelines.localization_config import AUTOWARE, LocalizerNodeConfig
+from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
+from lidar_detection_py.pipelines.localizer_node_config import AUTOWARE, LocalizerNodeConfig
 
 ROOT = Path(__file__).resolve().parents[1]
 NODES = {"detector_node": DetectorNodeConfig, "localizer_node": LocalizerNodeConfig}

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from lidar_detection_py.clouds import write_pcd
     from lidar_detection_py.mapping import build as mapping
-    from lidar_detection_py.pipelines.base import CLOUD
+    from lidar_detection_py.pipelines.topics import CLOUD
     from lidar_detection_py.recordings import tables
     from lidar_detection_py.recordings.opening import open_recording
 

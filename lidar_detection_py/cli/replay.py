@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from lidar_detection_py.compute.device import select_gpu
     from lidar_detection_py.core.settings import numbers_in
-    from lidar_detection_py.pipelines.base import NodeConfig
+    from lidar_detection_py.pipelines.node_config import NodeConfig
     from lidar_detection_py.recordings.opening import open_recording
     from lidar_detection_py.replay import results
     from lidar_detection_py.replay.run import Replay

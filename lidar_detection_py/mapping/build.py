@@ -13,7 +13,7 @@ from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.evaluation.metrics import Trajectory, nearest
 from lidar_detection_py.localization.maps.tiles import METADATA
 from lidar_detection_py.messages import geometry, points_from_message
-from lidar_detection_py.pipelines.base import CLOUD, TF_STATIC
+from lidar_detection_py.pipelines.topics import CLOUD, TF_STATIC
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.recordings.recording import Recording
 from lidar_detection_py.recordings.tables import rows_of_scans

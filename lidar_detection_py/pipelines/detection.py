@@ -1,8 +1,6 @@
 """Tensors or clouds in; objects, markers and the cloud without the objects out."""
 
 import collections
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,70 +9,28 @@ from lidar_detection_py import ops
 from lidar_detection_py.compute.device import choose_device
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.core.settings import setting
 from lidar_detection_py.detection import (
     BoxDecoder,
     Detections,
     Detector,
-    DetectorConfig,
-    read_autoware_settings,
 )
 from lidar_detection_py.detection.decode.heads import CHANNELS
 from lidar_detection_py.detection.models import find_model
 from lidar_detection_py.detection.networks.onnx import OnnxNetwork
 from lidar_detection_py.messages import clouds, geometry, objects
 from lidar_detection_py.messages.tensors import tensors_from_message
-from lidar_detection_py.pipelines.base import (
-    CLOUD_TYPE,
-    Health,
-    NodeConfig,
-    Outlet,
-    Topic,
-    own_parameters,
+from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
+from lidar_detection_py.pipelines.health import Health
+from lidar_detection_py.pipelines.outlet import Outlet
+from lidar_detection_py.pipelines.topics import (
+    AUTOWARE_OBJECTS,
+    MARKERS,
+    OBJECTS,
+    STATIC_POINTS,
 )
 from lidar_detection_py.pipelines.transform_tree import MissingTransformError, TransformTree
 
-OBJECTS, MARKERS = "~/output/objects", "~/output/markers"
-STATIC_POINTS, AUTOWARE_OBJECTS = "~/output/static_points", "~/output/autoware_objects"
-TOPICS = {
-    OBJECTS: Topic("vision_msgs/msg/Detection3DArray"),
-    MARKERS: Topic("visualization_msgs/msg/MarkerArray"),
-    STATIC_POINTS: Topic(CLOUD_TYPE),
-    AUTOWARE_OBJECTS: Topic("autoware_perception_msgs/msg/DetectedObjects"),
-}
-
 _WAITING = 10  # clouds for their tensors, and objects for their cloud
-
-
-@dataclass(frozen=True, kw_only=True)
-class DetectorNodeConfig(DetectorConfig, NodeConfig):
-    model: str = setting(
-        "", "To detect from clouds: a model folder, a Hugging Face repository, or starter."
-    )
-    autoware_params: str | tuple[str, ...] = setting(
-        "", "Parameter files of Autoware's lidar_centerpoint. They win over the model's own."
-    )
-    target_frame: str = setting("", "The frame that the model was trained in. Empty: the cloud's.")
-    world_frame: str = setting("map", "The fixed frame through which past sweeps are joined.")
-    static_margin: float = setting(
-        0.0,
-        "Boxes grow by this many metres sideways and up, for static_points.",
-        at_least=0,
-        live=True,
-    )
-
-    @classmethod
-    def of(cls, parameters: Mapping[str, Any]) -> "DetectorNodeConfig":
-        """Take the model's settings, then those of Autoware's files, then the parameters."""
-        given = own_parameters(cls, parameters)
-        named = cls().updated({k: given[k] for k in ("model", "autoware_params") if k in given})
-        more = named.autoware_params
-        files = [
-            named.model and find_model(named.model),
-            *([more] if isinstance(more, str) else more),
-        ]
-        from_files = read_autoware_settings(*filter(None, files), pillars=True)
-        return cls().updated(from_files | given)
 
 
 class DetectionPipeline:
@@ -112,6 +68,12 @@ class DetectionPipeline:
 
     def reconfigure(self, config: DetectorNodeConfig) -> None:
         self.config = self._decoder.config = config
+
+    def on_tf(self, message: Any) -> None:
+        self._frames.add_message(message, is_static=False)
+
+    def on_tf_static(self, message: Any) -> None:
+        self._frames.add_message(message, is_static=True)
 
     def on_tensors(self, message: Any) -> Detections:
         found = self._decoder.decode(tensors_from_message(message, self.config.grid))

@@ -13,10 +13,12 @@ from lidar_detection_py.localization import Estimate, Localizer
 from lidar_detection_py.localization.autoware import autoware_scores
 from lidar_detection_py.localization.localizer import ROUGH_POSE
 from lidar_detection_py.messages import Fields, clouds, geometry
-from lidar_detection_py.pipelines.base import ERROR, WARN, Health, Outlet
-from lidar_detection_py.pipelines.localization_config import LocalizerNodeConfig
-from lidar_detection_py.pipelines.pose_outputs import ALIGNED_POINTS, MAP, PoseOutputs
+from lidar_detection_py.pipelines.health import ERROR, WARN, Health
+from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.outlet import Outlet
+from lidar_detection_py.pipelines.pose_outputs import PoseOutputs
 from lidar_detection_py.pipelines.saved_pose import load_pose, save_pose
+from lidar_detection_py.pipelines.topics import ALIGNED_POINTS, MAP
 from lidar_detection_py.pipelines.transform_tree import MissingTransformError, TransformTree
 
 _SHOWN_MAP_POINTS = 500_000
@@ -139,6 +141,14 @@ class LocalizationPipeline:
         self.localizer.gyro.add(stamp, T[:3, :3] @ geometry.numbers_of(message.angular_velocity))
 
     def on_tf(self, message: Any) -> None:
+        self._frames.add_message(message, is_static=False)
+        self._notice_rival(message)
+
+    def on_tf_static(self, message: Any) -> None:
+        self._frames.add_message(message, is_static=True)
+        self._notice_rival(message)
+
+    def _notice_rival(self, message: Any) -> None:
         """Notice another broadcaster of the transform that this one sends."""
         ours = self.config.map_frame, self._outputs.child
         for entry in message.transforms:

@@ -8,21 +8,17 @@ import numpy as np
 from lidar_detection_py.core import transforms
 from lidar_detection_py.localization import Estimate
 from lidar_detection_py.messages import Fields, clouds, geometry
-from lidar_detection_py.pipelines.base import CLOUD_TYPE, ERROR, TF, TF_TYPE, Health, Outlet, Topic
-from lidar_detection_py.pipelines.localization_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.health import ERROR, Health
+from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.outlet import Outlet
+from lidar_detection_py.pipelines.topics import (
+    ODOMETRY,
+    PATH,
+    POSE,
+    POSE_STAMPED,
+    TF,
+)
 from lidar_detection_py.pipelines.transform_tree import TransformTree
-
-POSE, POSE_STAMPED, ODOMETRY = "~/output/pose", "~/output/pose_stamped", "~/output/odometry"
-PATH, MAP, ALIGNED_POINTS = "~/output/path", "~/output/map", "~/output/aligned_points"
-TOPICS = {
-    POSE: Topic("geometry_msgs/msg/PoseWithCovarianceStamped", latched=True),
-    POSE_STAMPED: Topic("geometry_msgs/msg/PoseStamped"),
-    ODOMETRY: Topic("nav_msgs/msg/Odometry"),
-    PATH: Topic("nav_msgs/msg/Path"),
-    MAP: Topic(CLOUD_TYPE, latched=True),
-    ALIGNED_POINTS: Topic(CLOUD_TYPE),
-    TF: Topic(TF_TYPE),
-}
 
 _PATH_POSES, _PATH_STEP = 1000, 0.5  # metres
 _SECOND = 10**9

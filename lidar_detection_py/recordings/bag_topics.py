@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import clouds, geometry
-from lidar_detection_py.pipelines.base import (
+from lidar_detection_py.pipelines.topics import (
     CLOUD,
     CLOUD_TYPE,
     IMU,

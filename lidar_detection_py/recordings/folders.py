@@ -8,10 +8,7 @@ from typing import Any
 from lidar_detection_py.clouds import files
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import clouds, geometry
-from lidar_detection_py.pipelines.base import (
-    CLOUD,
-    CLOUD_TYPE,
-)
+from lidar_detection_py.pipelines.topics import CLOUD, CLOUD_TYPE
 from lidar_detection_py.recordings import tables, types
 from lidar_detection_py.recordings.recording import PERIOD, Record, Recording
 

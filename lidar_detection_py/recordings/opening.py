@@ -5,11 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.pipelines.base import (
-    CLOUD,
-    IMU,
-    TENSORS,
-)
+from lidar_detection_py.pipelines.topics import CLOUD, IMU, TENSORS
 from lidar_detection_py.recordings import bags
 from lidar_detection_py.recordings.bag_topics import recording_of
 from lidar_detection_py.recordings.folders import open_folder

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lidar_detection_py.messages import geometry
-from lidar_detection_py.pipelines.base import (
+from lidar_detection_py.pipelines.topics import (
     CLOUD,
     CLOUD_TYPE,
     IMU,

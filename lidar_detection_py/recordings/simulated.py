@@ -8,13 +8,7 @@ import numpy as np
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.messages import clouds, geometry
-from lidar_detection_py.pipelines.base import (
-    CLOUD,
-    CLOUD_TYPE,
-    TF,
-    TF_STATIC,
-    TF_TYPE,
-)
+from lidar_detection_py.pipelines.topics import CLOUD, CLOUD_TYPE, TF, TF_STATIC, TF_TYPE
 from lidar_detection_py.recordings import types
 from lidar_detection_py.recordings.recording import PERIOD, Record, Recording
 from lidar_detection_py.simulation import Drive, Frame

@@ -25,7 +25,7 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection import Detections
 from lidar_detection_py.evaluation.metrics import Objects, Trajectory
-from lidar_detection_py.pipelines.base import Topic
+from lidar_detection_py.pipelines.topics import Output
 from lidar_detection_py.recordings import tables, types
 
 FORMAT = 1
@@ -105,7 +105,7 @@ class ResultWriter:
         }
         self._frames.writerow({**row, **texts})
 
-    def add_message(self, name: str, topic: Topic, time: int, message: Any) -> None:
+    def add_message(self, name: str, topic: Output, time: int, message: Any) -> None:
         if self.bag is None:
             return
         if name not in self._connections:

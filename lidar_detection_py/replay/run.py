@@ -13,11 +13,21 @@ from lidar_detection_py import __version__
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import Fields, geometry, points_from_message
-from lidar_detection_py.pipelines import detection, pose_outputs
-from lidar_detection_py.pipelines.base import CLOUD, IMU, TENSORS, TF, TF_STATIC, TF_TYPE, Topic
-from lidar_detection_py.pipelines.detection import DetectionPipeline, DetectorNodeConfig
+from lidar_detection_py.pipelines.detection import DetectionPipeline
+from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
-from lidar_detection_py.pipelines.localization_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.topics import (
+    CLOUD,
+    DETECTOR,
+    IMU,
+    LOCALIZER,
+    TENSORS,
+    TF,
+    TF_STATIC,
+    TF_TYPE,
+    Output,
+)
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.recordings import types
 from lidar_detection_py.recordings.bags import TruncatedError
@@ -31,7 +41,7 @@ _SNAPSHOTS = 4
 
 
 class _BagOutlet:
-    def __init__(self, replay: "Replay", node: str, topics: Mapping[str, Topic]) -> None:
+    def __init__(self, replay: "Replay", node: str, topics: Mapping[str, Output]) -> None:
         self._replay, self._node, self._topics = replay, node, topics
 
     def wants(self, topic: str) -> bool:
@@ -55,7 +65,7 @@ class Replay:
         has_bag: bool = True,
     ) -> None:
         self._recording, self.has_bag, self._frames = recording, has_bag, TransformTree()
-        self._outbox: list[tuple[str, Topic, Any, int]] = []
+        self._outbox: list[tuple[str, Output, Any, int]] = []
         self._problems: collections.Counter[str] = collections.Counter()
         self._time = self._failures = 0
         self._detector = self._localizer = None
@@ -73,12 +83,12 @@ class Replay:
             config = LocalizerNodeConfig.of(
                 {**localizer, **bare, "start_active": True, "pose_file": ""}
             )
-            outlet = _BagOutlet(self, "localizer_node", pose_outputs.TOPICS)
+            outlet = _BagOutlet(self, "localizer_node", LOCALIZER.outputs)
             self._localizer = LocalizationPipeline(
                 config, self._frames, outlet, wait_for_tiles=True
             )
         if detector.get("model") or TENSORS in recording.counts:
-            outlet = _BagOutlet(self, "detector_node", detection.TOPICS)
+            outlet = _BagOutlet(self, "detector_node", DETECTOR.outputs)
             self._detector = DetectionPipeline(
                 DetectorNodeConfig.of(detector), self._frames, outlet
             )
@@ -123,7 +133,7 @@ class Replay:
         grid = self._localizer and self._localizer.localizer.grid
         return grid.surface[0] if grid else np.zeros((0, 3))
 
-    def publish(self, name: str, topic: Topic, message: Any) -> None:
+    def publish(self, name: str, topic: Output, message: Any) -> None:
         if name in (TF, TF_STATIC):
             self._frames.add_message(message, name == TF_STATIC)
         if self.has_bag:
@@ -167,7 +177,9 @@ class Replay:
             if record.role != IMU:
                 if self._localizer:
                     drop_children_of(self._localizer.config.map_frame, message)
-                self.publish(record.role, Topic(TF_TYPE, latched=record.role == TF_STATIC), message)
+                self.publish(
+                    record.role, Output(TF_TYPE, latched=record.role == TF_STATIC), message
+                )
             elif self._localizer:
                 self._localizer.on_imu(message)
         except ValueError as error:

@@ -10,7 +10,7 @@ import numpy as np
 from lidar_detection_py.detection.decode.heads import Tensors
 from lidar_detection_py.messages import Fields, geometry
 from lidar_detection_py.messages.tensors import tensor_fields
-from lidar_detection_py.pipelines.base import CLOUD_TYPE
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE
 
 
 def pack_tensors(tensors: Tensors, header: Any, min_score: float | None = 0.1) -> Any:

@@ -4,20 +4,19 @@ from typing import Any
 
 from rcl_interfaces.msg import SetParametersResult
 
-from lidar_detection_py.pipelines.base import CLOUD, TENSORS
-from lidar_detection_py.pipelines.detection import TOPICS, DetectionPipeline, DetectorNodeConfig
+from lidar_detection_py.pipelines.detection import DetectionPipeline
+from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
+from lidar_detection_py.pipelines.topics import CLOUD, DETECTOR, TENSORS
 from lidar_detection_py.ros.node import PipelineNode, run
 
 
 class DetectorNode(PipelineNode):
     def __init__(self) -> None:
-        super().__init__("detector_node", DetectorNodeConfig, TOPICS)
+        super().__init__(DETECTOR.node, DetectorNodeConfig, DETECTOR.outputs)
         self._pipeline = pipeline = DetectionPipeline(self.config, self.frames, self)
         self.start(pipeline)
         self.add_on_set_parameters_callback(self._on_parameters)
-        self.listen_to_tf()
-        self.listen_to_frames(TENSORS, pipeline.on_tensors)
-        self.listen_to_frames(CLOUD, pipeline.on_cloud, is_needed=bool(self.config.model))
+        self.subscribe(DETECTOR, pipeline, {TENSORS, CLOUD} if self.config.model else {TENSORS})
 
     def _on_parameters(self, parameters: list[Any]) -> SetParametersResult:
         changes = {p.name: p.value for p in parameters if p.name in self.config.about()}

@@ -9,7 +9,7 @@ from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.messages.clouds import LIVOX_ADVICE
-from lidar_detection_py.pipelines.base import CLOUD_TYPE, TF, TF_STATIC, TF_TYPE
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE, TF, TF_STATIC, TF_TYPE
 from lidar_detection_py.ros.conversion import interface
 from lidar_detection_py.ros.node import DIAGNOSTICS, qos
 

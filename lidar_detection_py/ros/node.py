@@ -22,21 +22,19 @@ from rclpy.signals import SignalHandlerOptions
 from lidar_detection_py.compute.device import select_gpu
 from lidar_detection_py.messages import Fields, geometry
 from lidar_detection_py.messages.clouds import LIVOX_ADVICE
-from lidar_detection_py.pipelines.base import (
+from lidar_detection_py.pipelines.health import ERROR, OK, Health
+from lidar_detection_py.pipelines.topics import (
     CLOUD_TYPE,
-    ERROR,
-    OK,
-    TF,
-    TF_STATIC,
-    TF_TYPE,
-    Health,
-    Topic,
+    Delivery,
+    Input,
+    Output,
+    Wiring,
 )
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.ros.conversion import build, interface
 from lidar_detection_py.ros.worker import Worker
 
-DIAGNOSTICS = {"/diagnostics": Topic("diagnostic_msgs/msg/DiagnosticArray")}
+DIAGNOSTICS = {"/diagnostics": Output("diagnostic_msgs/msg/DiagnosticArray")}
 _TF_PATIENCE, _HEAD_START = 0.05, 0.003  # seconds
 _OVERRIDABLE = QoSOverridingOptions(
     [
@@ -62,7 +60,7 @@ class PipelineNode(Node):
 
     health: Health
 
-    def __init__(self, name: str, config_type: Any, topics: Mapping[str, Topic]) -> None:
+    def __init__(self, name: str, config_type: Any, topics: Mapping[str, Output]) -> None:
         super().__init__(name, automatically_declare_parameters_from_overrides=True)
         _log.setLevel(logging.INFO)
         _log.handlers, _log.propagate = [_RosLog(self.get_logger())], False
@@ -110,46 +108,40 @@ class PipelineNode(Node):
         # On the steady clock, since a paused bag stops the simulated one.
         self.create_timer(1.0, self.tick, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
-    def listen_to_tf(self, also: Callable[[Any], None] = lambda message: None) -> None:
-        def add(message: Any, is_static: bool) -> None:
-            self.frames.add_message(message, is_static)
-            also(message)
+    def subscribe(self, wiring: Wiring, pipeline: object, needed: set[str]) -> None:
+        for entry in wiring.inputs.values():
+            if entry.delivery is Delivery.FRAME:
+                self.listen_to_frames(entry, entry.handler_of(pipeline), entry.topic in needed)
+            else:
+                self.listen(entry, entry.handler_of(pipeline))
 
-        for topic, is_static in [(TF, False), (TF_STATIC, True)]:
-            callback = functools.partial(add, is_static=is_static)
-            self.create_subscription(
-                interface(TF_TYPE), topic, callback, qos(100, latched=is_static)
-            )
-
-    def listen(
-        self,
-        topic: str,
-        kind: str,
-        handle: Callable[[Any], object],
-        depth: int = 10,
-        reliable: bool = False,
-        queued: bool = False,
-    ) -> None:
+    def listen(self, entry: Input, handle: Callable[[Any], object]) -> None:
         """Handle small messages at once, or rare ones `queued` behind the frame in hand."""
+        topic = entry.topic
 
         def work(message: Any) -> None:
             self.guarded(topic, handle, message)
             self.health.note(topic, None)  # reported once, as no later message may come to clear it
 
         def take(message: Any) -> None:
-            if queued:
+            if entry.delivery is Delivery.QUEUED:
                 self.worker.submit(topic, functools.partial(work, message))
             else:
                 work(message)
 
         self.create_subscription(
-            interface(kind), topic, take, qos(depth, reliable), qos_overriding_options=_OVERRIDABLE
+            interface(entry.type),
+            topic,
+            take,
+            qos(entry.depth, entry.reliable, entry.latched),
+            qos_overriding_options=_OVERRIDABLE,
         )
 
     def listen_to_frames(
-        self, topic: str, handle: Callable[[Any], object], is_needed: bool = True
+        self, entry: Input, handle: Callable[[Any], object], is_needed: bool
     ) -> None:
         """Hand the worker the newest cloud. One of the needed topics must not fall silent."""
+        topic = entry.topic
 
         def work(message: Any) -> None:
             began = time.perf_counter()
@@ -168,7 +160,7 @@ class PipelineNode(Node):
             interface(CLOUD_TYPE),
             topic,
             take,
-            qos(5, reliable=False),
+            qos(entry.depth, entry.reliable),
             qos_overriding_options=_OVERRIDABLE,
         )
         self._needed += [subscription.topic_name] * is_needed
@@ -212,8 +204,8 @@ class PipelineNode(Node):
     def close(self) -> None:
         self.worker.stop()
 
-    def _advertise(self, topic: str, kind: Topic) -> Any:
-        profile = qos(1, latched=True) if kind.latched else qos(100 if topic == TF else 10)
+    def _advertise(self, topic: str, kind: Output) -> Any:
+        profile = qos(kind.depth, latched=kind.latched)
         return self.create_publisher(
             interface(kind.type), topic, profile, qos_overriding_options=_OVERRIDABLE
         )

@@ -8,7 +8,7 @@ from rclpy.node import Node
 
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import geometry
-from lidar_detection_py.pipelines.base import CLOUD, TENSORS, TF, TF_STATIC
+from lidar_detection_py.pipelines.topics import CLOUD, INPUTS, TENSORS, TF, TF_STATIC
 from lidar_detection_py.recordings import recording as recordings
 from lidar_detection_py.recordings import types
 from lidar_detection_py.recordings.opening import open_recording
@@ -40,11 +40,11 @@ class PlayerNode(Node):
             raise InputError(f"rate must be above 0, not {given['rate']}")
         self._outputs = {
             role: self.create_publisher(
-                interface(kind),
+                interface(entry.type),
                 role.replace("input", "output"),
-                qos(100 if role in (TF, TF_STATIC) else 10, latched=role == TF_STATIC),
+                qos(max(entry.depth, 10), latched=entry.latched),
             )
-            for role, kind in recordings.KINDS.items()
+            for role, entry in INPUTS.items()
         }
         self._clock_output = self.create_publisher(interface(_CLOCK_TYPE), "/clock", qos(10))
         self.worker = Worker()
@@ -104,7 +104,7 @@ class PlayerNode(Node):
             if self.worker.is_stopped:
                 return
             self._outputs[record.role].publish(
-                bytes(types.ros2().serialize_cdr(message, recordings.KINDS[record.role]))
+                bytes(types.ros2().serialize_cdr(message, INPUTS[record.role].type))
             )
 
 

@@ -8,7 +8,7 @@ import write_settings
 from lidar_detection_py import __version__
 from lidar_detection_py.core.settings import read_parameters
 from lidar_detection_py.detection import DecoderConfig
-from lidar_detection_py.pipelines.detection import DetectorNodeConfig
+from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 
 ROOT = Path(__file__).parents[2]
 # Each may import those in later rows, and its own folder.

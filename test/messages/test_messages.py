@@ -13,8 +13,7 @@ from lidar_detection_py.messages import (
     points_from_message,
 )
 from lidar_detection_py.messages.tensors import tensor_fields, tensors_from_message
-from lidar_detection_py.pipelines.base import CLOUD_TYPE
-from lidar_detection_py.pipelines.detection import AUTOWARE_OBJECTS, OBJECTS
+from lidar_detection_py.pipelines.topics import AUTOWARE_OBJECTS, CLOUD_TYPE, OBJECTS
 from lidar_detection_py.recordings import types
 
 STAMP = 1_700_000_000.25

@@ -12,16 +12,12 @@ from lidar_detection_py.localization import Ndt
 from lidar_detection_py.localization.autoware import autoware_scores
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.messages.tensors import tensor_fields
-from lidar_detection_py.pipelines import pose_outputs
-from lidar_detection_py.pipelines.base import CLOUD_TYPE, IMU_TYPE, TF
-from lidar_detection_py.pipelines.detection import (
-    STATIC_POINTS,
-    DetectionPipeline,
-    DetectorNodeConfig,
-)
+from lidar_detection_py.pipelines.detection import DetectionPipeline
+from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
-from lidar_detection_py.pipelines.localization_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
 from lidar_detection_py.pipelines.saved_pose import load_pose
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE, IMU_TYPE, POSE, STATIC_POINTS, TF
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.recordings import types
 
@@ -84,7 +80,7 @@ def test_no_frame_gets_a_second_parent(make, drive):
         if i == 2:
             frames.add_message(sample_bags.tf(drive.stamps[i], "odom", "base_link", at(0)), False)
         assert pipeline.on_cloud(sample_bags.cloud(drive.stamps[i], drive.scans[i])).ok
-    assert (len(sent[TF]), len(sent[pose_outputs.POSE])) == (2, 4)
+    assert (len(sent[TF]), len(sent[POSE])) == (2, 4)
     assert "base_link has the parent odom" in problems(pipeline)
 
 
@@ -123,7 +119,7 @@ def test_autowares_align_service(make, drive):
         < 0.1
     )
     assert (answer.header, answer.pose.covariance[0]) == (request.header, 4)
-    assert not sent[pose_outputs.POSE]
+    assert not sent[POSE]
     with pytest.raises(ValueError, match="fits nowhere"):
         pipeline.align(pose(9, drive.poses[0]))
 

@@ -16,7 +16,7 @@ import rclpy
 from rclpy.executors import SingleThreadedExecutor
 
 from lidar_detection_py.messages import clouds, geometry
-from lidar_detection_py.pipelines.base import CLOUD_TYPE, TF_TYPE
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE, TF_TYPE
 from lidar_detection_py.ros.conversion import build, fill, interface
 from lidar_detection_py.ros.node import qos
 

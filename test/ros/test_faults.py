@@ -16,7 +16,7 @@ from test_nodes import CAR
 from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import DecoderConfig
 from lidar_detection_py.messages import geometry
-from lidar_detection_py.pipelines.base import CLOUD_TYPE, TF_TYPE
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE, TF_TYPE
 from lidar_detection_py.ros.conversion import build, interface, pack_tensors
 from lidar_detection_py.simulation import render_head
 

@@ -15,7 +15,7 @@ from lidar_detection_py.core.settings import read_yaml
 from lidar_detection_py.detection import DecoderConfig
 from lidar_detection_py.localization import Localizer
 from lidar_detection_py.messages import cloud_from_message, geometry, points_from_message
-from lidar_detection_py.pipelines.base import CLOUD_TYPE, TF_TYPE
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE, TF_TYPE
 from lidar_detection_py.ros.conversion import interface, pack_tensors
 from lidar_detection_py.simulation import render_head
 
@@ -194,13 +194,15 @@ def test_the_demo_feeds_everything_that_rviz_shows(launch, probe, town):
         "MarkerArray": "visualization_msgs/msg/MarkerArray",
     }
     for display in view["Displays"]:
-        topic, kind = display["Topic"], kinds[display["Class"].split("/")[1]]
+        topic, kind = display["Output"], kinds[display["Class"].split("/")[1]]
         latched = topic["Durability Policy"] == "Transient Local"
         message = probe.inbox("/" + topic["Value"].lstrip("/"), kind, latched).next(60)
         header = message.markers[0].header if "Marker" in kind else message.header
         assert header.frame_id in (view["Global Options"]["Fixed Frame"], "base_link", "lidar")
     assert (
-        probe.node.get_subscriptions_info_by_topic(view["Tools"][1]["Topic"]["Value"])[0].topic_type
+        probe.node.get_subscriptions_info_by_topic(view["Tools"][1]["Output"]["Value"])[
+            0
+        ].topic_type
         == POSE_TYPE
     )
     odometry = probe.inbox("/localizer_node/output/odometry", "nav_msgs/msg/Odometry").next()

@@ -15,8 +15,8 @@ from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import Detector
 from lidar_detection_py.detection.models import STARTER
 from lidar_detection_py.messages import geometry
-from lidar_detection_py.pipelines.base import TF_TYPE
 from lidar_detection_py.pipelines.saved_pose import load_pose
+from lidar_detection_py.pipelines.topics import TF_TYPE
 
 ESTIMATOR = "/localization/pose_estimator"
 T_FOOTPRINT_LIDAR = transforms.from_xyz_rpy(0.5, 0, 1.73)

@@ -5,16 +5,16 @@ import dataclasses
 
 import numpy as np
 
-from lidar_detection_py.pipelines import detection, pose_outputs
+from lidar_detection_py.pipelines.topics import AUTOWARE_OBJECTS, DETECTOR, LOCALIZER
 from lidar_detection_py.recordings import types
 
-TOPICS = detection.TOPICS | pose_outputs.TOPICS
+TOPICS = {**DETECTOR.outputs, **LOCALIZER.outputs}
 
 
 class Recorder:
     def __init__(self, wanted=None):
         self.sent = collections.defaultdict(lambda: collections.deque(maxlen=200))
-        self._wanted = TOPICS.keys() - {detection.AUTOWARE_OBJECTS} if wanted is None else wanted
+        self._wanted = TOPICS.keys() - {AUTOWARE_OBJECTS} if wanted is None else wanted
 
     def wants(self, topic):
         return topic in self._wanted

@@ -5,7 +5,7 @@ from rosbags import rosbag1, rosbag2
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.messages import clouds, geometry
-from lidar_detection_py.pipelines.base import CLOUD_TYPE, TF_TYPE
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE, TF_TYPE
 from lidar_detection_py.recordings import types
 
 MOUNTING = transforms.from_xyz_rpy(0.8, 0, 1.73, yaw=0.5)

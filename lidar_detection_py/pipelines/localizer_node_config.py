@@ -11,7 +11,7 @@ from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.core.settings import read_parameters, setting
 from lidar_detection_py.localization import LocalizerConfig
-from lidar_detection_py.pipelines.base import NodeConfig, own_parameters
+from lidar_detection_py.pipelines.node_config import NodeConfig, own_parameters
 
 AUTOWARE = {
     "frame.base_frame": ("base_frame", str),

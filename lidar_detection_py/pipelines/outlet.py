@@ -1,0 +1,13 @@
+"""Where a pipeline's messages go: to a node's publishers, or into a replay's bag."""
+
+from typing import Protocol
+
+from lidar_detection_py.messages import Fields
+
+
+class Outlet(Protocol):
+    def wants(self, topic: str) -> bool:
+        """Return whether anyone reads the topic. If not, its message need not be built."""
+
+    def send(self, topic: str, message: Fields | bytes) -> None:
+        """Publish a message, given by its fields or already serialized as CDR."""
