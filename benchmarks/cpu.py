@@ -11,7 +11,7 @@ import small_gicp
 
 from benchmarks import inputs
 from benchmarks.inputs import pair, workloads
-from benchmarks.timing import Row, times_of
+from benchmarks.timing import Row, compared, times_of
 from lidar_detection_py import ops
 from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import BoxDecoder, DecoderConfig, Detector
@@ -71,25 +71,33 @@ def tracking():
     return Row("CPU: Localizer.update, the KITTI drive", times[0], {"small_gicp": times[1]}, remark)
 
 
-def alignment():
-    ndt, voxels, source = (
-        Ndt(pair["target"], device="cpu"),
-        vgicp_map(pair["target"]),
-        pair["source"],
-    )
+def even_sample(points, count):
+    """Return at most `count` of the points, from all over the scan."""
+    chosen = np.random.default_rng(0).permutation(len(points))[:count]
+    return points[np.sort(chosen)]
 
-    def vgicp():
+
+def alignment():
+    """Both align the same points from the identity, on a map that is prepared beforehand."""
+    ndt = Ndt(pair["target"], device="cpu")
+    voxels = vgicp_map(pair["target"])
+    source = even_sample(pair["source"], ndt.config.max_points)
+
+    def ours():
+        return ndt.align(source).T_map_scan
+
+    def theirs():
         cloud = small_gicp.PointCloud(source)
         small_gicp.estimate_covariances(cloud, num_threads=THREADS)
         return small_gicp.align(voxels, cloud, np.eye(4), num_threads=THREADS).T_target_source
 
-    inputs.check_pose(vgicp(), pair["T_target_source"])
-    error = inputs.check_pose(ndt.align(source).T_map_scan, pair["T_target_source"])
-    return Row(
-        "CPU: Ndt.align, the pair",
-        times_of(lambda: ndt.align(source)),
-        {"small_gicp": times_of(vgicp)},
-        error,
+    our_error = inputs.check_pose(ours(), pair["T_target_source"])
+    their_error = inputs.check_pose(theirs(), pair["T_target_source"])
+    return compared(
+        f"CPU: Ndt.align, {len(source):,} points",
+        ours,
+        {"small_gicp VGICP": theirs},
+        f"off by {our_error}; theirs by {their_error}",
     )
 
 

@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 
 from lidar_detection_py.compute.device import gpu_problem
 
+Call = Callable[[], object]
+
 
 def gpu_name() -> str:
     if gpu_problem():
@@ -52,6 +54,14 @@ class Row:
         return f"{self.name:<46}{median:9.3f} ms, p99 {p99:8.3f}  " + "; ".join(
             filter(None, [*peers, self.remark])
         )
+
+
+def compared(name: str, ours: Call, peers: dict[str, Call], remark: str = "") -> Row:
+    """Time our call and the peers' in turns, so that a busy spell slows them all alike."""
+    calls = [ours, *peers.values()]
+    turns = [[times_of(call, 0.1) for call in calls] for _ in range(5)]
+    our_times, *their_times = (np.concatenate(times) for times in zip(*turns, strict=True))
+    return Row(name, our_times, dict(zip(peers, their_times, strict=True)), remark)
 
 
 def plot(rows: list[Row], path: Path) -> None:
