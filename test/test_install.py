@@ -51,4 +51,4 @@ def test_a_wheel_from_a_git_url_runs_where_it_cannot_write(tmp_path):
     assert "3 poses, 0 missing" in subprocess.check_output(
         command, cwd=tmp_path, env=environment, text=True
     )
-    assert list((tmp_path / "cache").rglob("*.nbi"))
+    assert list((tmp_path / "cache").rglob("*.numba"))

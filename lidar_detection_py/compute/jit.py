@@ -3,12 +3,13 @@
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lidar_detection_py.compute.layout import HASH_FACTOR
+from lidar_detection_py.compute.numba_setup import FunctionCache, numba
 
 # Open3D brings an old TBB, which Numba rightly passes over for OpenMP.
 warnings.filterwarnings("ignore", ".*The TBB threading layer requires")
@@ -18,12 +19,28 @@ FAST = {"contract", "reassoc", "arcp", "nsz"}  # fastmath that still honours NaN
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+_DEFAULTS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",  # division by zero gives infinity, as on the GPU
+    "no_cfunc_wrapper": True,  # no C code calls these functions
+}
+
+
 def jit(**options: Any) -> Callable[[Function], Function]:
-    """Compile at first use, cache on disk, and let other Python threads run meanwhile."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy", **options)
+    """Compile at first use, cache on disk, and let other Python threads run meanwhile.
+
+    `options` are those of `numba.njit`.
+    """
+
+    def decorate(function: Function) -> Function:
+        compiled = numba.njit(**(_DEFAULTS | options))(function)
+        compiled._cache = FunctionCache(function, options)
+        return cast(Function, compiled)
+
+    return decorate
 
 
-def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """Return a contiguous, read-only view or copy, so that callers share one compiled version."""
     view = np.require(array, dtype, ("C", "A")).view()
     view.flags.writeable = False
