@@ -194,13 +194,13 @@ def test_the_demo_feeds_everything_that_rviz_shows(launch, probe, town):
         "MarkerArray": "visualization_msgs/msg/MarkerArray",
     }
     for display in view["Displays"]:
-        topic, kind = display["Output"], kinds[display["Class"].split("/")[1]]
+        topic, kind = display["Topic"], kinds[display["Class"].split("/")[1]]
         latched = topic["Durability Policy"] == "Transient Local"
         message = probe.inbox("/" + topic["Value"].lstrip("/"), kind, latched).next(60)
         header = message.markers[0].header if "Marker" in kind else message.header
         assert header.frame_id in (view["Global Options"]["Fixed Frame"], "base_link", "lidar")
     assert (
-        probe.node.get_subscriptions_info_by_topic(view["Tools"][1]["Output"]["Value"])[
+        probe.node.get_subscriptions_info_by_topic(view["Tools"][1]["Topic"]["Value"])[
             0
         ].topic_type
         == POSE_TYPE
@@ -212,15 +212,15 @@ def test_the_demo_feeds_everything_that_rviz_shows(launch, probe, town):
 
 
 def test_a_bag_is_played_with_its_clock(launch, probe, drive, kitti_map, tmp_path):
-    import recordings
+    import sample_bags
 
-    recordings.write_bag(tmp_path / "my bag", recordings.kitti_messages(drive, 25, mounted=True))
+    sample_bags.write_bag(tmp_path / "my bag", sample_bags.kitti_messages(drive, 25, mounted=True))
     launch("replay", 3, bag=tmp_path / "my bag", map=kitti_map, tf_mode="map_base", loop="true")
     poses = probe.inbox("/localizer_node/output/pose", POSE_TYPE)
     for _ in range(40):  # into the second pass
         answer = poses.next(60)
         i = np.abs(drive.stamps - geometry.seconds_of(answer.header)).argmin()
-        T_map_lidar = geometry.pose_from_message(answer.pose.pose) @ recordings.MOUNTING
+        T_map_lidar = geometry.pose_from_message(answer.pose.pose) @ sample_bags.MOUNTING
         assert transforms.separation(T_map_lidar, drive.poses[i])[0] < 0.1
     probe.forget_statuses()
     assert abs(float(probe.status("localizer_node", state="tracking")[2]["delay_s"])) < 3

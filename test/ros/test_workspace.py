@@ -16,7 +16,7 @@ def test_a_symlink_install_runs_and_colcon_test_passes(probe, tmp_path):
         send, header = probe.sender("/tensors"), harness.cloud(1, CAR[:, :3]).header
         head = pack_tensors(render_head(CAR, [0], DecoderConfig()), header)
         assert len(harness.exchange(lambda: send(head), objects, 1).detections) == 1
-    options = "--return-code-on-test-failure", "--pytest-args", "test/test_settings.py"
+    options = "--return-code-on-test-failure", "--pytest-args", "test/core/test_settings.py"
     subprocess.check_output(
         [sys.executable, "-m", "colcon", "test", *options], cwd=tmp_path, env=workspace
     )
