@@ -21,7 +21,7 @@ setup(
         (f"share/{NAME}/config", glob("config/*.*")),
     ],
     install_requires=[
-        "laspy[lazrs]>=2.5",
+        "laspy[lazrs,pyproj]>=2.5",
         "matplotlib>=3.6",
         "mcap>=1.1",
         "numba>=0.59",

@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--min-range", type=float, default=1.0, help="default: 1 m")
     add("--max-range", type=terminal.positive, default=100.0, help="default: 100 m")
     add("--pose-frame", default="", help="the frame whose poses they are; default: the cloud's")
+    terminal.add_bin_columns(parser)
     add("--cloud-topic", default="", help="needed if the bag has several")
 
 
@@ -37,7 +38,9 @@ def run(arguments: argparse.Namespace) -> int:
     if out.exists():
         raise InputError(f"{out} exists; choose another name")
     trajectory = tables.read_trajectory(arguments.poses)
-    with open_recording(arguments.recording, arguments.cloud_topic) as recording:
+    with open_recording(
+        arguments.recording, arguments.cloud_topic, bin_columns=arguments.bin_columns
+    ) as recording:
         total = recording.counts.get(CLOUD, 0)
         with terminal.progress(total) as advance:
             points, used = mapping.build_map(

@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", type=Path, action="append", default=[], help="a parameter file of the nodes")
     add("--base-frame", help="the frame whose pose is written; default: base_link")
     add("--target-frame", help="the frame that the model was trained in; default: the cloud's")
+    terminal.add_bin_columns(parser)
     add("--cloud-topic", default="", help="needed if the bag has several")
     add("--tensor-topic", default="", help="needed if the bag has several")
     add("--imu-topic", default="", help="an IMU whose turn rate helps the localizer")
@@ -53,7 +54,10 @@ def run(arguments: argparse.Namespace) -> int:
     select_gpu(NodeConfig(gpu=(detector | localizer).get("gpu", 0)).gpu)
     topics = arguments.cloud_topic, arguments.tensor_topic, arguments.imu_topic
     with open_recording(
-        arguments.recording, *topics, str(localizer.get("base_frame", "base_link"))
+        arguments.recording,
+        *topics,
+        str(localizer.get("base_frame", "base_link")),
+        bin_columns=arguments.bin_columns,
     ) as recording:
         replay = Replay(recording, detector, localizer, has_bag=not arguments.no_bag)
         summary = play(replay, arguments.out).summary

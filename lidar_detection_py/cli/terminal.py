@@ -32,6 +32,15 @@ def positive(text: str) -> float:
     return float(text)
 
 
+def add_bin_columns(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--bin-columns",
+        type=int,
+        metavar="N",
+        help="the floats in each row of .bin scans; KITTI's and nuScenes' need none",
+    )
+
+
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier result")
     parser.add_argument("--device", choices=("auto", "cuda", "cpu"), help="default: auto")

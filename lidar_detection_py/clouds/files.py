@@ -1,132 +1,114 @@
-"""Point files: PCD and PLY through Open3D, .npy and KITTI's .bin through NumPy."""
+"""Reading and writing point files. The formats themselves are in `formats`."""
 
+import importlib
 import os
-import re
-import tokenize
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
+from lidar_detection_py.clouds.formats.fields import Fields, Request
 from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.core.files import written_whole
 
-SUFFIXES = (".bin", ".npy", ".pcd", ".ply")
 MAX_FILE_POINTS = 500_000_000
 
-_HEADER_BYTES = 16_384
-_COUNT = re.compile(rb"^(?:POINTS|element vertex)[ \t]+(\d+)", re.MULTILINE)
-_BODY = re.compile(rb"^(?:DATA[ \t]+\w+|end_header)[ \t\r]*\n", re.MULTILINE)
-_PLY_BYTES = {
-    **dict.fromkeys([b"char", b"uchar", b"int8", b"uint8", b"list"], 1),
-    **dict.fromkeys([b"short", b"ushort", b"int16", b"uint16"], 2),
-    **dict.fromkeys([b"double", b"float64"], 8),
+_FORMATS = {
+    ".bin": "raw",
+    ".las": "las",
+    ".laz": "las",
+    ".npy": "npy",
+    ".pcd": "pcd",
+    ".ply": "ply",
+    ".pts": "xyz",
+    ".xyz": "xyz",
+    ".asc": "xyz",
+    ".csv": "xyz",
+    ".txt": "xyz",
 }
+# What counts as points in a folder. Plain text there is more often times, poses or labels.
+SUFFIXES = tuple(suffix for suffix in _FORMATS if suffix not in (".asc", ".csv", ".txt"))
+
+_BLOCK_POINTS = 65_536
 
 
-def read_points(path: str | os.PathLike[str]) -> np.ndarray:
-    """Return the finite (N, 3) points of a file, as float32 unless the file is more precise."""
-    points = read_fields(path)["positions"]
-    finite = np.isfinite(points).all(axis=1)
-    return np.ascontiguousarray(points if finite.all() else points[finite])
+def read_points(
+    path: str | os.PathLike[str], columns: int | None = None, max_points: int = MAX_FILE_POINTS
+) -> np.ndarray:
+    """Read the points of a PCD, PLY, LAS, LAZ, XYZ text, .npy or .bin file.
+
+    Args:
+        path: The file. Its suffix gives the format.
+        columns: The floats in each row of a .bin file that is neither KITTI's nor nuScenes'.
+            A name such as map.6columns.bin states them too, and comes first.
+        max_points: A file with more is refused before it is read.
+
+    Returns:
+        The finite points as (N, 3): float32, unless the file is more precise.
+
+    Raises:
+        InputError: The file is missing, malformed, cut short or ambiguous.
+    """
+    request = Request(max_points, positions_only=True, columns=columns)
+    return _finite_rows(_read(Path(path), request)["positions"])
 
 
-def read_fields(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
-    """Return every row of a file: "positions" as (N, 3), and each other field as (N,)."""
+def read_fields(
+    path: str | os.PathLike[str], columns: int | None = None, max_points: int = MAX_FILE_POINTS
+) -> Fields:
+    """Read every row of a point file, finite or not. The arguments are those of `read_points`.
+
+    Returns:
+        "positions" as (N, 3), and each other field of one number as (N,), named in lower case.
+    """
+    return _read(Path(path), Request(max_points, positions_only=False, columns=columns))
+
+
+def write_pcd(path: str | os.PathLike[str], points: np.ndarray) -> None:
+    """Write a binary .pcd or .ply file, whole or not at all.
+
+    Args:
+        path: The file. Its suffix gives the format.
+        points: (N, 3). They are stored as float32 if they are that, and otherwise as float64.
+
+    Raises:
+        OSError: The file cannot be written, as on a full disk. `path` is then as it was.
+    """
     path = Path(path)
     suffix = path.suffix.lower()
-    if suffix not in SUFFIXES:
-        raise InputError(f"{path} is not a point file: it must end in {', '.join(SUFFIXES)}")
+    if suffix not in (".pcd", ".ply"):
+        raise InputError(f"{path} must end in .pcd or .ply")
+    if points.ndim != 2 or points.shape[1] != 3:
+        raise InputError(f"the points' shape must be (N, 3), not {points.shape}")
+    points = np.ascontiguousarray(points, "<f4" if points.dtype == np.float32 else "<f8")
+    with written_whole(path) as draft, draft.open("wb") as file:
+        _format(suffix).write(file, points)
+
+
+def _format(suffix: str) -> ModuleType:
+    """Import a format when it is needed, since laspy and pyproj are slow to load."""
+    return importlib.import_module(f"lidar_detection_py.clouds.formats.{_FORMATS[suffix]}")
+
+
+def _read(path: Path, request: Request) -> Fields:
+    suffix = path.suffix.lower()
+    if suffix not in _FORMATS:
+        raise InputError(f"{path} is not a point file: it must end in {', '.join(_FORMATS)}")
+    reader = _format(suffix)
     try:
-        fields = {".bin": _read_bin, ".npy": _read_npy}.get(suffix, _read_with_open3d)(path)
-    except (OSError, EOFError, ValueError, SyntaxError, tokenize.TokenError) as error:
+        return reader.read(path, request)
+    except (OSError, InputError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
-    points = fields["positions"]
-    wide = points.dtype.itemsize > 4 or points.dtype.kind != "f"
-    return fields | {"positions": points.astype(np.float64 if wide else np.float32, copy=False)}
 
 
-def write_pcd(path: Path, points: np.ndarray) -> None:
-    import open3d
-
-    cloud = open3d.t.geometry.PointCloud(
-        open3d.core.Tensor.from_numpy(np.ascontiguousarray(points))
-    )
-    if not open3d.t.io.write_point_cloud(path, cloud):
-        raise OSError(f"cannot write {path}")
-
-
-def _read_npy(path: Path) -> dict[str, np.ndarray]:
-    rows = np.load(path, mmap_mode="r")
-    if not isinstance(rows, np.ndarray) or rows.dtype.kind not in "fiu":
-        raise InputError("it must hold one array of numbers")
-    if rows.ndim != 2 or rows.shape[1] < 3:
-        raise InputError(f"its shape must be (N, 3) or wider, not {rows.shape}")
-    _check_count(len(rows))
-    return _by_column(np.array(rows))
-
-
-def _read_bin(path: Path) -> dict[str, np.ndarray]:
-    """Read KITTI's x, y, z, intensity, or nuScenes' rows, which add the ring."""
-    size = path.stat().st_size
-    _check_count(size // 16)
-    values = np.fromfile(path, "<f4")
-    if size and size % 20 == 0:
-        rings = values[4::5]
-        if ((rings == np.floor(rings)) & (rings >= 0)).all():
-            return _by_column(values.reshape(-1, 5))
-        if size % 16 == 0 and _roughness(values, 5) < _roughness(values, 4) / 2:
-            raise InputError(
-                "it seems to have 5 columns, but the fifth is no ring; save it as .npy"
-            )
-    if size % 16:
-        raise InputError(f"its {size} bytes are not rows of float32 x, y, z, intensity[, ring]")
-    return _by_column(values.reshape(-1, 4))
-
-
-def _roughness(values: np.ndarray, columns: int) -> float:
-    """Return the spread of the steadiest column. The wrong width mixes every column with x."""
-    return float(np.nan_to_num(values.reshape(-1, columns)).std(axis=0, dtype=np.float64).min())
-
-
-def _by_column(rows: np.ndarray) -> dict[str, np.ndarray]:
-    return {"positions": rows[:, :3]} | ({"intensity": rows[:, 3]} if rows.shape[1] > 3 else {})
-
-
-def _read_with_open3d(path: Path) -> dict[str, np.ndarray]:
-    # Open3D raises nothing for a broken file and trusts its count, so the header is read here too.
-    with path.open("rb") as file:
-        header = file.read(_HEADER_BYTES)
-    claim, body = _COUNT.search(header), _BODY.search(header)
-    if not claim or not body:
-        raise InputError("its header is malformed: it lacks the point count or the start of data")
-    count = int(claim[1])
-    _check_count(count)
-    if not count:
-        return {"positions": np.zeros((0, 3), np.float32)}
-    if b"ascii" in body[0] or b"format ascii" in header[: body.end()]:
-        with path.open("rb") as file:
-            file.seek(body.end())
-            if (lines := sum(1 for line in file if line.strip())) < count:
-                raise InputError(f"it is cut short: {lines} of {count} points are there")
-    else:
-        vertex = header[claim.end() : body.end()].partition(b"element")[0]
-        row_bytes = sum(_PLY_BYTES.get(kind, 4) for kind in re.findall(rb"property (\w+)", vertex))
-        if path.stat().st_size - body.end() < row_bytes * count:
-            raise InputError(f"it is cut short: there is no room for {count} points")
-
-    import open3d
-
-    with open3d.utility.VerbosityContextManager(open3d.utility.VerbosityLevel.Error):
-        try:
-            cloud = open3d.t.io.read_point_cloud(path, format=path.suffix[1:].lower()).point
-        except RuntimeError as error:
-            raise InputError(f"it is malformed ({error})") from None
-    if "positions" not in cloud or len(cloud.positions) != count:
-        raise InputError(f"it is malformed or cut short: x, y, z of {count} points are not there")
-    fields = {name: tensor.numpy() for name, tensor in cloud.items()}
-    singles = {name: field[:, 0] for name, field in fields.items() if field.shape[1:] == (1,)}
-    return {"positions": fields["positions"]} | singles
-
-
-def _check_count(count: int) -> None:
-    if count > MAX_FILE_POINTS:
-        raise InputError(f"it has {count:,} points, and the limit is {MAX_FILE_POINTS:,}")
+def _finite_rows(points: np.ndarray) -> np.ndarray:
+    """Move the finite rows to the front, so that a large map is not copied, and return them."""
+    kept = 0
+    for start in range(0, len(points), _BLOCK_POINTS):
+        block = points[start : start + _BLOCK_POINTS]
+        finite = np.isfinite(block)
+        if not finite.all():
+            block = block[finite[:, 0] & finite[:, 1] & finite[:, 2]]
+        points[kept : kept + len(block)] = block
+        kept += len(block)
+    return points[:kept]

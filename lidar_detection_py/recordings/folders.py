@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lidar_detection_py.clouds import files
+from lidar_detection_py.clouds import MAX_POINTS, files
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import clouds, geometry
 from lidar_detection_py.pipelines.topics import CLOUD, CLOUD_TYPE
@@ -13,7 +13,7 @@ from lidar_detection_py.recordings import tables, types
 from lidar_detection_py.recordings.recording import PERIOD, Record, Recording
 
 
-def open_folder(folder: Path, frame: str) -> Recording:
+def open_folder(folder: Path, frame: str, bin_columns: int | None = None) -> Recording:
     def scans_in(place: Path) -> list[Path]:
         found = (f for f in place.glob("[!.]*") if f.suffix.lower() in files.SUFFIXES)
         return sorted(found, key=tables.natural_order)
@@ -33,7 +33,7 @@ def open_folder(folder: Path, frame: str) -> Recording:
         raise InputError(f"{listed} has {len(times)} times, but {home} has {len(scans)} scans")
 
     def read(scan: Path, time: int) -> Any:
-        fields = files.read_fields(scan)
+        fields = files.read_fields(scan, bin_columns, MAX_POINTS)
         columns = clouds.xyz_columns(fields["positions"])
         columns |= {
             name: fields[name] for name in ("intensity", *clouds.TIME_FIELDS) if name in fields

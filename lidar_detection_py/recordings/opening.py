@@ -19,13 +19,14 @@ def open_recording(
     tensor_topic: str = "",
     imu_topic: str = "",
     frame: str = "base_link",
+    bin_columns: int | None = None,
 ) -> Iterator[Recording]:
     """Open a bag, or a folder of scans, which are then in `frame`."""
     if not path.exists():
         raise InputError(f"there is no {path}")
     suffixes = {file.suffix.lower() for file in path.glob("*")}
     if path.is_dir() and not (suffixes & set(bags.SUFFIXES) or (path / "metadata.yaml").exists()):
-        yield open_folder(path, frame)
+        yield open_folder(path, frame, bin_columns)
     else:
         with contextlib.closing(bags.Bag(path)) as bag:
             yield recording_of(bag, {CLOUD: cloud_topic, TENSORS: tensor_topic, IMU: imu_topic})

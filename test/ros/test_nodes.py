@@ -200,9 +200,7 @@ def test_the_demo_feeds_everything_that_rviz_shows(launch, probe, town):
         header = message.markers[0].header if "Marker" in kind else message.header
         assert header.frame_id in (view["Global Options"]["Fixed Frame"], "base_link", "lidar")
     assert (
-        probe.node.get_subscriptions_info_by_topic(view["Tools"][1]["Topic"]["Value"])[
-            0
-        ].topic_type
+        probe.node.get_subscriptions_info_by_topic(view["Tools"][1]["Topic"]["Value"])[0].topic_type
         == POSE_TYPE
     )
     odometry = probe.inbox("/localizer_node/output/odometry", "nav_msgs/msg/Odometry").next()

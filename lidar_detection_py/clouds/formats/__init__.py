@@ -1,0 +1,1 @@
+"""One reader for each format of point file: `read(path, request)` gives every row, or raises."""
