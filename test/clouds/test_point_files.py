@@ -106,6 +106,7 @@ def test_old_headers_commas_and_pcls_trailing_zeros(tmp_path, points):
     rows = "\r\n".join(",".join(map(str, point)) for point in points)
     for data in [
         b"# .PCD v.5\r\nCOLUMNS x y z\r\nPOINTS 200\r\nDATA ascii\r\n" + rows.encode(),
+        b"FIELDS x y z\rPOINTS 200\rDATA ascii\r" + rows.replace("\n", "").encode(),
         b"FIELDS X Y Z\nWIDTH 20\nHEIGHT 10\nDATA binary\n" + single.tobytes() + bytes(4000),
     ]:
         path.write_bytes(data)
@@ -151,11 +152,16 @@ def test_the_vertices_of_a_mesh(tmp_path, points, text, order):
     np.testing.assert_array_equal(fields["intensity"], points[:, 0])
 
 
-def test_pcls_padding_declared_as_a_list_is_refused(tmp_path, points):
-    data = sample_files.ply(xyz_columns(points), "binary_little_endian")
-    (tmp_path / "a.ply").write_bytes(data.replace(b"end_", b"property list uint uchar _\nend_"))
-    with pytest.raises(InputError, match="malformed"):
-        read_points(tmp_path / "a.ply")
+def test_plys_whose_header_pcl_gets_wrong_are_refused(tmp_path, points):
+    path, colours = tmp_path / "a.ply", np.ones((200, 1), "u4")
+    data = sample_files.ply([*xyz_columns(points), ("rgb", colours)], "binary_little_endian")
+    data = data.replace(b"end_", b"element camera 1\nproperty float view_px\nend_") + b"1234"
+    path.write_bytes(data)
+    np.testing.assert_array_equal(read_points(path), points)
+    for wrong in (b"uchar red\nproperty uchar green\nproperty uchar blue", b"list uint uchar _"):
+        path.write_bytes(data.replace(b"uint rgb", wrong))
+        with pytest.raises(InputError, match=r"malformed|does not match"):
+            read_points(path)
 
 
 @pytest.mark.parametrize("name", ["a.las", "a.laz"])
@@ -212,6 +218,7 @@ def test_text_as_tools_and_spreadsheets_save_it(tmp_path, points, name, start, r
         ("a.csv", "x (mm),y (mm),z (mm)\n1,2,3\n", "in mm"),
         ("a.csv", "1,5.5,6.5,7\n2,5.5,6.5,7\n3,5.5,6.5,7\n", "index"),
         ("a.csv", "x,y,z,i\n1,2,3,4\n1,,3,4\n", "point 2 "),
+        ("a.csv", "x;y;z\n1,5;2,5;3,5\n1 000,5;2,5;3,5\n", "point 2 "),
         ("a.xyz", "1 2\n1 2 3\n", "first point"),
         ("a.xyz", "1.25 2.25 3.25\n" * 20 + "1.25 2.25 3.2", "cut short"),
         ("a.pts", "3\n1 2 3\n1 2 3\n", "2 of 3 points"),

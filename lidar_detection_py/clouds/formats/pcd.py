@@ -1,6 +1,5 @@
 """PCL's PCD files: a header that gives the row's dtype, then text, rows or compressed columns."""
 
-import codecs
 import functools
 import logging
 import re
@@ -28,6 +27,7 @@ from lidar_detection_py.core.errors import InputError
 _log = logging.getLogger(__name__)
 
 _MAX_HEADER_BYTES = 65_536
+_LINE = re.compile(rb"[^\r\n]*(\r*\n|\r|$)")
 _SIZES = {"F": (2, 4, 8), "I": (1, 2, 4, 8), "U": (1, 2, 4, 8), "B": (1,)}  # B is PCL's bool
 _PADDING = "_"
 
@@ -85,13 +85,15 @@ def _warn_of_viewpoint(pattern: Path) -> None:
 
 def _read_header(file: BinaryIO) -> _Header:
     entries: dict[str, list[str]] = {}
-    while "DATA" not in entries:
-        line = file.readline(_MAX_HEADER_BYTES)
-        if not line or file.tell() > _MAX_HEADER_BYTES:
-            raise InputError("its header is malformed or cut short: it has no DATA line")
-        words = line.removeprefix(codecs.BOM_UTF8).decode(errors="replace").split("#")[0].split()
+    for line in _LINE.finditer(file.read(_MAX_HEADER_BYTES)):
+        words = line[0].decode("utf-8-sig", errors="replace").partition("#")[0].split()
         if words:
             entries[words[0].upper()] = words[1:]
+        if "DATA" in entries:
+            file.seek(line.end())
+            break
+    else:
+        raise InputError("its header is malformed or cut short: it has no DATA line")
 
     encoding = " ".join(entries["DATA"]).lower()
     if encoding not in _BODY_READERS:

@@ -32,8 +32,7 @@ def read(path: Path, request: Request) -> Fields:
         header, counts = _read_header(file)
         request.check_count(counts["vertex"])
         vertex = header["vertex"]
-        has_lists = any(isinstance(p, plyfile.PlyListProperty) for p in vertex.properties)
-        if has_lists or header.elements[0] is not vertex:
+        if _has_lists(vertex) or header.elements[0] is not vertex:
             fields = _read_every_element(file, counts, request)
         else:
             fields = _read_leading_vertices(file, header, counts, request)
@@ -63,6 +62,10 @@ def _read_header(file: BinaryIO) -> tuple[plyfile.PlyData, dict[str, int]]:
     return _parse(io.BytesIO(_ELEMENT.sub(r"\g<1>0", header).encode())), counts
 
 
+def _has_lists(element: plyfile.PlyElement) -> bool:
+    return any(isinstance(member, plyfile.PlyListProperty) for member in element.properties)
+
+
 def _parse(file: BinaryIO) -> plyfile.PlyData:
     try:
         with warnings.catch_warnings():
@@ -78,19 +81,24 @@ def _read_leading_vertices(
     """The usual case. It skips a mesh's faces, which plyfile would parse one by one."""
     row = header["vertex"].dtype(header.byte_order)
     count = counts["vertex"]
-    is_all = sum(counts.values()) == count
+    later = [element for element in header.elements[1:] if counts.get(element.name)]
     if not row.itemsize:
         raise InputError("its header is malformed: a vertex has no properties")
     if not header.text:
         fields = read_rows(file, row, count, request)
-        if is_all:
+        if not any(map(_has_lists, later)):
+            # PCL adds a camera, and for some fields writes rows that its header does not describe.
+            size = sum(counts[element.name] * element.dtype().itemsize for element in later)
+            if size > bytes_left(file):
+                raise InputError("it is cut short, or its header does not match its data")
+            file.seek(size, io.SEEK_CUR)
             check_end(file)
         return fields
 
     text.check_room(file, count)
     layouts = [dict.fromkeys(row.names, 1)]
     with text.as_text(file) as lines:
-        vertices = itertools.islice(text.data_lines(lines), None if is_all else count)
+        vertices = itertools.islice(text.data_lines(lines), count if later else None)
         blocks = (text.as_rows(matrix, layouts) for matrix in text.matrices(vertices))
         return gather(blocks, row, count, request)
 

@@ -18,7 +18,7 @@ _MAX_COLUMNS = 1024
 _COLUMNS_IN_NAME = re.compile(r"\.([0-9]{1,9})columns\.bin$", re.IGNORECASE)
 # 1 stands for columns that are all alike. 8, 10 and 12 are left to _rows_are_alike.
 _RIVAL_WIDTHS = (1, 3, 4, 5, 6, 7, 9, 11, 13)
-_SAMPLE = 4096
+_SAMPLE_PLACES = np.sort(np.random.default_rng(0).random(4096))
 
 
 def read(path: Path, request: Request) -> Fields:
@@ -51,9 +51,9 @@ def read(path: Path, request: Request) -> Fields:
 
 def _sample(count: int) -> np.ndarray:
     """Return indices below `count` from all over the range, and in step with no period."""
-    if count <= _SAMPLE:
+    if count <= len(_SAMPLE_PLACES):
         return np.arange(count)
-    return np.sort(np.random.default_rng(0).integers(count, size=_SAMPLE))
+    return (_SAMPLE_PLACES * count).astype(np.int64)
 
 
 def _float_type(path: Path, size: int) -> np.dtype:
@@ -119,7 +119,7 @@ def _width_by_attributes(values: np.ndarray) -> int:
 
 def _rows(values: np.ndarray, width: int) -> np.ndarray:
     count = len(values) // width
-    return np.asarray(values[: count * width].reshape(count, width)[_sample(count)])
+    return np.asarray(values)[: count * width].reshape(count, width).take(_sample(count), axis=0)
 
 
 def _has_rings(values: np.ndarray) -> bool:
@@ -142,7 +142,7 @@ def _rows_are_alike(values: np.ndarray, width: int) -> bool:
             if fewest < 50:
                 continue
             negative_shares = [np.mean(column < 0) for column in columns]
-            sizes = [np.percentile(np.abs(column), 90) for column in columns]
+            sizes = [np.sort(np.abs(column))[len(column) * 9 // 10] for column in columns]
             if np.ptp(negative_shares) > 0.35 or max(sizes) > 10 * min(sizes):
                 return False
     return True

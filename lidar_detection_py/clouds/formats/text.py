@@ -49,8 +49,8 @@ class Dialect:
     def parse(self, lines: list[str], columns: Sequence[int] | None) -> np.ndarray:
         """Return a matrix of the given columns, or of all. Raises ValueError for any bad row."""
         if self.has_decimal_comma:
-            lines = [" ".join(c or "?" for c in self.cells(line)) for line in lines]
-            return np.loadtxt([line.replace(",", ".") for line in lines], usecols=columns, ndmin=2)
+            lines = [";".join(self.cells(line)).replace(",", ".") for line in lines]
+            return np.loadtxt(lines, delimiter=";", usecols=columns, ndmin=2)
         if self.separator and columns is None:
             lines = [line.rstrip().rstrip(self.separator) for line in lines]
         return np.loadtxt(lines, delimiter=self.separator, usecols=columns, quotechar='"', ndmin=2)
