@@ -72,7 +72,7 @@ def latencies(node, name, input_topic, output_topic, kind, messages, check):
     import rclpy
 
     from lidar_detection_py.ros.conversion import fill, interface
-    from lidar_detection_py.ros.node import qos
+    from lidar_detection_py.ros.qos import qos
 
     answers, times = [], []
     publisher = node.create_publisher(

@@ -79,6 +79,15 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.fixture
+def room(rng):
+    """Three walls, a floor and a slanted board."""
+    points = rng.uniform(-1, 1, (5, 1500, 3)) * (5, 4, 1.5)
+    points[0, :, 0], points[1, :, 1], points[2, :, 1], points[3, :, 2] = 5, 4, -4, -1.5
+    points[4, :, 0], points[4, :, 1] = points[4, :, 1] / 3 - 3, points[4, :, 1] / 3 + 1
+    return rng.permutation(points.reshape(-1, 3))
+
+
 @pytest.fixture(scope="session")
 def open3d():
     return pytest.importorskip("open3d")

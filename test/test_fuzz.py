@@ -13,6 +13,7 @@ from lidar_detection_py import ops
 from lidar_detection_py.clouds import read_points, write_pcd
 from lidar_detection_py.compute.device import to_host
 from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.core.settings import read_parameters
 from lidar_detection_py.detection import Pillarizer
 from lidar_detection_py.localization import Ndt
@@ -22,23 +23,14 @@ from lidar_detection_py.pipelines.detection import DetectionPipeline
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
-from lidar_detection_py.pipelines.topics import CLOUD_TYPE, TF_TYPE
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE, IMU_TYPE, POSE_TYPE, TF_TYPE
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.recordings import tables, types
 from lidar_detection_py.recordings.opening import open_recording
 
-POSE_TYPE = "geometry_msgs/msg/PoseWithCovarianceStamped"
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 refusable = contextlib.suppress(ValueError)
-
-
-@pytest.fixture
-def room(rng):
-    """Three walls, a floor and a slanted board."""
-    points = rng.uniform(-1, 1, (5, 1500, 3)) * (5, 4, 1.5)
-    points[0, :, 0], points[1, :, 1], points[2, :, 1], points[3, :, 2] = 5, 4, -4, -1.5
-    points[4, :, 0], points[4, :, 1] = points[4, :, 1] / 3 - 3, points[4, :, 1] / 3 + 1
-    return rng.permutation(points.reshape(-1, 3))
+survivable = contextlib.suppress(InputError)  # anything else would end a node
 
 
 def test_tensors_and_clouds_to_the_detector(device, rng, room):
@@ -49,11 +41,11 @@ def test_tensors_and_clouds_to_the_detector(device, rng, room):
     )
     for i in range(fuzz.COUNT):
         cloud = types.build(CLOUD_TYPE, fuzz.cloud(rng, room[:500], i))
-        with refusable:
+        with survivable:
             pipeline.on_cloud(cloud)
             pillars = pillarize(clouds.xyz_of(clouds.cloud_from_message(cloud)), i / 10, np.eye(4))
             assert np.isfinite(to_host(pillars.features)).all()
-        with refusable:
+        with survivable:
             pipeline.on_tensors(types.build(CLOUD_TYPE, fuzz.tensors(rng, config, i)))
     good = tensor_fields(geometry.header(1, "lidar"), light(blank(), 5, 5), 0.1)
     assert len(pipeline.on_tensors(types.build(CLOUD_TYPE, good))) == 1
@@ -62,16 +54,16 @@ def test_tensors_and_clouds_to_the_detector(device, rng, room):
 def test_clouds_poses_and_tf_to_the_localizer(device, rng, room, tmp_path):
     np.save(tmp_path / "room.npy", room)
     config = LocalizerNodeConfig(map=tmp_path / "room.npy", device=device)
-    frames = TransformTree()
-    pipeline = LocalizationPipeline(config, frames, Recorder())
+    pipeline = LocalizationPipeline(config, TransformTree(), Recorder())
     for i in range(fuzz.COUNT):
-        frames.add_message(types.build(TF_TYPE, fuzz.tf(rng, i)), is_static=rng.random() < 0.1)
-        with refusable:
-            take = fuzz.pick(
-                rng, [pipeline.on_initial_pose, pipeline.on_gnss, pipeline.on_prediction]
-            )
-            take(types.build(POSE_TYPE, fuzz.pose(rng, i)))
-        with refusable:
+        take = pipeline.on_tf_static if rng.random() < 0.1 else pipeline.on_tf
+        take(types.build(TF_TYPE, fuzz.tf(rng, i)))
+        with survivable:
+            pipeline.on_imu(types.build(IMU_TYPE, fuzz.imu(rng, i)))
+        with survivable:
+            takers = [pipeline.on_initial_pose, pipeline.on_gnss, pipeline.on_prediction]
+            fuzz.pick(rng, [*takers, pipeline.align])(types.build(POSE_TYPE, fuzz.pose(rng, i)))
+        with survivable:
             pipeline.on_cloud(types.build(CLOUD_TYPE, fuzz.cloud(rng, room[:500], i)))
         pipeline.tick()
     pipeline.trigger(True)
@@ -127,7 +119,7 @@ def test_settings(rng, config):
             if rng.random() < 0.7
             else [fuzz.pick(rng, values)] * fuzz.pick(rng, [3, 5, 6, 7])
         )
-        with refusable:
+        with survivable:
             made = config.of({fuzz.pick(rng, list(config.about())): value})
             assert config.of(made.as_parameters()).as_parameters() == made.as_parameters()
 

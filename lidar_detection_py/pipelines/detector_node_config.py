@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 from lidar_detection_py.core.settings import setting
 from lidar_detection_py.detection import (
@@ -10,7 +10,7 @@ from lidar_detection_py.detection import (
     read_autoware_settings,
 )
 from lidar_detection_py.detection.models import find_model
-from lidar_detection_py.pipelines.node_config import NodeConfig, own_parameters
+from lidar_detection_py.pipelines.node_config import NodeConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,14 +31,19 @@ class DetectorNodeConfig(DetectorConfig, NodeConfig):
     )
 
     @classmethod
-    def of(cls, parameters: Mapping[str, Any]) -> "DetectorNodeConfig":
+    def of(cls, parameters: Mapping[str, object]) -> "DetectorNodeConfig":
         """Take the model's settings, then those of Autoware's files, then the parameters."""
-        given = own_parameters(cls, parameters)
-        named = cls().updated({k: given[k] for k in ("model", "autoware_params") if k in given})
-        more = named.autoware_params
-        files = [
-            named.model and find_model(named.model),
-            *([more] if isinstance(more, str) else more),
-        ]
-        from_files = read_autoware_settings(*filter(None, files), pillars=True)
-        return cls().updated(from_files | given)
+        given = cls._own(parameters)
+        sources = {name: given[name] for name in given.keys() & {"model", "autoware_params"}}
+        files = cls().updated(sources)._settings_files()
+        return cls().updated(read_autoware_settings(*files, pillars=True) | given)
+
+    def _settings_files(self) -> list[str | Path]:
+        files: list[str | Path] = []
+        if self.model:
+            files.append(find_model(self.model))
+        if isinstance(self.autoware_params, str):
+            files.append(self.autoware_params)
+        else:
+            files.extend(self.autoware_params)
+        return [file for file in files if file]

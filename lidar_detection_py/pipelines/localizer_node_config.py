@@ -1,7 +1,7 @@
 """The localizer node's settings, and Autoware's as a source of them."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,10 @@ from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.core.settings import read_parameters, setting
 from lidar_detection_py.localization import LocalizerConfig
-from lidar_detection_py.pipelines.node_config import NodeConfig, own_parameters
+from lidar_detection_py.pipelines.node_config import NodeConfig
 
-AUTOWARE = {
+# For each of ndt_scan_matcher's parameters: our setting, and how to convert its value.
+AUTOWARE: dict[str, tuple[str, Callable[[Any], object]]] = {
     "frame.base_frame": ("base_frame", str),
     "frame.map_frame": ("map_frame", str),
     "ndt.trans_epsilon": ("epsilon", float),
@@ -22,7 +23,7 @@ AUTOWARE = {
     "ndt.resolution": ("resolution", lambda edge: float(edge) / 2),
     "dynamic_map_loading.map_radius": ("map_radius", float),
     "dynamic_map_loading.lidar_radius": ("max_range", float),
-    "covariance.output_pose_covariance": ("min_variances", lambda matrix: matrix[::7]),
+    "covariance.output_pose_covariance": ("min_variances", lambda matrix: matrix[::7]),  # diagonal
 }
 _log = logging.getLogger(__name__)
 
@@ -60,23 +61,26 @@ class LocalizerNodeConfig(LocalizerConfig, NodeConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        frames = self.map_frame, self.odom_frame, self.base_frame
-        if len(set(frames) - {""}) < 3 or any(frame.startswith("/") for frame in frames):
+        frames = (self.map_frame, self.odom_frame, self.base_frame)
+        are_distinct = len(set(frames)) == 3 and all(frames)
+        if not are_distinct or any(frame.startswith("/") for frame in frames):
             raise InputError(
                 f"the map, odom and base frames must differ, with no slash first: {frames}"
             )
         if len(self.min_variances) not in (0, 6):
             raise InputError(f"min_variances must have 6 numbers, not {len(self.min_variances)}")
-        self.start()
+        self.initial_transform()  # refuses a bad one now
 
     @classmethod
-    def of(cls, parameters: Mapping[str, Any]) -> "LocalizerNodeConfig":
-        given = own_parameters(cls, parameters)
+    def of(cls, parameters: Mapping[str, object]) -> "LocalizerNodeConfig":
+        """Take the settings of Autoware's file, then the parameters."""
+        given = cls._own(parameters)
         file = cls().updated({"autoware_params": given.get("autoware_params", "")}).autoware_params
-        return cls().updated((_read_autoware(file) if file else {}) | given)
+        from_file = _read_autoware(file) if file else {}
+        return cls().updated(from_file | given)
 
-    def start(self) -> np.ndarray | None:
-        """Return initial_pose as T_map_base."""
+    def initial_transform(self) -> np.ndarray | None:
+        """Return initial_pose as T_map_base, or None if it is off."""
         match self.initial_pose:
             case ():
                 return None
@@ -89,13 +93,14 @@ class LocalizerNodeConfig(LocalizerConfig, NodeConfig):
         raise InputError(f"initial_pose must have 3, 6 or 7 numbers, not {len(self.initial_pose)}")
 
 
-def _read_autoware(path: str) -> dict[str, Any]:
-    theirs, settings = read_parameters(path), {}
+def _read_autoware(path: str) -> dict[str, object]:
+    theirs = read_parameters(path)
+    settings = {}
     for key, (name, convert) in AUTOWARE.items():
         if key in theirs:
             try:
-                settings[name] = convert(theirs.pop(key))  # type: ignore[operator]
-            except (TypeError, ValueError):
+                settings[name] = convert(theirs.pop(key))
+            except (TypeError, ValueError, OverflowError):
                 raise InputError(f"{key} in {path} has the wrong type") from None
     if not settings:
         raise InputError(f"{path} holds none of ndt_scan_matcher's parameters")

@@ -4,10 +4,12 @@ import difflib
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 from lidar_detection_py.compute.device import DEVICES
 from lidar_detection_py.core.settings import Settings, setting
+
+NodeConfigT = TypeVar("NodeConfigT", bound="NodeConfig")
 
 _ROS_OWN = ("use_sim_time", "qos_overrides.", "start_type_description_service")
 _log = logging.getLogger(__name__)
@@ -21,12 +23,24 @@ class NodeConfig(Settings):
         2.0, "Input that is absent or late for this many seconds draws a warning.", above=0
     )
 
+    @classmethod
+    def of(cls: type[NodeConfigT], parameters: Mapping[str, object]) -> NodeConfigT:
+        """Return the settings for a node's ROS parameters, with those of the files they name."""
+        return cls().updated(cls._own(parameters))
 
-def own_parameters(config: type[Settings], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Leave out what is meant for ROS or for other nodes, but keep what looks misspelt."""
-    known = config.about()
-    ours = {name: value for name, value in given.items() if not name.startswith(_ROS_OWN)}
-    foreign = [name for name in ours if not difflib.get_close_matches(name, known, cutoff=0.7)]
-    if foreign:
-        _log.warning("These parameters are not this node's: %s", ", ".join(foreign))
-    return {name: value for name, value in ours.items() if name not in foreign}
+    @classmethod
+    def _own(cls, parameters: Mapping[str, object]) -> dict[str, object]:
+        """Leave out what is meant for ROS or for other nodes, but keep what looks misspelt."""
+        known = cls.about()
+        own = {}
+        foreign = []
+        for name, value in parameters.items():
+            if name.startswith(_ROS_OWN):
+                continue
+            if difflib.get_close_matches(name, known, cutoff=0.7):
+                own[name] = value
+            else:
+                foreign.append(name)
+        if foreign:
+            _log.warning("These parameters are not this node's: %s", ", ".join(foreign))
+        return own

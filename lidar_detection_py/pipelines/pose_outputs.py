@@ -1,112 +1,95 @@
-"""Everything that the localizer publishes about a pose."""
+"""The localizer's topics: the pose in its three forms, the path, and points in the map frame."""
 
 import collections
 import math
 
 import numpy as np
 
-from lidar_detection_py.core import transforms
 from lidar_detection_py.localization import Estimate
 from lidar_detection_py.messages import Fields, clouds, geometry
-from lidar_detection_py.pipelines.health import ERROR, Health
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
 from lidar_detection_py.pipelines.outlet import Outlet
-from lidar_detection_py.pipelines.topics import (
-    ODOMETRY,
-    PATH,
-    POSE,
-    POSE_STAMPED,
-    TF,
-)
-from lidar_detection_py.pipelines.transform_tree import TransformTree
+from lidar_detection_py.pipelines.topics import ODOMETRY, PATH, POSE, POSE_STAMPED
 
-_PATH_POSES, _PATH_STEP = 1000, 0.5  # metres
 _SECOND = 10**9
+_MOST_PATH_POSES = 1000
+_PATH_STEP = 0.5  # metres
+_LONGEST_TWIST_STEP = 3.0  # seconds between two poses that still give a velocity
+_UNKNOWN_VARIANCE = 1e6
 
 
 class PoseOutputs:
-    def __init__(
-        self, config: LocalizerNodeConfig, frames: TransformTree, outlet: Outlet, health: Health
-    ) -> None:
-        self._config, self._frames, self._outlet, self._health = config, frames, outlet, health
-        self._path: collections.deque[Fields] = collections.deque(maxlen=_PATH_POSES)
-        self._path_end, self._path_stamp = np.full(3, np.inf), -_SECOND
-        self._stamp = self._valid_until = -_SECOND
-        self._covariance = np.eye(6)
-        self.child = {"map_odom": config.odom_frame, "map_base": config.base_frame}.get(
-            config.tf_mode
-        )
-        self.broadcast_stamps: collections.deque[int] = collections.deque(maxlen=500)
+    """Builds only the messages that someone reads. Stamps are in nanoseconds."""
 
-    def publish(self, stamp: int, estimate: Estimate, T_odom_base: np.ndarray | None) -> None:
-        T, covariance, twist = estimate.T_map_base, estimate.covariance, estimate.twist
-        if T is None or covariance is None or twist is None:
-            return
-        config, outlet, elapsed = self._config, self._outlet, stamp - self._stamp
-        if elapsed < -_SECOND:
+    def __init__(self, config: LocalizerNodeConfig, outlet: Outlet) -> None:
+        self._config = config
+        self._outlet = outlet
+        self._last_stamp = -_SECOND
+        self._last_covariance = np.eye(6)
+        self._path: collections.deque[Fields] = collections.deque(maxlen=_MOST_PATH_POSES)
+        self._path_end = np.full(3, np.inf)
+        self._path_sent_at = -_SECOND
+
+    def publish_pose(self, stamp: int, estimate: Estimate) -> None:
+        """Publish an estimate that is `ok`."""
+        assert estimate.T_map_base is not None
+        assert estimate.covariance is not None
+        assert estimate.twist is not None
+        if stamp < self._last_stamp - _SECOND:  # a bag has looped
             self._path.clear()
-            self._valid_until = -_SECOND
-        if config.min_variances:
-            covariance = covariance + np.diag(
-                np.maximum(config.min_variances - covariance.diagonal(), 0)
-            )
-        header, pose = geometry.header(stamp, config.map_frame), geometry.pose(T)
-        uncertain = {"pose": pose, "covariance": covariance.ravel()}
-        outlet.send(POSE, {"header": header, "pose": uncertain})
-        self._broadcast(stamp, T, T_odom_base)
-        if outlet.wants(POSE_STAMPED):
-            outlet.send(POSE_STAMPED, {"header": header, "pose": pose})
-        if outlet.wants(ODOMETRY):
-            # The twist is the difference of two poses; without the earlier one it is unknown.
-            to_base = np.kron(np.eye(2), T[:3, :3].T)
-            spread = to_base @ (covariance + self._covariance) @ to_base.T
-            spread = (
-                spread / (elapsed / _SECOND) ** 2 if 0 < elapsed <= 3 * _SECOND else 1e6 * np.eye(6)
-            )
-            velocity = {"linear": geometry.vector(twist[:3]), "angular": geometry.vector(twist[3:])}
-            moving = {"twist": velocity, "covariance": spread.ravel()}
-            frames = {"header": header, "child_frame_id": config.base_frame}
-            outlet.send(ODOMETRY, frames | {"pose": uncertain, "twist": moving})
-        self._stamp, self._covariance = stamp, covariance
+        covariance = self._floored(estimate.covariance)
+        header = geometry.header(stamp, self._config.map_frame)
+        pose = geometry.pose(estimate.T_map_base)
+        pose_with_covariance = {"pose": pose, "covariance": covariance.ravel()}
+        self._outlet.send(POSE, {"header": header, "pose": pose_with_covariance})
+        if self._outlet.wants(POSE_STAMPED):
+            self._outlet.send(POSE_STAMPED, {"header": header, "pose": pose})
+        if self._outlet.wants(ODOMETRY):
+            twist = {
+                "linear": geometry.vector(estimate.twist[:3]),
+                "angular": geometry.vector(estimate.twist[3:]),
+            }
+            twist_covariance = self._twist_covariance(stamp, estimate.T_map_base, covariance)
+            odometry = {
+                "header": header,
+                "child_frame_id": self._config.base_frame,
+                "pose": pose_with_covariance,
+                "twist": {"twist": twist, "covariance": twist_covariance.ravel()},
+            }
+            self._outlet.send(ODOMETRY, odometry)
+        self._last_stamp = stamp
+        self._last_covariance = covariance
 
-        if math.dist(T[:3, 3], self._path_end) > _PATH_STEP:
-            self._path.append({"header": header, "pose": pose})
-            self._path_end = T[:3, 3]
-        if abs(stamp - self._path_stamp) >= _SECOND and outlet.wants(PATH):
-            outlet.send(PATH, {"header": header, "poses": list(self._path)})
-            self._path_stamp = stamp
+    def publish_path(self, stamp: int, T_map_base: np.ndarray) -> None:
+        """Extend the path, and publish it once a second."""
+        header = geometry.header(stamp, self._config.map_frame)
+        position = T_map_base[:3, 3]
+        if math.dist(position, self._path_end) > _PATH_STEP:
+            self._path.append({"header": header, "pose": geometry.pose(T_map_base)})
+            self._path_end = position
+        if abs(stamp - self._path_sent_at) >= _SECOND and self._outlet.wants(PATH):
+            self._outlet.send(PATH, {"header": header, "poses": list(self._path)})
+            self._path_sent_at = stamp
 
     def publish_points(self, topic: str, stamp: int, points: np.ndarray) -> None:
+        """Publish (N, 3) points that are in the map frame."""
         header = geometry.header(stamp, self._config.map_frame)
-        self._outlet.send(
-            topic, clouds.cloud_fields(header, clouds.xyz_columns(points.astype(np.float32)))
-        )
+        columns = clouds.xyz_columns(points.astype(np.float32))
+        self._outlet.send(topic, clouds.cloud_fields(header, columns))
 
-    def _broadcast(
-        self, stamp: int, T_map_base: np.ndarray, T_odom_base: np.ndarray | None
-    ) -> None:
-        config, child = self._config, self.child
-        if child is None:
-            return
-        rivals = set(self._frames.parents_of(child, stamp / _SECOND)) - {config.map_frame}
-        problem = rivals and f"no TF is sent: {child} has the parent {min(rivals)}; see tf_mode"
-        self._health.note("parent", problem, ERROR)
-        if rivals:
-            return
-        T, stamps = T_map_base, [stamp]
-        if config.tf_mode == "map_odom":
-            if T_odom_base is None:
-                return
-            period = min(max(stamp - self._stamp, 0), 2 * _SECOND) if self._stamp >= 0 else 0
-            until = stamp + period + round(config.transform_tolerance * _SECOND)
-            # After a break, lookups before `until` need an earlier transform to interpolate from.
-            stamps = (
-                sorted({stamp, until})
-                if stamp > self._valid_until
-                else [max(until, self._valid_until + 1)]
-            )
-            T, self._valid_until = T_map_base @ transforms.inverse(T_odom_base), stamps[-1]
-        self.broadcast_stamps.extend(stamps)
-        self._outlet.send(
-            TF, {"transforms": [geometry.transform(t, config.map_frame, child, T) for t in stamps]}
-        )
+    def _floored(self, covariance: np.ndarray) -> np.ndarray:
+        """Raise the diagonal to `min_variances`."""
+        if not self._config.min_variances:
+            return covariance
+        shortfall = np.maximum(self._config.min_variances - covariance.diagonal(), 0)
+        return covariance + np.diag(shortfall)
+
+    def _twist_covariance(
+        self, stamp: int, T_map_base: np.ndarray, covariance: np.ndarray
+    ) -> np.ndarray:
+        """The twist is the difference of two poses, so this is R (C + C_last) R^T / dt^2."""
+        dt = (stamp - self._last_stamp) / _SECOND
+        if not 0 < dt <= _LONGEST_TWIST_STEP:
+            return _UNKNOWN_VARIANCE * np.eye(6)
+        R = np.kron(np.eye(2), T_map_base[:3, :3].T)  # turns both halves into the base frame
+        return R @ (covariance + self._last_covariance) @ R.T / dt**2

@@ -1,93 +1,144 @@
-"""The TF tree. Unlike tf2's it needs no ROS, survives a looping bag, and knows rival parents."""
+"""The TF tree. Unlike tf2's it needs no ROS, survives a looping bag, and knows rival parents.
+
+Stamps are in seconds.
+"""
 
 import bisect
+import math
 import threading
-from typing import Any
+import time
 
 import numpy as np
 
 from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages.geometry import frame_of, numbers_of, seconds_of
+from lidar_detection_py.pipelines.topics import Message
 
-_KEPT, _MOST_SAMPLES, _MOST_FRAMES = 15.0, 20_000, 10_000  # seconds, then counts
+Sample = list[float]  # x, y, z, qx, qy, qz, qw
+
+_HISTORY = 15.0  # seconds that each link keeps
 _WIDEST_GAP = 1.5  # seconds that are interpolated across
+_REWIND = 3.0  # seconds: a sample further back than this means that time has started again
 _ALIVE = 0.5  # seconds: a transform this recent will soon have a successor
+_SAME_TIME = 1e-6  # seconds, since a float64 since 1970 cannot hold nanoseconds
+_MOST_SAMPLES = 20_000  # in each link
+_MOST_FRAMES = 10_000
 
 
-class MissingTransformError(ValueError):
+class MissingTransformError(InputError):
+    """TF cannot answer. If `is_coming`, it probably can in a moment."""
+
     def __init__(self, reason: str, is_coming: bool = False) -> None:
         super().__init__(reason)
         self.is_coming = is_coming
 
 
+def sample_of(position: Message, orientation: Message) -> Sample:
+    """Return the numbers of a Point or Vector3, and of a Quaternion."""
+    return numbers_of(position) + numbers_of(orientation, "xyzw")
+
+
 class _Link:
-    def __init__(self, parent: str, is_static: bool) -> None:
-        self.parent, self.is_static = parent, is_static
-        self.stamps: list[float] = []
-        self.samples: list[list[float]] = []  # position, then quaternion
+    """The recent history of T_parent_child, sorted by time."""
 
-    def add(self, stamp: float, sample: list[float]) -> None:
-        if self.is_static or (self.stamps and stamp < self.stamps[-1] - 2 * _WIDEST_GAP):
-            self.stamps, self.samples = [], []
-        at = bisect.bisect_left(self.stamps, stamp)
-        end = at + (self.stamps[at : at + 1] == [stamp])
-        self.stamps[at:end], self.samples[at:end] = [stamp], [sample]
-        old = max(bisect.bisect(self.stamps, stamp - _KEPT), len(self.stamps) - _MOST_SAMPLES)
-        del self.stamps[:old], self.samples[:old]
+    def __init__(self, parent: str, child: str, is_static: bool) -> None:
+        self.parent = parent
+        self.child = child
+        self.is_static = is_static
+        self._stamps: list[float] = []
+        self._samples: list[Sample] = []
 
-    def at(self, stamp: float, child: str, may_hold: bool) -> np.ndarray:
-        stamps, after = self.stamps, bisect.bisect_left(self.stamps, stamp - 1e-6)
-        if self.is_static or (after < len(stamps) and stamps[after] <= stamp + 1e-6):
-            sample = np.array(self.samples[0 if self.is_static else after])
-        elif 0 < after < len(stamps) and stamps[after] - stamps[after - 1] <= _WIDEST_GAP:
-            a, b = np.array(self.samples[after - 1 : after + 1])
-            b[3:] *= 1 if a[3:] @ b[3:] >= 0 else -1
-            sample = a + (b - a) * (stamp - stamps[after - 1]) / (stamps[after] - stamps[after - 1])
-        elif may_hold and self.samples[0] == self.samples[-1]:
-            sample = np.array(self.samples[0])
+    def add(self, stamp: float, sample: Sample) -> None:
+        stamps = self._stamps
+        samples = self._samples
+        if self.is_static or (stamps and stamp < stamps[-1] - _REWIND):
+            stamps.clear()
+            samples.clear()
+        index = bisect.bisect_left(stamps, stamp)
+        if index < len(stamps) and stamps[index] == stamp:
+            samples[index] = sample
         else:
-            reason = f"TF has no {self.parent} to {child} at the input's stamp"
-            raise MissingTransformError(reason, is_coming=0 < stamp - stamps[-1] < _ALIVE)
+            stamps.insert(index, stamp)
+            samples.insert(index, sample)
+        expired = max(bisect.bisect(stamps, stamp - _HISTORY), len(stamps) - _MOST_SAMPLES)
+        del stamps[:expired]
+        del samples[:expired]
+
+    def at(self, stamp: float, may_hold: bool) -> np.ndarray:
+        sample = self._sample_at(stamp, may_hold)
         return transforms.from_position_quaternion(sample[:3], sample[3:])
+
+    def _sample_at(self, stamp: float, may_hold: bool) -> np.ndarray:
+        stamps = self._stamps
+        samples = self._samples
+        if self.is_static:
+            return np.array(samples[0])
+        after = bisect.bisect_left(stamps, stamp - _SAME_TIME)
+        if after < len(stamps) and stamps[after] <= stamp + _SAME_TIME:
+            return np.array(samples[after])
+        if 0 < after < len(stamps):
+            gap = stamps[after] - stamps[after - 1]
+            if gap <= _WIDEST_GAP:
+                fraction = (stamp - stamps[after - 1]) / gap
+                return _interpolate(samples[after - 1], samples[after], fraction)
+        if may_hold and samples[0] == samples[-1]:
+            return np.array(samples[0])
+        reason = f"TF has no {self.parent} to {self.child} at the input's stamp"
+        raise MissingTransformError(reason, is_coming=0 < stamp - stamps[-1] < _ALIVE)
+
+
+def _interpolate(first: Sample, second: Sample, fraction: float) -> np.ndarray:
+    """Blend linearly. The quaternion is normalized later."""
+    start = np.array(first)
+    end = np.array(second)
+    if start[3:] @ end[3:] < 0:  # q and -q are the same rotation; take the short way
+        end[3:] *= -1
+    return start + (end - start) * fraction
 
 
 class TransformTree:
-    """One thread may add while another looks up, and waits up to `patience` seconds for data."""
+    """One thread may add while another looks up.
+
+    Args:
+        patience: Seconds for which a lookup waits for a transform that is due.
+    """
 
     def __init__(self, patience: float = 0) -> None:
         self.patience = patience
-        self._links: dict[str, _Link] = {}
-        self._parents: dict[str, dict[str, float]] = {}  # each one's latest stamp
+        self._links: dict[str, _Link] = {}  # by child
+        self._parents: dict[str, dict[str, float]] = {}  # by child: each parent's latest stamp
         self._changed = threading.Condition()
 
-    def add_message(self, message: Any, is_static: bool) -> None:
+    def add_message(self, message: Message, is_static: bool) -> None:
+        """Take every transform of a TFMessage."""
         for entry in message.transforms:
-            moved = entry.transform
-            sample = numbers_of(moved.translation) + numbers_of(moved.rotation, "xyzw")
-            parent, child = frame_of(entry.header.frame_id), frame_of(entry.child_frame_id)
+            parent = frame_of(entry.header.frame_id)
+            child = frame_of(entry.child_frame_id)
+            sample = sample_of(entry.transform.translation, entry.transform.rotation)
             self.add(parent, child, seconds_of(entry.header), sample, is_static)
 
-    def add(
-        self, parent: str, child: str, stamp: float, sample: list[float], is_static: bool
-    ) -> None:
-        """Take a position and a quaternion. As in tf2, what is no transform is left out."""
-        if not (sum(map(abs, sample)) < 1e12 and any(sample[3:])) or parent == child:
+    def add(self, parent: str, child: str, stamp: float, sample: Sample, is_static: bool) -> None:
+        """Take one T_parent_child. As in tf2, what is no transform is left out."""
+        is_bounded = sum(map(abs, sample)) < 1e12  # false for NaN too
+        has_rotation = any(sample[3:])
+        if not is_bounded or not has_rotation or parent == child:
             return
         with self._changed:
             link = self._links.get(child)
             if link is None and len(self._links) >= _MOST_FRAMES:
                 return
-            if link is None or (link.parent, link.is_static) != (parent, is_static):
-                link = self._links[child] = _Link(parent, is_static)
+            if link is None or link.parent != parent or link.is_static != is_static:
+                link = self._links[child] = _Link(parent, child, is_static)
             link.add(stamp, sample)
-            self._parents.setdefault(child, {})[parent] = np.inf if is_static else stamp
+            self._parents.setdefault(child, {})[parent] = math.inf if is_static else stamp
             self._changed.notify_all()
 
     def parents_of(self, child: str, stamp: float) -> list[str]:
         """Return every frame that has lately been broadcast as the parent."""
         with self._changed:
             seen = self._parents.get(child, {})
-            return [parent for parent, last in seen.items() if last > stamp - _KEPT]
+            return [parent for parent, last in seen.items() if last > stamp - _HISTORY]
 
     def lineage(self, frame: str) -> list[str]:
         """Return the frame, its parent, and so on up."""
@@ -99,33 +150,42 @@ class TransformTree:
     def lookup(
         self, target: str, source: str, stamp: float, may_hold: bool = False, may_wait: bool = True
     ) -> np.ndarray:
-        """Return T_target_source. With `may_hold`, a transform that never changes never expires."""
+        """Return T_target_source at the stamp.
+
+        Args:
+            may_hold: A transform that never changes never expires, like a mounting sent on /tf.
+            may_wait: Must be false on the thread that adds transforms.
+
+        Raises:
+            MissingTransformError: The frames are not joined, or not at that time.
+        """
         if target == source:
             return np.eye(4)
-        outcome: np.ndarray | MissingTransformError
-
-        def is_settled() -> bool:
-            nonlocal outcome
-            try:
-                outcome = self._lookup(target, source, stamp, may_hold)
-            except MissingTransformError as error:
-                outcome = error
-                return not error.is_coming
-            return True
-
+        deadline = time.monotonic() + (self.patience if may_wait else 0)
         with self._changed:
-            self._changed.wait_for(is_settled, self.patience * may_wait)
-        if isinstance(outcome, MissingTransformError):
-            raise outcome
-        return outcome
+            while True:
+                try:
+                    return self._lookup(target, source, stamp, may_hold)
+                except MissingTransformError as error:
+                    remaining = deadline - time.monotonic()
+                    if not error.is_coming or remaining <= 0:
+                        raise
+                self._changed.wait(remaining)
 
     def _lookup(self, target: str, source: str, stamp: float, may_hold: bool) -> np.ndarray:
-        lines = self.lineage(target), self.lineage(source)
-        common = next((frame for frame in lines[0] if frame in lines[1]), None)
+        above_source = self.lineage(source)
+        common = next((frame for frame in self.lineage(target) if frame in above_source), None)
         if common is None:
             raise MissingTransformError(f"TF has no transform between {target!r} and {source!r}")
-        T_common = [np.eye(4), np.eye(4)]
-        for side, line in enumerate(lines):
-            for frame in line[: line.index(common)]:
-                T_common[side] = self._links[frame].at(stamp, frame, may_hold) @ T_common[side]
-        return transforms.inverse(T_common[0]) @ T_common[1]
+        T_common_target = self._up_to(common, target, stamp, may_hold)
+        T_common_source = self._up_to(common, source, stamp, may_hold)
+        return transforms.inverse(T_common_target) @ T_common_source
+
+    def _up_to(self, ancestor: str, frame: str, stamp: float, may_hold: bool) -> np.ndarray:
+        """Return T_ancestor_frame."""
+        T = np.eye(4)
+        while frame != ancestor:
+            link = self._links[frame]
+            T = link.at(stamp, may_hold) @ T
+            frame = link.parent
+        return T

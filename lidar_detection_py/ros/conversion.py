@@ -10,13 +10,16 @@ import numpy as np
 from lidar_detection_py.detection.decode.heads import Tensors
 from lidar_detection_py.messages import Fields, geometry
 from lidar_detection_py.messages.tensors import tensor_fields
-from lidar_detection_py.pipelines.topics import CLOUD_TYPE
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE, Message
 
 
-def pack_tensors(tensors: Tensors, header: Any, min_score: float | None = 0.1) -> Any:
-    """Return a head as the detector's PointCloud2, under the header of its source cloud.
+def pack_tensors(tensors: Tensors, header: Message, min_score: float | None = 0.1) -> Message:
+    """Return a CenterPoint head's output as the PointCloud2 that the detector node reads.
 
-    It holds the cells that score at least `min_score`, or every cell for None.
+    Args:
+        tensors: The head's arrays by name, on the CPU or a GPU.
+        header: The header of the cloud that the network was given.
+        min_score: Only cells that score at least this are packed. None packs every cell.
     """
     fields = geometry.header(geometry.nanoseconds_of(header), header.frame_id)
     return build(CLOUD_TYPE, tensor_fields(fields, tensors, min_score))
@@ -32,17 +35,20 @@ def interface(name: str) -> Any:
         return None
 
 
-def build(name: str, fields: Fields) -> Any:
+def build(name: str, fields: Fields) -> Message:
+    """Return a message of the type "package/msg/Name" with these fields."""
     return fill(interface(name)(), fields)
 
 
-def fill(message: Any, fields: Fields) -> Any:
+def fill(message: Message, fields: Fields) -> Message:
+    """Set a message's fields from nested dictionaries, and return it."""
     for name, value in fields.items():
         if isinstance(value, dict):
             fill(getattr(message, name), value)
         elif isinstance(value, list):
-            kind = message.get_fields_and_field_types()[name].removeprefix("sequence<")[:-1]
-            setattr(message, name, [build(kind.replace("/", "/msg/"), item) for item in value])
+            sequence = message.get_fields_and_field_types()[name]  # "sequence<package/Name>"
+            item_type = sequence.removeprefix("sequence<").removesuffix(">").replace("/", "/msg/")
+            setattr(message, name, [build(item_type, item) for item in value])
         elif isinstance(value, np.ndarray) and value.dtype == np.uint8:
             data: array.array[int] = getattr(message, name)
             data.frombytes(value.data)  # assigning would check or copy each byte in Python

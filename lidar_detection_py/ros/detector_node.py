@@ -1,33 +1,35 @@
 """The detector node."""
 
+import functools
 from typing import Any
-
-from rcl_interfaces.msg import SetParametersResult
 
 from lidar_detection_py.pipelines.detection import DetectionPipeline
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
+from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.topics import CLOUD, DETECTOR, TENSORS
-from lidar_detection_py.ros.node import PipelineNode, run
+from lidar_detection_py.pipelines.transform_tree import TransformTree
+from lidar_detection_py.ros.node import PipelineNode
+from lidar_detection_py.ros.parameters import follow_changes
+from lidar_detection_py.ros.process import run
 
 
-class DetectorNode(PipelineNode):
-    def __init__(self) -> None:
-        super().__init__(DETECTOR.node, DetectorNodeConfig, DETECTOR.outputs)
-        self._pipeline = pipeline = DetectionPipeline(self.config, self.frames, self)
-        self.start(pipeline)
-        self.add_on_set_parameters_callback(self._on_parameters)
-        self.subscribe(DETECTOR, pipeline, {TENSORS, CLOUD} if self.config.model else {TENSORS})
+class DetectorNode(PipelineNode[DetectorNodeConfig, DetectionPipeline]):
+    """Turns tensors or clouds into objects. It takes the arguments of rclpy's Node."""
 
-    def _on_parameters(self, parameters: list[Any]) -> SetParametersResult:
-        changes = {p.name: p.value for p in parameters if p.name in self.config.about()}
-        try:
-            config = self.config = self.config.updated(changes)
-        except ValueError as error:
-            return SetParametersResult(successful=False, reason=str(error))
-        self.worker.submit(
-            "settings", lambda: self.guarded("settings", self._pipeline.reconfigure, config)
-        )
-        return SetParametersResult(successful=True)
+    def __init__(self, node_name: str = DETECTOR.node, **options: Any) -> None:
+        super().__init__(DETECTOR, DetectorNodeConfig, node_name, **options)
+        follow_changes(self, self.pipeline.config, self._on_settings)
+
+    def _make_pipeline(
+        self, config: DetectorNodeConfig, frames: TransformTree, outlet: Outlet
+    ) -> DetectionPipeline:
+        return DetectionPipeline(config, frames, outlet)
+
+    def _main_topics(self, config: DetectorNodeConfig) -> set[str]:
+        return {TENSORS, CLOUD} if config.model else {TENSORS}
+
+    def _on_settings(self, config: DetectorNodeConfig) -> None:
+        self._submit("settings", functools.partial(self.pipeline.reconfigure, config))
 
 
 def main() -> None:

@@ -1,79 +1,91 @@
 """Listening to a running system for what keeps the nodes from working."""
 
+import collections
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import rclpy
+from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.messages.clouds import LIVOX_ADVICE
-from lidar_detection_py.pipelines.topics import CLOUD_TYPE, TF, TF_STATIC, TF_TYPE
+from lidar_detection_py.pipelines.health import OK
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE, INPUTS, TF, TF_STATIC, Message
 from lidar_detection_py.ros.conversion import interface
-from lidar_detection_py.ros.node import DIAGNOSTICS, qos
+from lidar_detection_py.ros.diagnostics import DIAGNOSTICS, DIAGNOSTICS_TYPE
+from lidar_detection_py.ros.qos import qos
+
+# A reader that asks for one of these gets nothing from a writer that does not offer it.
+_DEMANDS = {
+    "reliability": ReliabilityPolicy.RELIABLE,
+    "durability": DurabilityPolicy.TRANSIENT_LOCAL,
+}
 
 
 def inspect(seconds: float) -> list[str]:
-    """Return the problems: those that the graph shows, and those that the nodes report."""
+    """Listen for so long, and return the problems that the graph shows or the nodes report."""
     rclpy.init()
-    node = rclpy.create_node("lidar_detection_doctor")
-    statuses: dict[str, Any] = {}
-    parents: dict[str, set[str]] = {}
-
-    def on_diagnostics(message: Any) -> None:
-        ours = (s for s in message.status if any(v.key == "dropped_frames" for v in s.values))
-        statuses.update({status.name: status for status in ours})
-
-    def on_tf(message: Any) -> None:
-        for entry in message.transforms:
-            parents.setdefault(entry.child_frame_id, set()).add(
-                geometry.frame_of(entry.header.frame_id)
-            )
-
+    listener = _Listener()
     try:
-        for topic, kind in DIAGNOSTICS.items():
-            node.create_subscription(
-                interface(kind.type), topic, on_diagnostics, qos(100, reliable=False)
-            )
-        for topic in (TF, TF_STATIC):
-            node.create_subscription(
-                interface(TF_TYPE), topic, on_tf, qos(100, latched=topic == TF_STATIC)
-            )
         end = time.monotonic() + seconds
         while time.monotonic() < end:
-            rclpy.spin_once(node, timeout_sec=0.1)
-        problems = list(_mismatches(node))
+            rclpy.spin_once(listener, timeout_sec=0.1)
+        return [*listener.graph_problems(), *listener.node_problems(), *listener.tf_problems()]
     finally:
-        node.destroy_node()
+        listener.destroy_node()
         rclpy.try_shutdown()
-    if not statuses:
-        problems.append("no detector or localizer reports on /diagnostics; check ROS_DOMAIN_ID")
-    problems += [
-        f"{name}: {status.message}"
-        for name, status in sorted(statuses.items())
-        if status.level != b"\0"
-    ]
-    return problems + [
-        f"{child} has a second broadcaster: its parents are {' and '.join(sorted(names))}"
-        for child, names in sorted(parents.items())
-        if len(names) > 1
-    ]
 
 
-def _mismatches(node: Any) -> Iterator[str]:
-    for topic, kinds in sorted(node.get_topic_names_and_types()):
-        if CLOUD_TYPE in kinds and any(kind.endswith("CustomMsg") for kind in kinds):
-            yield f"{topic} carries Livox's CustomMsg: {LIVOX_ADVICE}"
-        for reader in node.get_subscriptions_info_by_topic(topic):
-            for writer in node.get_publishers_info_by_topic(topic):
-                for policy, strong in [
-                    ("reliability", ReliabilityPolicy.RELIABLE),
-                    ("durability", DurabilityPolicy.TRANSIENT_LOCAL),
-                ]:
-                    wanted, offered = (getattr(end.qos_profile, policy) for end in (reader, writer))
-                    if wanted == strong and offered != strong:
+class _Listener(Node):
+    def __init__(self) -> None:
+        super().__init__("lidar_detection_doctor")
+        self._statuses: dict[str, Message] = {}  # the latest of each of our nodes
+        self._parents: dict[str, set[str]] = collections.defaultdict(set)  # by child frame
+        self.create_subscription(
+            interface(DIAGNOSTICS_TYPE), DIAGNOSTICS, self._on_diagnostics, qos(100, reliable=False)
+        )
+        for entry in (INPUTS[TF], INPUTS[TF_STATIC]):
+            profile = qos(entry.depth, entry.reliable, entry.latched)
+            self.create_subscription(interface(entry.type), entry.topic, self._on_tf, profile)
+
+    def graph_problems(self) -> Iterator[str]:
+        for topic, types in sorted(self.get_topic_names_and_types()):
+            if CLOUD_TYPE in types and any(name.endswith("CustomMsg") for name in types):
+                yield f"{topic} carries Livox's CustomMsg: {LIVOX_ADVICE}"
+            yield from self._qos_mismatches(topic)
+
+    def node_problems(self) -> Iterator[str]:
+        if not self._statuses:
+            yield "no detector or localizer reports on /diagnostics; check ROS_DOMAIN_ID"
+        for name, status in sorted(self._statuses.items()):
+            if status.level != bytes([OK]):
+                yield f"{name}: {status.message}"
+
+    def tf_problems(self) -> Iterator[str]:
+        for child, parents in sorted(self._parents.items()):
+            if len(parents) > 1:
+                names = " and ".join(sorted(parents))
+                yield f"{child} has a second broadcaster: its parents are {names}"
+
+    def _qos_mismatches(self, topic: str) -> Iterator[str]:
+        for reader in self.get_subscriptions_info_by_topic(topic):
+            for writer in self.get_publishers_info_by_topic(topic):
+                for policy, demand in _DEMANDS.items():
+                    wanted = getattr(reader.qos_profile, policy)
+                    offered = getattr(writer.qos_profile, policy)
+                    if wanted == demand and offered != demand:
                         yield (
                             f"QoS mismatch on {topic}: {reader.node_name} asks for {wanted.name}, "
                             f"but {writer.node_name} offers {offered.name}"
                         )
+
+    def _on_diagnostics(self, message: Message) -> None:
+        for status in message.status:
+            # Our nodes may have any name, so they are known by a value that both report.
+            if any(value.key == "dropped_frames" for value in status.values):
+                self._statuses[status.name] = status
+
+    def _on_tf(self, message: Message) -> None:
+        for entry in message.transforms:
+            self._parents[entry.child_frame_id].add(geometry.frame_of(entry.header.frame_id))

@@ -4,8 +4,6 @@ import contextlib
 import time
 from pathlib import Path
 
-from rclpy.node import Node
-
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.pipelines.topics import CLOUD, INPUTS, TENSORS, TF, TF_STATIC
@@ -14,8 +12,9 @@ from lidar_detection_py.recordings import types
 from lidar_detection_py.recordings.opening import open_recording
 from lidar_detection_py.recordings.simulated import simulated
 from lidar_detection_py.ros.conversion import build, interface
-from lidar_detection_py.ros.node import qos, run
-from lidar_detection_py.ros.worker import Worker
+from lidar_detection_py.ros.node import WorkerNode
+from lidar_detection_py.ros.process import run
+from lidar_detection_py.ros.qos import qos
 from lidar_detection_py.simulation import town
 
 _CLOCK_TYPE = "rosgraph_msgs/msg/Clock"
@@ -30,7 +29,7 @@ _PARAMETERS = {
 }
 
 
-class PlayerNode(Node):
+class PlayerNode(WorkerNode):
     def __init__(self) -> None:
         super().__init__("player_node")
         self._given = given = {
@@ -47,11 +46,7 @@ class PlayerNode(Node):
             for role, entry in INPUTS.items()
         }
         self._clock_output = self.create_publisher(interface(_CLOCK_TYPE), "/clock", qos(10))
-        self.worker = Worker()
         self.worker.submit("play", self._play)
-
-    def close(self) -> None:
-        self.worker.stop()
 
     def _open(self) -> contextlib.AbstractContextManager[recordings.Recording]:
         path, cloud, imu = (self._given[name] for name in ("recording", "cloud_topic", "imu_topic"))

@@ -8,6 +8,7 @@ from sample_heads import SMALL, blank, light
 from scenes import at
 
 from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.localization import Ndt
 from lidar_detection_py.localization.autoware import autoware_scores
 from lidar_detection_py.messages import geometry
@@ -17,11 +18,16 @@ from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
 from lidar_detection_py.pipelines.saved_pose import load_pose
-from lidar_detection_py.pipelines.topics import CLOUD_TYPE, IMU_TYPE, POSE, STATIC_POINTS, TF
+from lidar_detection_py.pipelines.topics import (
+    CLOUD_TYPE,
+    IMU_TYPE,
+    POSE,
+    POSE_TYPE,
+    STATIC_POINTS,
+    TF,
+)
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.recordings import types
-
-POSE_TYPE = "geometry_msgs/msg/PoseWithCovarianceStamped"
 
 
 def pose(stamp, T, variance=1.0):
@@ -61,7 +67,7 @@ def test_frames_interpolate_chain_and_forget_a_loop():
     )
     frames.add_message(sample_bags.tf(1, "odom", "base", at(5)), is_static=False)
     for target, stamp in [("odom", 10.5), ("map", 1)]:
-        with pytest.raises(ValueError, match="TF has no"):
+        with pytest.raises(InputError, match="TF has no"):
             frames.lookup(target, "lidar", stamp)
 
 
@@ -96,7 +102,7 @@ def test_the_saved_pose_is_tried_first_and_checked(make, drive, tmp_path):
             pipeline.on_cloud(sample_bags.cloud(t, drive.scans[i])).ok for t in (1, 1.1)
         ] == outcomes
     file.write_text("shopping: [milk]")
-    with pytest.raises(ValueError, match="no saved pose"):
+    with pytest.raises(InputError, match="no saved pose"):
         make(pose_file=file)
 
 
@@ -110,7 +116,7 @@ def test_a_saved_pose_of_format_1_opens(tmp_path):
 def test_autowares_align_service(make, drive):
     pipeline, _, sent = make(start_active=False)
     request = pose(9, drive.poses[70] @ transforms.from_xyz_rpy(3, -2, yaw=2.5), variance=4)
-    with pytest.raises(ValueError, match="no cloud"):
+    with pytest.raises(InputError, match="no cloud"):
         pipeline.align(request)
     pipeline.on_cloud(sample_bags.cloud(9, drive.scans[70]))
     answer = types.build(POSE_TYPE, pipeline.align(request)["pose_with_covariance"])
@@ -120,7 +126,7 @@ def test_autowares_align_service(make, drive):
     )
     assert (answer.header, answer.pose.covariance[0]) == (request.header, 4)
     assert not sent[POSE]
-    with pytest.raises(ValueError, match="fits nowhere"):
+    with pytest.raises(InputError, match="fits nowhere"):
         pipeline.align(pose(9, drive.poses[0]))
 
 

@@ -18,7 +18,7 @@ from rclpy.executors import SingleThreadedExecutor
 from lidar_detection_py.messages import clouds, geometry
 from lidar_detection_py.pipelines.topics import CLOUD_TYPE, TF_TYPE
 from lidar_detection_py.ros.conversion import build, fill, interface
-from lidar_detection_py.ros.node import qos
+from lidar_detection_py.ros.qos import qos
 
 ROOT = Path(__file__).resolve().parents[2]
 POSE_TYPE = "geometry_msgs/msg/PoseWithCovarianceStamped"

@@ -111,6 +111,11 @@ def pose(rng, index):
     return {"header": header(rng, index), "pose": {"pose": fields, "covariance": covariance}}
 
 
+def imu(rng, index):
+    turn_rate = geometry.vector(spoil(rng, rng.normal(size=3)))
+    return {"header": header(rng, index), "angular_velocity": turn_rate}
+
+
 def tf(rng, index):
     entry = {
         "header": header(rng, index) | {"frame_id": pick(rng, FRAMES)},

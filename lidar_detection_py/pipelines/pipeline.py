@@ -1,0 +1,37 @@
+"""What the detection and localization pipelines have in common."""
+
+import abc
+
+from lidar_detection_py.pipelines.health import Health
+from lidar_detection_py.pipelines.outlet import Outlet
+from lidar_detection_py.pipelines.topics import Message
+from lidar_detection_py.pipelines.transform_tree import TransformTree
+
+
+class Pipeline(abc.ABC):
+    """Takes messages through its `on_...` handlers, which `topics.py` lists, and sends results.
+
+    A handler raises InputError for a message that it cannot use, and is then ready for the next.
+    Those that are delivered at once may run on one thread while another runs the rest.
+
+    Args:
+        frames: The TF tree, which pipelines may share.
+        outlet: Where the results go.
+    """
+
+    device: str  # "cuda" or "cpu"
+
+    def __init__(self, frames: TransformTree, outlet: Outlet) -> None:
+        self.health = Health()
+        self._frames = frames
+        self._outlet = outlet
+
+    @abc.abstractmethod
+    def warm_up(self) -> None:
+        """Compile or load every kernel, so that the first frame is as fast as the rest."""
+
+    def on_tf(self, message: Message) -> None:
+        self._frames.add_message(message, is_static=False)
+
+    def on_tf_static(self, message: Message) -> None:
+        self._frames.add_message(message, is_static=True)
