@@ -25,7 +25,7 @@ from lidar_detection_py.pipelines.localization import LocalizationPipeline
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
 from lidar_detection_py.pipelines.topics import CLOUD_TYPE, IMU_TYPE, POSE_TYPE, TF_TYPE
 from lidar_detection_py.pipelines.transform_tree import TransformTree
-from lidar_detection_py.recordings import tables, types
+from lidar_detection_py.recordings import labels, stamps, trajectories, types
 from lidar_detection_py.recordings.opening import open_recording
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -151,11 +151,11 @@ def test_files(open3d, rng, room, tmp_path):
         write(tmp_path / name, room[:50])
         files[tmp_path / name] = read_points
     for name, read, text in [
-        ("a.tum", tables.read_trajectory, "1 0 0 0 0 0 0 1\n" * 3),
-        ("times.txt", tables.read_times, "0.1\n0.2\n"),
+        ("a.tum", trajectories.read_trajectory, "1 0 0 0 0 0 0 1\n" * 3),
+        ("times.txt", stamps.read_times, "0.1\n0.2\n"),
         (
             "a.csv",
-            tables.read_objects,
+            labels.read_objects,
             "scan,class,x,y,z,length,width,height,yaw\n1,Car,1,2,3,4,5,6,7\n",
         ),
         ("a.yaml", read_parameters, "/**:\n  ros__parameters:\n    a: [1, 2]\n    b: 2001-01-01\n"),

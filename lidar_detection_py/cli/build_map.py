@@ -1,18 +1,21 @@
 """Build a map from scans and their poses, as one PCD file or as Autoware's tiles."""
 
 import argparse
-import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from lidar_detection_py.cli import terminal
-from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.cli import references, terminal
+
+if TYPE_CHECKING:
+    from lidar_detection_py.evaluation.trajectory import Trajectory
+    from lidar_detection_py.mapping.build import BuiltMap
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("recording", type=Path, help="a ROS 2 or ROS 1 bag, or a folder of scans")
-    add("--poses", type=Path, required=True, metavar="FILE", help="a TUM or KITTI trajectory")
-    add("--out", type=Path, required=True, help="a new .pcd file, or a new folder for tiles")
+    add("--poses", type=Path, required=True, metavar="FILE", help="TUM, KITTI or named columns")
+    add("--out", type=Path, required=True, help="a new .pcd or .ply, or a new folder for tiles")
     add("--tile-size", type=terminal.positive, default=20.0, help="default: 20 m")
     add(
         "--voxel",
@@ -25,34 +28,53 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pose-frame", default="", help="the frame whose poses they are; default: the cloud's")
     terminal.add_bin_columns(parser)
     add("--cloud-topic", default="", help="needed if the bag has several")
+    references.add_arguments(parser, 0.8, "the share of the scans that the poses must span")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lidar_detection_py.clouds import write_pcd
-    from lidar_detection_py.mapping import build as mapping
+    from lidar_detection_py.mapping import build, output
     from lidar_detection_py.pipelines.topics import CLOUD
-    from lidar_detection_py.recordings import tables
     from lidar_detection_py.recordings.opening import open_recording
+    from lidar_detection_py.recordings.references import read_reference
 
-    out, ranges = arguments.out, (arguments.min_range, arguments.max_range)
-    if out.exists():
-        raise InputError(f"{out} exists; choose another name")
-    trajectory = tables.read_trajectory(arguments.poses)
+    output.check_new(arguments.out)
+    # The recording may be a KITTI sequence, or the velodyne folder in one.
+    folders = [arguments.recording, arguments.recording.absolute().parent]
+    trajectory, calibration = read_reference(arguments.poses, arguments.calib, folders)
+    ranges = (arguments.min_range, arguments.max_range)
     with open_recording(
         arguments.recording, arguments.cloud_topic, bin_columns=arguments.bin_columns
     ) as recording:
         total = recording.counts.get(CLOUD, 0)
         with terminal.progress(total) as advance:
-            points, used = mapping.build_map(
+            built = build.build_map(
                 recording, trajectory, arguments.voxel, ranges, arguments.pose_frame, advance
             )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:  # so that no half map is left
-        draft = Path(scratch, out.name.lower())
-        if draft.suffix in (".pcd", ".ply"):
-            write_pcd(draft, points)
-        else:
-            mapping.write_tiles(draft, points, arguments.tile_size)
-        draft.rename(out)
-    print(f"Wrote {out}: {len(points):,} points, from the {used} of {total} scans that have a pose")
-    return 0
+    output.write_map(arguments.out, built.points, arguments.tile_size)
+
+    print(
+        f"Wrote {arguments.out}: {len(built.points):,} points, "
+        f"from the {built.used.sum()} of {total} scans that have a pose"
+    )
+    faults = _faults(built, trajectory, arguments.min_coverage)
+    terminal.print_rows(
+        references.calibration_rows(calibration) + [("Incomplete", fault) for fault in faults]
+    )
+    return 1 if faults else 0
+
+
+def _faults(built: "BuiltMap", trajectory: "Trajectory", min_coverage: float) -> list[str]:
+    """Return the ways in which the map is less than the recording holds."""
+    from lidar_detection_py.evaluation.trajectory import describe_spans
+
+    faults = []
+    if built.damage:
+        faults.append(built.damage)
+    if built.broken:
+        faults.append(f"{len(built.broken)} scans cannot be read; the first: {built.broken[0]}")
+    if built.coverage < min_coverage:
+        faults.append(
+            f"the poses span {built.coverage:.0%} of the scans: "
+            f"{describe_spans(trajectory, built.scans)}; see --min-coverage"
+        )
+    return faults

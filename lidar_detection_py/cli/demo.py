@@ -22,9 +22,11 @@ def run(arguments: argparse.Namespace) -> int:
     from matplotlib.figure import Figure
 
     from lidar_detection_py.detection import DecoderConfig
-    from lidar_detection_py.evaluation.metrics import Objects, Trajectory
+    from lidar_detection_py.evaluation import comparison
+    from lidar_detection_py.evaluation.objects import Objects
+    from lidar_detection_py.evaluation.trajectory import Trajectory
     from lidar_detection_py.recordings.simulated import simulated
-    from lidar_detection_py.replay import evaluation, plots, results
+    from lidar_detection_py.replay import plots, results
     from lidar_detection_py.replay.run import Replay
     from lidar_detection_py.simulation import Drive, Frame
 
@@ -48,17 +50,15 @@ def run(arguments: argparse.Namespace) -> int:
         )
     result = replay.play(player, arguments.out)
 
-    stamps = result.column("stamp")
-    truth = Trajectory(stamps, np.array([drive.pose(stamp) for stamp in stamps]))
-    scores = evaluation.compare_boxes(
-        result, Objects(*map(np.array, zip(*rows, strict=True))), max_range=_RANGE
-    )
-    terminal.print_rows(
-        [
-            evaluate.pose_row(evaluation.compare_poses(result, truth, 0.01)),
-            *evaluate.box_rows(scores),
-        ]
-    )
+    scans = evaluate.localized_scans(result)
+    true_poses = np.array([drive.pose(stamp / 1e9) for stamp in scans.nanoseconds])
+    truth = Trajectory(scans.nanoseconds, true_poses)
+    errors = comparison.compare_poses(result.trajectory, scans, truth, tolerance=0.01)
+    labelled = Objects._make([*map(np.array, zip(*rows, strict=True)), frozenset()])
+    rules = comparison.BoxRules(max_range=_RANGE)
+    classes = result.summary["classes"]
+    boxes = comparison.compare_boxes(result.objects, scans.names, classes, labelled, rules)
+    terminal.print_rows([evaluate.pose_row(errors), *evaluate.box_rows(boxes.scores)])
 
     figure = Figure((13, 5.2), layout="constrained")
     left, right = figure.subplots(1, 2)

@@ -3,13 +3,17 @@
 import argparse
 import math
 import statistics
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lidar_detection_py.cli import terminal
+from lidar_detection_py.cli import references, terminal
 
 if TYPE_CHECKING:
+    from lidar_detection_py.evaluation.comparison import BoxComparison
     from lidar_detection_py.evaluation.metrics import BoxScores, PoseErrors
+    from lidar_detection_py.evaluation.scans import Scans
+    from lidar_detection_py.replay.results import Result
 
 _LIMITS = {
     "max_rmse": "of the position, in metres",
@@ -21,10 +25,19 @@ _LIMITS = {
 }
 
 
+@dataclass
+class _Verdict:
+    """What the checks have found so far."""
+
+    rows: list[tuple[str, str]] = field(default_factory=list)  # to print
+    measured: dict[str, float] = field(default_factory=dict)  # by the name of its limit
+    failures: list[str] = field(default_factory=list)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, help="the result of a replay")
-    add("--poses", type=Path, metavar="FILE", help="a reference trajectory, TUM or KITTI")
+    add("--poses", type=Path, metavar="FILE", help="a reference: TUM, KITTI or named columns")
     add(
         "--boxes", type=Path, metavar="FILE", help="labelled boxes, with the columns of objects.csv"
     )
@@ -47,89 +60,184 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--time-tolerance",
         type=terminal.positive,
         default=0.01,
-        help="between stamps that match; default: 0.01 s",
+        help="between stamps that match, where no pose can be interpolated; default: 0.01 s",
     )
     add("--max-missing", type=int, default=0, help="scans that may lack a pose; default: 0")
+    references.add_arguments(parser, 0.5, "the share of scans or labels that must be compared")
     for name, meaning in _LIMITS.items():
         add(_option(name), type=float, metavar="LIMIT", help=meaning)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lidar_detection_py.recordings import tables
-    from lidar_detection_py.replay import evaluation
     from lidar_detection_py.replay.results import COMPLETE, Result
 
-    result, baseline = (
-        Result.read(arguments.folder),
-        arguments.baseline and Result.read(arguments.baseline),
+    result = Result.read(arguments.folder)
+    baseline = Result.read(arguments.baseline) if arguments.baseline else None
+    verdict = _Verdict()
+    for name, each in (("run", result), ("baseline", baseline)):
+        if each and each.summary.get("status") != COMPLETE:
+            verdict.failures.append(f"the {name} is incomplete: {each.summary.get('status')}")
+
+    if arguments.poses:
+        _check_poses(result, arguments, verdict)
+    elif baseline and "poses" in baseline.summary:
+        _check_poses(result, arguments, verdict, baseline)
+    if arguments.boxes:
+        _check_boxes(result, arguments, verdict)
+    elif baseline and "objects" in baseline.summary:
+        _check_boxes(result, arguments, verdict, baseline)
+    if not verdict.rows:
+        verdict.failures.append(
+            "there is nothing to compare with; give --poses, --boxes or --baseline"
+        )
+    _check_limits(arguments, verdict)
+
+    outcome = [("FAILED", failure) for failure in verdict.failures] or [("Passed", "")]
+    terminal.print_rows(verdict.rows + outcome)
+    return 1 if verdict.failures else 0
+
+
+def localized_scans(result: "Result") -> "Scans":
+    """Return the scans that a run's localizer was given."""
+    import numpy as np
+
+    from lidar_detection_py.evaluation.scans import Scans
+
+    was_given = np.array([bool(row["state"]) for row in result.frames], bool)
+    return Scans(
+        names=[row["scan"] for row in result.frames if row["state"]],
+        nanoseconds=np.round(result.column("stamp")[was_given] * 1e9).astype(np.int64),
+        is_timed=result.summary.get("timed", True),
     )
-    reference = labelled = None
-    if arguments.poses or (baseline and "poses" in baseline.summary):
-        reference = (
-            tables.read_trajectory(arguments.poses) if arguments.poses else baseline.trajectory
-        )
-    if arguments.boxes or (baseline and baseline.summary.get("objects")):
-        labelled = tables.read_objects(arguments.boxes) if arguments.boxes else baseline.objects
-
-    measured: dict[str, float] = {}
-    rows, failures = [], []
-    if result.summary.get("status") != COMPLETE:
-        failures.append(f"the run is incomplete: {result.summary.get('status')}")
-    if reference is None and labelled is None:
-        failures.append("there is nothing to compare with; give --poses, --boxes or --baseline")
-    if reference is not None:
-        errors = evaluation.compare_poses(
-            result, reference, arguments.time_tolerance, all_due=not arguments.poses
-        )
-        rows.append(pose_row(errors))
-        measured |= {
-            "max_rmse": errors.rmse,
-            "max_error": errors.worst,
-            "max_rmse_degrees": errors.rmse_degrees,
-        }
-        failures += ["no pose has a reference at its stamp"] * (not errors.compared)
-        failures += [f"{errors.missing} poses are missing; see --max-missing"] * (
-            errors.missing > arguments.max_missing
-        )
-    if labelled is not None:
-        scores = evaluation.compare_boxes(
-            result, labelled, arguments.classes, arguments.distance, arguments.range, arguments.view
-        )
-        rows += box_rows(scores)
-        failures += ["no labelled box is of the run's scans and classes"] * (
-            not any(s.labelled for s in scores.values())
-        )
-        for name in ("precision", "recall", "ap") if scores else ():
-            measured[f"min_{name}"] = statistics.mean(
-                getattr(score, name) for score in scores.values()
-            )
-
-    for name in _LIMITS:
-        limit, value = getattr(arguments, name), measured.get(name, math.nan)
-        if limit is not None and not (value <= limit if name.startswith("max") else value >= limit):
-            failures.append(
-                f"{_option(name)} {limit:g}: "
-                + ("not measured" if math.isnan(value) else f"it is {value:.4g}")
-            )
-    terminal.print_rows(rows + ([("FAILED", failure) for failure in failures] or [("Passed", "")]))
-    return int(bool(failures))
 
 
 def pose_row(errors: "PoseErrors") -> tuple[str, str]:
     rmse = f"{errors.rmse:.4f} m and {errors.rmse_degrees:.3f} deg"
-    counts = f"{errors.compared} poses, {errors.missing} missing"
+    counts = f"{errors.compared} poses, {errors.missing} missing, of {errors.scans} scans"
     return ("Pose error", f"RMSE {rmse}, worst {errors.worst:.4f} m; {counts}")
 
 
 def box_rows(scores: "dict[str, BoxScores]") -> list[tuple[str, str]]:
-    return [
-        (
-            name,
-            f"AP {s.ap:.3f}, precision {s.precision:.3f}, recall {s.recall:.3f}; "
-            f"{s.labelled} labelled",
+    rows = []
+    for name, score in scores.items():
+        figures = f"AP {score.ap:.3f}, precision {score.precision:.3f}, recall {score.recall:.3f}"
+        rows.append((name, f"{figures}; {score.labelled} labelled"))
+    return rows
+
+
+def _check_poses(
+    result: "Result",
+    arguments: argparse.Namespace,
+    verdict: _Verdict,
+    baseline: "Result | None" = None,
+) -> None:
+    from lidar_detection_py.evaluation import comparison
+    from lidar_detection_py.evaluation.trajectory import describe_spans
+    from lidar_detection_py.recordings.references import read_reference
+
+    scans = localized_scans(result)
+    if baseline:
+        reference = baseline.trajectory
+        compare = comparison.compare_poses_with_baseline
+    else:
+        reference, calibration = read_reference(arguments.poses, arguments.calib)
+        compare = comparison.compare_poses
+        verdict.rows += references.calibration_rows(calibration)
+    errors = compare(result.trajectory, scans, reference, arguments.time_tolerance)
+    verdict.rows.append(pose_row(errors))
+    verdict.measured["max_rmse"] = errors.rmse
+    verdict.measured["max_error"] = errors.worst
+    verdict.measured["max_rmse_degrees"] = errors.rmse_degrees
+
+    with_reference = errors.compared + errors.missing
+    if not errors.scans:
+        verdict.failures.append("the run has no poses, since it was replayed without a map")
+    elif _is_little(with_reference, errors.scans, arguments):
+        verdict.failures.append(
+            f"only {with_reference} of {errors.scans} scans have a reference pose: "
+            f"{describe_spans(reference, scans)}; see --min-coverage"
         )
-        for name, s in scores.items()
-    ]
+    elif not errors.compared:
+        verdict.failures.append("no scan has both a pose and a reference")
+    if errors.missing > arguments.max_missing:
+        verdict.failures.append(f"{errors.missing} poses are missing; see --max-missing")
+
+
+def _check_boxes(
+    result: "Result",
+    arguments: argparse.Namespace,
+    verdict: _Verdict,
+    baseline: "Result | None" = None,
+) -> None:
+    from lidar_detection_py.evaluation.comparison import BoxRules, compare_boxes
+    from lidar_detection_py.evaluation.scans import scan_key
+    from lidar_detection_py.recordings.labels import read_objects
+
+    if baseline:
+        empty = {scan_key(row["scan"]) for row in baseline.frames if row["objects"] == "0"}
+        labelled = baseline.objects._replace(empty_scans=frozenset(empty))
+    else:
+        labelled = read_objects(arguments.boxes)
+    boxes = compare_boxes(
+        found=result.objects,
+        scans=[row["scan"] for row in result.frames],
+        model_classes=result.summary.get("classes", ()),
+        labelled=labelled,
+        rules=BoxRules(arguments.classes, arguments.distance, arguments.range, arguments.view),
+        is_baseline=baseline is not None,
+    )
+    verdict.rows += _coverage_rows(boxes) + box_rows(boxes.scores)
+    if boxes.scores:
+        for name in ("precision", "recall", "ap"):
+            values = [getattr(score, name) for score in boxes.scores.values()]
+            verdict.measured[f"min_{name}"] = statistics.mean(values)
+
+    scored = sum(score.labelled for score in boxes.scores.values())
+    unknown = sum(boxes.unknown.values())
+    # Labels may be for some of the scans. A baseline is for all of them.
+    due = boxes.scans if baseline else boxes.labelled_scans
+    if "classes" not in result.summary:
+        verdict.failures.append("the run has no objects, since it was replayed without a model")
+    elif _is_little(boxes.compared_scans, due, arguments):
+        verdict.failures.append(
+            f"only {boxes.compared_scans} of {due} scans are in both the run and the "
+            f"{'baseline' if baseline else 'labels'}; check their names, or see --min-coverage"
+        )
+    elif unknown and not arguments.classes and _is_little(scored, scored + unknown, arguments):
+        verdict.failures.append(
+            f"{unknown} of {scored + unknown} labels are of classes that the model does not know; "
+            "rename them, or choose what to score with --classes"
+        )
+    elif not scored and not baseline:
+        verdict.failures.append("no labelled box is of the run's scans and classes")
+
+
+def _coverage_rows(boxes: "BoxComparison") -> list[tuple[str, str]]:
+    counts = f"the run has {boxes.scans}, and {boxes.labelled_scans} are labelled"
+    rows = [("Boxes", f"{boxes.compared_scans} scans compared; {counts}")]
+    if boxes.renamed:
+        pairs = [f"{label} as {name}" for label, name in sorted(boxes.renamed.items())]
+        rows.append(("Counted", ", ".join(pairs)))
+    if boxes.unknown:
+        classes = ", ".join(f"{count} {name}" for name, count in boxes.unknown.items())
+        rows.append(("Not scored", f"{classes}: the model has no such class"))
+    return rows
+
+
+def _is_little(count: int, total: int, arguments: argparse.Namespace) -> bool:
+    return not count or count / total < arguments.min_coverage
+
+
+def _check_limits(arguments: argparse.Namespace, verdict: _Verdict) -> None:
+    for name in _LIMITS:
+        limit = getattr(arguments, name)
+        if limit is None:
+            continue
+        value = verdict.measured.get(name, math.nan)
+        is_met = value <= limit if name.startswith("max") else value >= limit
+        if not is_met:
+            outcome = "not measured" if math.isnan(value) else f"it is {value:.4g}"
+            verdict.failures.append(f"{_option(name)} {limit:g}: {outcome}")
 
 
 def _option(name: str) -> str:

@@ -1,35 +1,21 @@
-"""Scoring poses and boxes against a reference."""
+"""The measures: errors of poses, and precision, recall and AP of boxes."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-
-class Trajectory(NamedTuple):
-    stamps: np.ndarray
-    poses: np.ndarray  # (N, 4, 4)
-
-
-class Objects(NamedTuple):
-    """The boxes of many scans, row by row."""
-
-    scans: np.ndarray
-    classes: np.ndarray
-    boxes: np.ndarray
-    scores: np.ndarray
-
-    def where(self, keep: np.ndarray) -> "Objects":
-        return Objects(*(column[keep] for column in self))
+from lidar_detection_py.evaluation.objects import Objects
+from lidar_detection_py.evaluation.trajectory import has_pose
 
 
 @dataclass(frozen=True)
 class PoseErrors:
-    compared: int
-    missing: int  # reference poses at a scan's time, for which the run has none
+    scans: int  # that the localizer was given
+    compared: int  # scans with both a pose and a reference
+    missing: int  # scans with a reference, but no pose
     rmse: float  # metres
-    worst: float
+    worst: float  # metres
     rmse_degrees: float
 
 
@@ -42,55 +28,58 @@ class BoxScores:
     ap: float
 
 
-def nearest(stamps: np.ndarray, wanted: np.ndarray, tolerance: float) -> np.ndarray:
-    """Return the index of the stamp nearest to each wanted one, or -1 if none is near enough."""
-    if not len(stamps):
-        return np.full(len(wanted), -1)
-    order = np.argsort(stamps, kind="stable")
-    borders = (stamps[order][1:] + stamps[order][:-1]) / 2
-    found = order[np.searchsorted(borders, wanted)]
-    return np.where(np.abs(stamps[found] - wanted) <= tolerance, found, -1)
+def pose_errors(found: np.ndarray, reference: np.ndarray) -> PoseErrors:
+    """Compare poses in the map frame, as they are: nothing is aligned first.
 
-
-def pose_errors(
-    run: Trajectory, scan_stamps: np.ndarray, reference: Trajectory, tolerance: float = 0.01
-) -> PoseErrors:
-    """Compare poses in the map frame, as they are: nothing is aligned first."""
-    theirs = nearest(reference.stamps, scan_stamps, tolerance)
-    ours = nearest(run.stamps, scan_stamps, 1e-5)
-    both = (theirs >= 0) & (ours >= 0)
-    missing = int(((theirs >= 0) & (ours < 0)).sum())
+    Both are (N, 4, 4), a pose for each scan, with NaN where there is none.
+    """
+    both = has_pose(found) & has_pose(reference)
+    missing = int((has_pose(reference) & ~both).sum())
     if not both.any():
-        return PoseErrors(0, missing, np.nan, np.nan, np.nan)
-    a, b = run.poses[ours[both]], reference.poses[theirs[both]]
-    metres = np.linalg.norm(a[:, :3, 3] - b[:, :3, 3], axis=1)
-    degrees = np.degrees(
-        Rotation.from_matrix(a[:, :3, :3].swapaxes(1, 2) @ b[:, :3, :3]).magnitude()
+        return PoseErrors(len(found), 0, missing, np.nan, np.nan, np.nan)
+    metres = np.linalg.norm(found[both, :3, 3] - reference[both, :3, 3], axis=1)
+    turns = found[both, :3, :3].swapaxes(1, 2) @ reference[both, :3, :3]
+    degrees = np.degrees(Rotation.from_matrix(turns).magnitude())
+    return PoseErrors(
+        scans=len(found),
+        compared=len(metres),
+        missing=missing,
+        rmse=float(np.sqrt(np.mean(metres**2))),
+        worst=float(metres.max()),
+        rmse_degrees=float(np.sqrt(np.mean(degrees**2))),
     )
-    rms_metres, rms_degrees = np.sqrt(np.mean(np.square([metres, degrees]), axis=1)).tolist()
-    return PoseErrors(len(a), missing, rms_metres, float(metres.max()), rms_degrees)
 
 
 def box_scores(
     found: Objects, labelled: Objects, distance: float = 1.0, max_range: float = np.inf
 ) -> BoxScores:
-    """Match by scan, class and centre distance, best score first. AP is the area under the
-    curve of precision over recall, with each precision raised to the best at any higher recall.
+    """Match each found box, best score first, to the nearest free label of its scan and class.
+
+    AP is the area under the curve of precision over recall, with each precision raised to the
+    best at any higher recall.
+
+    Args:
+        found: The detections.
+        labelled: The truth.
+        distance: The metres within which two centres match, seen from above.
+        max_range: The metres within which boxes count. A match with a label past it is ignored.
     """
-    by_group: dict[tuple[str, str], list[int]] = {}
+    free_labels: dict[tuple[str, str], list[int]] = {}
     for i, group in enumerate(zip(labelled.scans, labelled.classes, strict=True)):
-        by_group.setdefault(group, []).append(i)
-    counts = np.hypot(*labelled.boxes[:, :2].T) <= max_range
+        free_labels.setdefault(group, []).append(i)
+    label_counts = np.hypot(*labelled.boxes[:, :2].T) <= max_range
+    found_counts = np.hypot(*found.boxes[:, :2].T) <= max_range
     hits = []
     for i in np.argsort(-found.scores, kind="stable"):
-        free = by_group.get((found.scans[i], found.classes[i]), [])
+        free = free_labels.get((found.scans[i], found.classes[i]), [])
         gaps = np.hypot(*(labelled.boxes[free, :2] - found.boxes[i, :2]).T)
         if free and gaps.min() < distance:
-            if counts[free.pop(int(gaps.argmin()))]:
+            matched = free.pop(int(gaps.argmin()))
+            if label_counts[matched]:
                 hits.append(True)
-        elif np.hypot(*found.boxes[i, :2]) <= max_range:
+        elif found_counts[i]:
             hits.append(False)
-    total = int(counts.sum())
+    total = int(label_counts.sum())
     if not (hits and total):
         return BoxScores(total, len(hits), 0.0, 0.0, 0.0)
     precisions = np.cumsum(hits) / np.arange(1, len(hits) + 1)

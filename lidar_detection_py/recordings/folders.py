@@ -3,45 +3,73 @@
 import functools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from lidar_detection_py.clouds import MAX_POINTS, files
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import clouds, geometry
 from lidar_detection_py.pipelines.topics import CLOUD, CLOUD_TYPE
-from lidar_detection_py.recordings import tables, types
+from lidar_detection_py.recordings import stamps, types
 from lidar_detection_py.recordings.recording import PERIOD, Record, Recording
+from lidar_detection_py.recordings.tables import natural_order
+
+# Where the scans may be: also in a sequence of KITTI's odometry, or a drive of its raw data.
+_SCAN_FOLDERS = ("scans", "velodyne", "velodyne_points/data", "data", ".")
+_TIMES_FILES = ("times.txt", "timestamps.txt", "times.csv", "timestamps.csv")
 
 
 def open_folder(folder: Path, frame: str, bin_columns: int | None = None) -> Recording:
-    def scans_in(place: Path) -> list[Path]:
-        found = (f for f in place.glob("[!.]*") if f.suffix.lower() in files.SUFFIXES)
-        return sorted(found, key=tables.natural_order)
+    """Return the scans of a folder as clouds in `frame`.
 
-    home = next(
-        filter(scans_in, [folder / "scans", folder / "velodyne", folder / "data", folder]), None
-    )
-    if home is None:
-        raise InputError(f"{folder} is no bag, and holds no {', '.join(files.SUFFIXES)} scans")
-    scans = scans_in(home)
-    if len(kinds := {scan.suffix.lower() for scan in scans}) > 1:
-        raise InputError(f"{home} mixes {' and '.join(sorted(kinds))} files; keep the scans apart")
-    beside = [file for place in (home, home.resolve().parent) for file in sorted(place.glob("*"))]
-    listed = next((f for f in beside if f.name.lower() in ("times.txt", "timestamps.txt")), None)
-    times = tables.read_times(listed) if listed else [i * PERIOD for i in range(len(scans))]
-    if len(times) != len(scans):
-        raise InputError(f"{listed} has {len(times)} times, but {home} has {len(scans)} scans")
-
-    def read(scan: Path, time: int) -> Any:
-        fields = files.read_fields(scan, bin_columns, MAX_POINTS)
-        columns = clouds.xyz_columns(fields["positions"])
-        columns |= {
-            name: fields[name] for name in ("intensity", *clouds.TIME_FIELDS) if name in fields
-        }
-        return types.build(CLOUD_TYPE, clouds.cloud_fields(geometry.header(time, frame), columns))
+    Their stamps come from a times.txt, or else from their names, or else are `PERIOD` apart.
+    `bin_columns` is the floats in each row of a .bin file, where that cannot be told.
+    """
+    scans = _find_scans(folder)
+    times = _listed_times(scans)
+    if times is None and (times := stamps.stamps_in_names(scans)):
+        time_of = dict(zip(scans, times, strict=True))
+        scans = sorted(scans, key=time_of.__getitem__)
+        times = sorted(times)
 
     def records() -> Iterator[Record]:
-        for scan, time in zip(scans, times, strict=True):
-            yield Record(time, CLOUD, functools.partial(read, scan, time), scan.stem)
+        for index, scan in enumerate(scans):
+            time = times[index] if times else index * PERIOD
+            read = functools.partial(_read_scan, scan, time, frame, bin_columns)
+            yield Record(time, CLOUD, read, scan.stem)
 
-    return Recording(records, {CLOUD: len(scans)}, frame)
+    return Recording(records, {CLOUD: len(scans)}, frame, is_timed=times is not None)
+
+
+def _find_scans(folder: Path) -> list[Path]:
+    for name in _SCAN_FOLDERS:
+        home = folder / name
+        scans = [file for file in home.glob("[!.]*") if file.suffix.lower() in files.SUFFIXES]
+        kinds = sorted({scan.suffix.lower() for scan in scans})
+        if len(kinds) > 1:
+            raise InputError(f"{home} mixes {' and '.join(kinds)} files; keep the scans apart")
+        if scans:
+            return sorted(scans, key=natural_order)
+    raise InputError(f"{folder} is no bag, and holds no {', '.join(files.SUFFIXES)} scans")
+
+
+def _listed_times(scans: list[Path]) -> list[int] | None:
+    """Return the nanoseconds from a file in or beside the scans' folder, if there is one."""
+    home = scans[0].parent
+    for place in (home, home.resolve().parent):
+        for file in sorted(place.glob("*"), reverse=True):  # .txt before .csv
+            if file.name.lower() in _TIMES_FILES:
+                times = stamps.read_times(file)
+                if len(times) != len(scans):
+                    raise InputError(
+                        f"{file} has {len(times)} times, but {home} has {len(scans)} scans"
+                    )
+                return times
+    return None
+
+
+def _read_scan(scan: Path, time: int, frame: str, bin_columns: int | None) -> object:
+    fields = files.read_fields(scan, bin_columns, MAX_POINTS)
+    columns = clouds.xyz_columns(fields["positions"])
+    for name in ("intensity", *clouds.TIME_FIELDS):
+        if name in fields:
+            columns[name] = fields[name]
+    return types.build(CLOUD_TYPE, clouds.cloud_fields(geometry.header(time, frame), columns))

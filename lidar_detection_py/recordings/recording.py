@@ -32,6 +32,7 @@ class Recording:
     records: Callable[[], Iterator[Record]]  # static transforms come first
     counts: dict[str, int]  # by role
     cloud_frame: str
+    is_timed: bool = True  # False for a folder with no times, whose stamps are made up
 
     @property
     def has_tf(self) -> bool:

@@ -1,18 +1,284 @@
-"""Text files as people save them: trajectories, times and tables of boxes."""
+"""The one reader of text tables, as data sets, SLAM tools and spreadsheets save them.
+
+A `Table` finds the header, the separator and the decimal mark in a file's first lines, and then
+streams the rows. What the columns mean is up to its callers.
+"""
 
 import csv
+import itertools
+import math
 import re
-from collections.abc import Iterator
+import sys
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
-from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.evaluation.metrics import Objects, Trajectory
 
-BOX_COLUMNS = ("x", "y", "z", "length", "width", "height", "yaw")
-_FORMULA = re.compile(r"^(?='*[=+\-@\t\r])")
+METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048}
+RADIANS = {"rad": 1.0, "deg": math.pi / 180}
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
+_UNIT_SPELLINGS = {
+    "m": "met(er|re)s?",
+    "cm": "centimet(er|re)s?",
+    "mm": "millimet(er|re)s?",
+    "km": "kilomet(er|re)s?",
+    "ft": "feet",
+    "rad": "radians?",
+    "deg": "°|degs|degrees?",
+    "s": "secs?|seconds?",
+    "ms": "msecs?|millis|millisec(ond)?s?",
+    "us": "μs|usecs?|micros|microsec(ond)?s?",
+    "ns": "nsecs?|nanos|nanosec(ond)?s?",
+}
+_HEAD_LINES = 500  # in which the header and the first row must be
+_FORMULA = re.compile(r"^(?='*[=+\-@#\t\r])")
+_BLANK = re.compile(r'[\s,;"]*$|```')
+_SPREADSHEET_ERROR = re.compile(r"(#N/A|#[A-Z/0]+[!?]|#{3,})[,;\t]")
+_BRACKETS = re.compile(r"\s*[\[(]([^\])]*)[\])]")
+_NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*(e[-+]?\d+)?|\d{4}-\d\d-\d\d[ T].*", re.IGNORECASE)
+# The cells of a table that has no one separator. A date and its time of day are one cell.
+_WORDS = r'"[^"]*"|\d{4}-\d\d-\d\d \d\d:[^\s%s]+|[^\s%s]+'
+_WORDS_BETWEEN_COMMAS = re.compile(_WORDS % (";,", ";,"))
+_WORDS_WITH_COMMAS = re.compile(_WORDS % (";", ";"))
+
+
+class Column(NamedTuple):
+    place: int  # from 0
+    title: str  # as it is written, for messages
+    name: str  # in lower case, without its unit: "Pose.Position.X [m]" is "pose_position_x"
+    unit: str  # "" if the table does not say
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Table:
+    """A text table, with or without a header.
+
+    Args:
+        path: A UTF-8 file.
+        is_known: Whether the caller has a use for a column of this name. The header is the line
+            with the most such names, which tells it from titles and comments.
+
+    Attributes:
+        columns: Those of the header, or nameless ones for each cell of the first row.
+        has_header: Whether the columns have names.
+        header_is_comment: Whether those names come from a line that starts with #.
+        preamble: The text above the first row.
+    """
+
+    def __init__(self, path: Path, is_known: Callable[[str], object]) -> None:
+        self.path = path
+        head = list(itertools.islice(self._lines(), _HEAD_LINES))
+        self._word_pattern = _word_pattern(text for _, text in head if not _is_comment(text))
+        self._separator = ""  # any run of spaces, commas and semicolons
+        self._first_line = next((line for line, text in head if self._is_data(text)), sys.maxsize)
+        self.columns: list[Column] = []
+        self.has_header = False
+        self.header_is_comment = False
+        self._find_header(head, is_known)
+        self.preamble = "".join(text for line, text in head if line < self._first_line)
+
+        sample = list(self._split(pair for pair in head if pair[0] >= self._first_line))[:50]
+        if sample and not self.has_header:
+            places = range(len(sample[0].cells))
+            self.columns = [Column(i, f"column {i + 1}", "", "") for i in places]
+        if sample and self.has_header:
+            self._take_units(sample[0])
+        numbers = "".join(cell for row in sample for cell in row.cells if is_number(cell))
+        self._has_decimal_comma = numbers.count(",") > numbers.count(".")
+
+    def rows(self) -> Iterator[Row]:
+        """Yield each row, with one cell for each column."""
+        width = len(self.columns)
+        titles = [column.title for column in self.columns]
+        for row in self._split(pair for pair in self._lines() if pair[0] >= self._first_line):
+            if len(row.cells) < width or any(row.cells[width:]):
+                raise InputError(
+                    f"line {row.line} of {self.path} has {len(row.cells)} cells, not {width}; "
+                    "complete or remove that line"
+                )
+            if row.cells != titles:  # files that were joined repeat the header
+                yield row
+
+    def numbers(self, row: Row, columns: Sequence[Column]) -> list[float]:
+        """Return these cells of a row as finite numbers, in the columns' own units."""
+        if not self._has_decimal_comma:
+            try:
+                values = [float(row.cells[column.place]) for column in columns]
+                if math.isfinite(sum(values)):
+                    return values
+            except ValueError:
+                pass  # the slower way below reads it, or names the cell
+        return [self._number(row, column) for column in columns]
+
+    def find(self, *patterns: str, within: str = "") -> Column | None:
+        """Return the column whose name matches the earliest of these regular expressions.
+
+        A pattern may start with a group `owner`, such as a topic. With `within`, that must be
+        how this other name starts, and the longest owner wins.
+        """
+        for pattern in patterns:
+            by_owner: dict[int, list[Column]] = {}
+            for column in self.columns:
+                if match := re.fullmatch(pattern, column.name):
+                    owner = (match.groupdict().get("owner") or "") if within else ""
+                    if within.startswith(owner):
+                        by_owner.setdefault(len(owner), []).append(column)
+            if by_owner:
+                first, *others = by_owner[max(by_owner)]
+                if others:
+                    raise InputError(
+                        f"{self.path} has both {first.title!r} and {others[0].title!r}; "
+                        "keep only the one that is meant"
+                    )
+                return first
+        return None
+
+    def scale(self, column: Column, units: Mapping[str, float]) -> float:
+        """Return the factor from a column's unit to that of `units`; 1 if it states none."""
+        if column.unit and column.unit not in units:
+            raise InputError(
+                f"{self.path} gives {column.title!r} in {column.unit}; "
+                f"it must be in {' or '.join(units)}"
+            )
+        return units.get(column.unit, 1)
+
+    def error(self, line: int, column: Column, value: object, fix: str) -> InputError:
+        """Return the error for one cell."""
+        return InputError(f"line {line} of {self.path}: {column.title} is {value!r}; {fix}")
+
+    def _number(self, row: Row, column: Column) -> float:
+        cell = row.cells[column.place]
+        mark, other_mark = ",." if self._has_decimal_comma else ".,"
+        if other_mark in cell and is_number(cell):
+            fix = f"write it with {mark!r} for decimals, as the others, and no thousands separator"
+            raise self.error(row.line, column, cell, fix)
+        try:
+            value = float(cell.replace(mark, ".").replace("\N{MINUS SIGN}", "-"))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise self.error(row.line, column, cell, "write a plain number, or remove that line")
+        return value
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        try:
+            with self.path.open(encoding="utf-8-sig") as file:
+                for line, text in enumerate(file, start=1):
+                    if not _BLANK.match(text):
+                        yield line, text
+        except UnicodeError:
+            raise InputError(f"{self.path} is not UTF-8 text; save it as that") from None
+        except OSError as error:
+            raise InputError(f"cannot read {self.path}: {error.strerror}") from None
+
+    def _split(self, lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
+        line = 0
+
+        def texts() -> Iterator[str]:
+            nonlocal line
+            for line, text in lines:  # noqa: B007, as the rows below are numbered by it
+                if not _is_comment(text):
+                    yield text.partition(" #")[0] if self.header_is_comment else text
+
+        try:
+            for cells in self._cells(texts(), self._separator):
+                yield Row(line, cells)
+        except csv.Error as error:
+            raise InputError(f"line {line} of {self.path} has a stray quote: {error}") from None
+
+    def _cells(self, texts: Iterable[str], separator: str) -> Iterator[list[str]]:
+        if not separator:
+            return map(self._words, texts)
+        reader = csv.reader(texts, delimiter=separator, skipinitialspace=True, strict=True)
+        return ([cell.strip() for cell in cells] for cells in reader)
+
+    def _words(self, text: str) -> list[str]:
+        if not _SPREADSHEET_ERROR.match(text):
+            text = text.partition("#")[0]
+        return [word.strip('"') for word in self._word_pattern.findall(text)]
+
+    def _is_data(self, text: str) -> bool:
+        """Tell rows from titles, which may hold a number or two."""
+        words = self._words(text)
+        count = sum(map(is_number, words))
+        return count > 0 and (count == len(words) or count >= max(3, len(words) / 2))
+
+    def _find_header(self, head: list[tuple[int, str]], is_known: Callable[[str], object]) -> None:
+        best = None
+        for index, (line, text) in enumerate(head):
+            if line >= self._first_line:
+                break
+            columns, separator = _header_of(text)
+            known = sum(bool(is_known(column.name)) for column in columns)
+            if known and (best is None or known >= best[0]):
+                best = known, index, columns, separator
+        if best is None:
+            return
+        known, index, columns, separator = best
+        line, text = head[index]
+        is_comment = _is_comment(text)
+        if is_comment or known < 4:
+            # It may be prose that happens to say "time". A header is as wide as the rows.
+            first = next((text for line, text in head if line == self._first_line), "")
+            if separator not in first or separator == "\t":  # tabs are often mixed with spaces
+                separator = ""
+            cells = (
+                first.partition(" #")[0].strip().split(separator)
+                if separator
+                else self._words(first)
+            )
+            if first and (len(cells) < len(columns) or any(cells[len(columns) :])):
+                return
+        self.columns = columns
+        self.has_header = True
+        self.header_is_comment = is_comment
+        self._separator = separator
+        if not is_comment:
+            self._first_line = line + 1
+
+    def _take_units(self, row: Row) -> None:
+        """Take the row below the header as its units, if it is one."""
+        units = [_unit_of(cell.strip("[]()")) for cell in row.cells]
+        are_units = not any(units) or any(unit in _UNIT_SPELLINGS for unit in units)
+        if not are_units or any(map(is_number, row.cells)):
+            return
+        for column, unit in zip(list(self.columns), units, strict=False):
+            self.columns[column.place] = column._replace(unit=column.unit or unit)
+        self._first_line = row.line + 1
+
+
+def read_table(path: Path, needed: Sequence[str]) -> list[dict[str, str]]:
+    """Return each row of a table of our own as text, by the columns' titles in lower case."""
+    table = Table(path, {_column_of(0, title).name for title in needed}.__contains__)
+    titles = [column.title.lower() for column in table.columns]
+    for title in needed:
+        if title not in titles:
+            raise InputError(f"{path} has no column {title!r}; it needs {','.join(needed)}")
+    return [dict(zip(titles, map(from_text, row.cells), strict=False)) for row in table.rows()]
+
+
+def as_text(cell: str) -> str:
+    """Keep a cell from being taken for a formula or a comment. `from_text` undoes it."""
+    return _FORMULA.sub("'", cell)
+
+
+def from_text(cell: str) -> str:
+    """Return a text cell as it was meant. Equal ones share their memory."""
+    if cell.startswith("'") and _FORMULA.match(cell):
+        cell = cell[1:]
+    return sys.intern(cell)
+
+
+def is_number(cell: str) -> bool:
+    """Return whether a cell looks like a number or a date, in whichever notation."""
+    return bool(_NUMBER.fullmatch(cell))
 
 
 def natural_order(path: Path) -> list[int | str]:
@@ -21,122 +287,53 @@ def natural_order(path: Path) -> list[int | str]:
     return [int(part) if i % 3 == 1 else part or "" for i, part in enumerate(parts)]
 
 
-def as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a cell as a formula. `read_table` undoes it."""
-    return _FORMULA.sub("'", cell)
+def _is_comment(text: str) -> bool:
+    return text.lstrip().startswith("#") and not _SPREADSHEET_ERROR.match(text)
 
 
-def scan_key(name: str) -> str:
-    """Return the same for 000012, 12, 12.0 and 000012.bin."""
-    return re.sub(r"^0+(?=\d)|(\.0|\.bin|\.pcd|\.ply|\.npy)$", "", name, flags=re.IGNORECASE)
+def _word_pattern(texts: Iterable[str]) -> re.Pattern[str]:
+    """Choose whether commas separate cells, as in `1,5,2` and `1, 5`, or are in `1,5;2,5`."""
+    for text in texts:
+        unquoted = re.sub(r'"[^"]*"', "q", text.partition("#")[0])
+        if "," in unquoted and is_number(_WORDS_BETWEEN_COMMAS.findall(text)[0].strip('"')):
+            separates = ";" not in unquoted and re.search(r"\.|\D,|,\D|,\d+,", unquoted)
+            return _WORDS_BETWEEN_COMMAS if separates else _WORDS_WITH_COMMAS
+    return _WORDS_BETWEEN_COMMAS
 
 
-def rows_of_scans(names: list[str], rows: int) -> list[int]:
-    """Return each scan's row in a trajectory with no stamps: in order, or by its number."""
-    if rows == len(names):
-        return list(range(rows))
-    keys = [scan_key(name) for name in names]
-    if rows > len(names) and all(key.isdecimal() and int(key) < rows for key in keys):
-        return [int(key) for key in keys]
-    raise InputError(f"the trajectory has {rows} poses with no stamps, for {len(names)} scans")
-
-
-def read_numbers(path: Path, widths: tuple[int, ...]) -> np.ndarray:
-    rows: list[list[float]] = []
-    for number, line in _lines(path):
+def _header_of(text: str) -> tuple[list[Column], str]:
+    """Return the columns that a line would name as a header, and their separator."""
+    if _is_comment(text):
+        text = re.sub(r"^[#\s]*([\w ]+:)?\s*", "", text)  # as in "# format: time x y z"
+    text = text.rstrip()
+    separator = max(";\t,", key=text.count)
+    if separator in text:
         try:
-            row = [float(word) for word in line.partition("#")[0].replace(",", " ").split()]
-        except ValueError:
-            row = []
-        allowed = (len(rows[0]),) if rows else widths
-        if len(row) not in allowed or not np.isfinite(row).all():
-            needed = " or ".join(map(str, allowed))
-            raise InputError(f"line {number} of {path} must hold {needed} finite numbers")
-        rows.append(row)
-    return np.array(rows).reshape(len(rows), len(rows[0]) if rows else widths[0])
+            titles = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            titles = []
+    else:
+        separator = ""
+        titles = re.findall(r'"[^"]*"|[^\s\[(%]+(?:\s*[\[(][^\])]*[\])])?', text)
+    while titles and not titles[-1].strip():
+        titles.pop()
+    return [_column_of(place, title) for place, title in enumerate(titles)], separator
 
 
-def read_times(path: Path) -> list[int]:
-    """Return nanoseconds, from seconds or from KITTI's dates."""
-    lines = [line for _, line in _lines(path)]
-    if lines and re.match(r"\d{4}-\d\d-\d\d[ T]", lines[0]):
-        return np.array(lines, "datetime64[ns]").astype(np.int64).tolist()
-    seconds = read_numbers(path, (1,))[:, 0]
-    if ((seconds < 0) | (seconds >= 2**31)).any():
-        raise InputError(f"{path} must hold seconds, from 0 to {2**31}")
-    return [round(value * 1e6) * 1000 for value in seconds.tolist()]
+def _column_of(place: int, title: str) -> Column:
+    title = title.strip().strip('"')
+    plain = unicodedata.normalize("NFKC", title).lower()
+    brackets = _BRACKETS.search(plain)
+    words = re.findall(r"[^\W_]+", _BRACKETS.sub("", plain))
+    unit = _unit_of(brackets[1]) if brackets else ""
+    if len(words) > 1 and not unit and _unit_of(words[-1]) in _UNIT_SPELLINGS:
+        unit = _unit_of(words.pop())
+    return Column(place, title or f"column {place + 1}", "_".join(words), unit)
 
 
-def read_trajectory(path: Path) -> Trajectory:
-    """Read TUM rows, or KITTI's 3 x 4 matrices, whose stamps are then NaN."""
-    rows = read_numbers(path, (8, 12))
-    try:
-        if rows.shape[1] == 8:
-            poses = [transforms.from_position_quaternion(row[1:4], row[4:]) for row in rows]
-            return Trajectory(
-                rows[:, 0], transforms.checked(np.reshape(poses, (-1, 4, 4)), "a row", True)
-            )
-        matrices = np.hstack([rows, np.tile([0, 0, 0, 1], (len(rows), 1))]).reshape(-1, 4, 4)
-        return Trajectory(np.full(len(rows), np.nan), transforms.checked(matrices, "a row", True))
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-def tum_line(nanoseconds: int, T: np.ndarray) -> str:
-    position = " ".join(f"{value:.6f}" for value in T[:3, 3])
-    quaternion = " ".join(f"{value:.9f}" for value in transforms.quaternion_of(T))
-    return f"{nanoseconds // 10**9}.{nanoseconds % 10**9:09d} {position} {quaternion}\n"
-
-
-def read_table(path: Path, needed: tuple[str, ...]) -> list[dict[str, str]]:
-    numbered = list(_lines(path))
-    try:
-        header, *rows = list(csv.reader((line for _, line in numbered), skipinitialspace=True)) or [
-            []
-        ]
-    except csv.Error as error:
-        raise InputError(f"{path} is no CSV table: {error}") from None
-    names = [name.strip().lower() for name in header]
-    if missing := [name for name in needed if name not in names]:
-        raise InputError(f"{path} has no column {missing[0]!r}; it needs {','.join(needed)}")
-    table = []
-    for (number, _), row in zip(numbered[1:], rows, strict=False):
-        if len(row) != len(names):
-            raise InputError(f"line {number} of {path} has {len(row)} cells, not {len(names)}")
-        cells = (
-            cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
-            for cell in map(str.strip, row)
-        )
-        table.append(dict(zip(names, cells, strict=True)))
-    return table
-
-
-def read_objects(path: Path) -> Objects:
-    table = read_table(path, ("scan", "class", *BOX_COLUMNS))
-    try:
-        numbers = np.array(
-            [[*(row[name] for name in BOX_COLUMNS), row.get("score", 1)] for row in table], float
-        )
-    except ValueError as error:
-        raise InputError(f"{path} holds a box that is not all numbers: {error}") from None
-    if not np.isfinite(numbers).all():
-        raise InputError(f"{path} holds NaN or infinity")
-    numbers = numbers.reshape(-1, 8)
-    scans, classes = (
-        [scan_key(row["scan"]) for row in table],
-        [row["class"].upper() for row in table],
-    )
-    return Objects(
-        np.array(scans, object), np.array(classes, object), numbers[:, :7], numbers[:, 7]
-    )
-
-
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Yield the numbered lines that are neither blank nor comments."""
-    try:
-        text = path.read_text("utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"cannot read {path} as UTF-8 text: {error}") from None
-    for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
-        if line.strip(",") and not line.startswith("#"):
-            yield number, line
+def _unit_of(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text).strip(" -").lower()
+    for unit, spellings in _UNIT_SPELLINGS.items():
+        if re.fullmatch(spellings, text):
+            return unit
+    return text

@@ -20,7 +20,8 @@ class Snapshot(NamedTuple):
 
 
 def draw_path(axes: Axes, result: Result, map_points: np.ndarray) -> None:
-    stamps, poses = result.trajectory
+    stamps = result.trajectory.stamps
+    poses = result.trajectory.poses
     path = poses[:, :2, 3]
     if len(path):
         low, high = path.min(axis=0) - 30, path.max(axis=0) + 30

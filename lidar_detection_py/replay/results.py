@@ -24,9 +24,10 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection import Detections
-from lidar_detection_py.evaluation.metrics import Objects, Trajectory
+from lidar_detection_py.evaluation.objects import Objects
+from lidar_detection_py.evaluation.trajectory import Trajectory
 from lidar_detection_py.pipelines.topics import Output
-from lidar_detection_py.recordings import tables, types
+from lidar_detection_py.recordings import labels, tables, trajectories, types
 
 FORMAT = 1
 TRAJECTORY, OBJECTS, FRAMES, BAG = "trajectory.tum", "objects.csv", "frames.csv", "bag"
@@ -75,7 +76,7 @@ class ResultWriter:
             for name in (TRAJECTORY, OBJECTS, FRAMES)
         )
         self._objects = csv.writer(objects, lineterminator="\n")
-        self._objects.writerow(("scan", "class", *tables.BOX_COLUMNS, "score"))
+        self._objects.writerow(("scan", "class", *labels.BOX_COLUMNS, "score"))
         self._frames = csv.DictWriter(frames, FRAME_COLUMNS, lineterminator="\n")
         self._frames.writeheader()
         self._connections: dict[str, Any] = {}
@@ -90,7 +91,7 @@ class ResultWriter:
             raise OSError("the disk is full")
 
     def add_pose(self, stamp: int, T_map_base: np.ndarray) -> None:
-        self._trajectory.write(tables.tum_line(stamp, T_map_base))
+        self._trajectory.write(trajectories.tum_line(stamp, T_map_base))
 
     def add_objects(self, scan: str, found: Detections) -> None:
         for box, score, label in zip(found.boxes, found.scores, found.labels, strict=True):
@@ -159,12 +160,12 @@ class Result:
                 f"{folder / SUMMARY} is not of format {FORMAT}; a newer release may read it"
             )
         frames = tables.read_table(folder / FRAMES, FRAME_COLUMNS)
-        return cls(folder, summary, frames, tables.read_trajectory(folder / TRAJECTORY))
+        return cls(folder, summary, frames, trajectories.read_trajectory(folder / TRAJECTORY))
 
     @functools.cached_property
     def objects(self) -> Objects:
         """Read when asked for, since a long run has millions."""
-        return tables.read_objects(self.folder / OBJECTS)
+        return labels.read_objects(self.folder / OBJECTS)
 
     def column(self, name: str) -> np.ndarray:
         return np.array([float(row[name] or "nan") for row in self.frames])

@@ -262,6 +262,7 @@ class Replay:
             "version": __version__,
             "device": next(iter(self._pipelines.values())).device,
             "frames": len(result.frames),
+            "timed": self._recording.is_timed,
             "failed_frames": self._failures,
             "seconds": round(seconds, 2),
         }

@@ -7,7 +7,9 @@ from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import BoxDecoder, Detector, DetectorConfig, Pillarizer
 from lidar_detection_py.detection.models import STARTER
 from lidar_detection_py.evaluation import metrics
-from lidar_detection_py.recordings import tables
+from lidar_detection_py.evaluation.objects import Objects
+from lidar_detection_py.evaluation.scans import scan_key
+from lidar_detection_py.recordings.labels import read_objects
 
 pytest.importorskip("onnxruntime")
 
@@ -18,13 +20,13 @@ def starter(device):
 
 
 def test_the_starter_finds_real_cars(starter, kitti):
-    labelled, rows = tables.read_objects(kitti / "objects/boxes.csv"), []
+    labelled, rows = read_objects(kitti / "objects/boxes.csv"), []
     cars = labelled.where(np.isin(labelled.classes, ["CAR", "VAN"]))
     for file in (kitti / "objects/scans").iterdir():
         found = starter.detect(reference_data.read_bin(file))
         for i in np.flatnonzero(found.labels == 0):
-            rows.append((tables.scan_key(file.name), "CAR", found.boxes[i], found.scores[i]))
-    detected = metrics.Objects(*map(np.array, zip(*rows, strict=True)))
+            rows.append((scan_key(file.name), "CAR", found.boxes[i], found.scores[i]))
+    detected = Objects(*map(np.array, zip(*rows, strict=True)))
     assert (
         metrics.box_scores(
             detected, cars._replace(classes=np.full(len(cars.scans), "CAR")), max_range=40

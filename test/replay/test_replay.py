@@ -20,7 +20,7 @@ from lidar_detection_py.cli import doctor, main
 from lidar_detection_py.core import transforms
 from lidar_detection_py.localization import Localizer
 from lidar_detection_py.messages.tensors import tensor_fields
-from lidar_detection_py.recordings import tables, types
+from lidar_detection_py.recordings import trajectories, types
 from lidar_detection_py.replay import results
 from lidar_detection_py.replay.results import Result
 
@@ -289,7 +289,7 @@ def test_boxes_are_scored_in_a_result_of_format_1(tmp_path, capsys):
 def test_a_built_map_localizes_at_utm_coordinates(open3d, drive, tmp_path, name):
     utm = transforms.from_xyz_rpy(388096, 3948996, 40) @ drive.poses
     lines = [
-        tables.tum_line(round(stamp * 1e9), T)
+        trajectories.tum_line(round(stamp * 1e9), T)
         for stamp, T in zip(drive.stamps[::4], utm[::4], strict=True)
     ]
     (tmp_path / "slam.tum").write_text("".join(lines))

@@ -1,0 +1,33 @@
+"""The options that `evaluate` and `build-map` share, since both take a user's trajectory."""
+
+import argparse
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser, coverage: float, meaning: str) -> None:
+    """Add --calib, and --min-coverage with this default and meaning."""
+    parser.add_argument(
+        "--calib",
+        type=Path,
+        metavar="FILE",
+        help="KITTI's calib.txt, if the poses are the camera's, or none; default: the sequence's",
+    )
+    parser.add_argument(
+        "--min-coverage",
+        type=_share,
+        default=coverage,
+        metavar="SHARE",
+        help=f"{meaning}; default: {coverage}",
+    )
+
+
+def calibration_rows(calibration: Path | None) -> list[tuple[str, str]]:
+    if calibration is None:
+        return []
+    return [("Calibration", f"the poses are taken as the camera's, with Tr from {calibration}")]
+
+
+def _share(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 1, not {text}")
+    return float(text)

@@ -1,0 +1,198 @@
+"""Stamps in tables and file names, as whole nanoseconds."""
+
+import datetime
+import re
+from collections.abc import Sequence
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+
+import numpy as np
+
+from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.evaluation.scans import bare_name
+from lidar_detection_py.recordings.tables import NANOSECONDS, Column, Table, is_number
+
+LATEST = 2**31  # seconds: what a ROS stamp can hold
+
+# A message's own stamp goes before the time at which it was recorded.
+_HEADER_STAMP = r"(?P<owner>.*_)?header_stamp"
+_NAMES = (
+    _HEADER_STAMP,
+    r"(time_?)?stamps?",
+    r"(ros|unix|epoch|gps|sim|lidar)?_?(time|times|timestamp)|t|ts|u_?time|date_?time",
+    r"sec(ond)?s?",
+)
+_NANOSECONDS = r"n(ano)?_?sec(ond)?s?|ns"
+_DATE = re.compile(r"(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)([.,]\d+)?\s?(Z|[-+]\d\d:\d\d)?")
+_EPOCH_SECONDS = 10**9  # a clock past this counts from 1970 or 1980
+_LONGEST_STEP = 4  # seconds between rows, on a clock whose unit nothing else tells
+# The end of names like cloud_1700000000_103326000, 1700000000.103326 and 1700000000103326.pcd.
+_STAMP_IN_NAME = re.compile(
+    r"((?<!\d)(?P<seconds>1\d{9})[_-](?P<rest>\d{1,9})|(?P<number>\d+(\.\d+)?))[^\d]*$"
+)
+_LARGEST_STRIDE = 10**4  # of scans' numbers; names that step by more are stamps
+_SHORTEST_PERIOD = 10**6  # nanoseconds between scans; a date like 20240131120000 seems faster
+
+
+def is_stamp_name(name: str) -> bool:
+    return any(re.fullmatch(pattern, name) for pattern in (*_NAMES, _NANOSECONDS))
+
+
+def find_stamp(table: Table, within: str = "") -> list[Column]:
+    """Return a table's stamp column, or those of seconds and nanoseconds, or none.
+
+    `within` is the name of a column of the same message, for a table of several topics.
+    """
+    for pattern in _NAMES:
+        matching = [column for column in table.columns if re.fullmatch(pattern, column.name)]
+        for seconds in matching:
+            for rest in table.columns:
+                is_pair = rest.name == seconds.name and (seconds.unit, rest.unit) == ("s", "ns")
+                is_pair |= bool(re.fullmatch(_NANOSECONDS, rest.name)) and seconds.unit in "s"
+                owner = seconds.name.rpartition("header_stamp")[0]
+                if is_pair and within.startswith(owner):
+                    return [seconds, rest]
+        if column := table.find(pattern, within=within):
+            return [column]
+    return []
+
+
+def stamps_of(
+    table: Table, columns: Sequence[Column], cells: Sequence[Sequence[str]], lines: Sequence[int]
+) -> np.ndarray:
+    """Return int64 nanoseconds.
+
+    Args:
+        table: The table that they are from.
+        columns: One column in any unit, or those of seconds and nanoseconds.
+        cells: The cells of each of those columns.
+        lines: The line of each row, for messages.
+    """
+    parts = []
+    for column, texts in zip(columns, cells, strict=True):
+        values = []
+        for line, text in zip(lines, texts, strict=True):
+            value = billionths(text)
+            if value is None:
+                raise table.error(line, column, text, "write a plain number, or remove that line")
+            values.append(value)
+        parts.append(values)
+
+    if len(columns) == 2:
+        # Some tools write the whole stamp, and its nanoseconds once more beside it.
+        stamps = [s // 10**9 * 10**9 + ns // 10**9 for s, ns in zip(*parts, strict=True)]
+        for line, text, value in zip(lines, cells[1], parts[1], strict=True):
+            if not 0 <= value < 10**18:
+                raise table.error(line, columns[1], text, "it must be less than a second")
+    else:
+        if columns[0].unit:
+            unit = int(table.scale(columns[0], NANOSECONDS))
+        else:
+            unit = unit_of(parts[0], has_decimals=any(not t.isdecimal() for t in cells[0]))
+        stamps = [value * unit // 10**9 for value in parts[0]]
+    for line, text, stamp in zip(lines, cells[0], stamps, strict=True):
+        if abs(stamp) >= LATEST * 10**9:
+            raise table.error(line, columns[0], text, f"a stamp must be below {LATEST} seconds")
+    return np.array(stamps, np.int64)
+
+
+def billionths(text: str) -> int | None:
+    """Return a number times 10^9, exactly, or a date's nanoseconds. None if it is neither."""
+    try:
+        if date := _DATE.fullmatch(text):
+            zone = (date[3] or "Z").replace("Z", "+00:00")
+            seconds = int(datetime.datetime.fromisoformat(date[1] + zone).timestamp())
+            return seconds * 10**9 + (billionths(date[2] or "0") or 0)
+        value = Decimal(text.replace(",", "."))
+        return int(value * 10**9) if value.adjusted() < 20 else None
+    except (ValueError, OverflowError, InvalidOperation):
+        return None
+
+
+def unit_of(values: Sequence[int], has_decimals: bool) -> int:
+    """Return the nanoseconds in the unit of stamps that state none, from their `billionths`.
+
+    A date since 1970 shows its unit by its size. A clock that starts near zero shows it by the
+    step between rows.
+    """
+    numbers = np.unique(np.array(values, float)) / 1e9
+    largest = np.abs(numbers).max(initial=0)
+    step = np.median(np.diff(numbers)) if len(numbers) > 1 else 0
+    if has_decimals and largest < LATEST:
+        return NANOSECONDS["s"]
+    for unit in NANOSECONDS.values():
+        seconds = unit / 1e9
+        is_date = largest * seconds >= _EPOCH_SECONDS
+        longest_step = 3600 if is_date else _LONGEST_STEP
+        if largest * seconds < LATEST and step * seconds <= longest_step:
+            return unit
+    return NANOSECONDS["ns"]
+
+
+def is_seconds_and_nanoseconds(first: np.ndarray, second: np.ndarray) -> bool:
+    """Tell two nameless columns of seconds and nanoseconds from an index and a stamp."""
+    if (first % 1).any() or (second % 1).any() or (second >= 1e9).any():
+        return False
+    both_rise = (np.diff(first) > 0).all() and (np.diff(second) > 0).all()
+    return bool(first[0] >= _EPOCH_SECONDS or not both_rise)
+
+
+def read_times(path: Path) -> list[int]:
+    """Return the nanoseconds of a file with a row for each scan: numbers, or KITTI's dates."""
+    table = Table(path, is_stamp_name)
+    rows = list(table.rows())
+    if not rows:
+        return []
+    columns = find_stamp(table)
+    if not columns:
+        columns = [column for column in table.columns if is_number(rows[0].cells[column.place])]
+        if len(columns) == 2:
+            first, second = np.array([table.numbers(row, columns) for row in rows]).T
+            if not is_seconds_and_nanoseconds(first, second):
+                columns = without_index(columns, first, second)
+        elif len(columns) != 1:
+            raise InputError(f"{path} has several columns; name that of the stamps 'time'")
+    cells = [[row.cells[column.place] for row in rows] for column in columns]
+    stamps = stamps_of(table, columns, cells, [row.line for row in rows]).tolist()
+    for row, text, stamp in zip(rows, cells[0], stamps, strict=True):
+        if stamp < 0:
+            raise table.error(row.line, columns[0], text, "a scan's time cannot be negative")
+    return stamps
+
+
+def without_index(columns: Sequence[Column], first: np.ndarray, second: np.ndarray) -> list[Column]:
+    """Return the one of two nameless columns that is the stamp, where the other counts rows."""
+    if (first % 1).any() or (first[0] >= _EPOCH_SECONDS > second[0]):
+        return [columns[0]]
+    return [columns[1]]
+
+
+def stamps_in_names(files: Sequence[Path]) -> list[int] | None:
+    """Return the nanoseconds that files are named by. None if their names only number them."""
+    matches = [_STAMP_IN_NAME.search(bare_name(file.stem)) for file in files]
+    found = [match for match in matches if match]
+    if len(found) <= len(files) / 2:
+        return None
+    # In seconds_nanoseconds, the second part may lack its leading zeros.
+    is_padded = len({len(match["rest"] or "") for match in found}) == 1
+    texts = []
+    for match in found:
+        if match["rest"]:
+            rest = match["rest"] if is_padded else match["rest"].zfill(9)
+            texts.append(f"{match['seconds']}.{rest}")
+        else:
+            texts.append(match["number"])
+    values = [billionths(text) or 0 for text in texts]
+    has_decimals = any("." in text for text in texts)
+    unit = unit_of(values, has_decimals)
+    stamps = [value * unit // 10**9 for value in values]
+
+    step = np.median(np.diff(np.sort(np.array(values, float)))) / 1e9 if len(values) > 1 else None
+    is_large = min(values) >= _EPOCH_SECONDS * 10**9 or (step or 0) >= _LARGEST_STRIDE
+    is_too_fast = step is not None and step * unit < _SHORTEST_PERIOD
+    if not (has_decimals or is_large) or is_too_fast or max(stamps) >= LATEST * 10**9:
+        return None
+    if None in matches:
+        stranger = files[matches.index(None)]
+        raise InputError(f"{stranger} is not named by a stamp, as the other scans are; move it")
+    return stamps
