@@ -21,6 +21,8 @@ from lidar_detection_py.core.errors import InputError
 
 SettingsT = TypeVar("SettingsT", bound="Settings")
 
+_MARKER = ".ros__parameters"  # between a section's name and a parameter's
+
 
 @dataclasses.dataclass(frozen=True)
 class About:
@@ -35,25 +37,30 @@ class About:
 
 
 def setting(default: Any, description: str, **allowed: Any) -> Any:
+    """Declare a field of a `Settings` class. `allowed` are the other fields of `About`."""
     return dataclasses.field(default=default, metadata={"about": About(description, **allowed)})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Base of all settings: converts each value to its field's type, or raises ValueError."""
+    """Base of all settings: converts each value to its field's type, or raises InputError."""
 
     def __post_init__(self) -> None:
         for name, about in self.about().items():
-            given, hint = getattr(self, name), _hints(type(self))[name]
+            given = getattr(self, name)
+            hint = _hints(type(self))[name]
             try:
                 value = _convert(given, hint)
             except (TypeError, OverflowError):
                 raise InputError(f"{name} must be {_in_words(hint)}, not {given!r}") from None
+            if isinstance(value, str) and value.lower() in about.choices:
+                value = value.lower()  # as in "device: CPU"
             _check(name, value, about)
             object.__setattr__(self, name, value)
 
     @classmethod
     def about(cls) -> dict[str, About]:
+        """Return what each setting means and allows, by its name."""
         return {field.name: field.metadata["about"] for field in dataclasses.fields(cls)}
 
     def updated(self: SettingsT, values: Mapping[str, Any]) -> SettingsT:
@@ -70,44 +77,76 @@ class Settings:
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads 1e-3 as a number, as ROS does and YAML 1.1 does not."""
+    """Reads scalars as ROS does, and merges a section that comes twice instead of dropping one."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        sections: dict[str, yaml.MappingNode] = {}
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            if isinstance(key, yaml.ScalarNode) and isinstance(value, yaml.MappingNode):
+                if key.value in sections:
+                    value.value = sections[key.value].value + value.value
+                sections[key.value] = value
+        return super().construct_mapping(node, deep)
 
 
+# YAML 1.1 takes 1e-3 and -.5 for text, and a folder named 2024-05-01 for a date.
 _Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+    "tag:yaml.org,2002:float",
+    re.compile(r"[-+]?(\d+\.?\d*[eE][-+]?\d+|\.\d+([eE][-+]?\d+)?)$"),
+    list("-+.0123456789"),
 )
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def read_yaml(path: str | os.PathLike[str]) -> dict[Any, Any]:
+    """Return the mapping in a YAML file, or raise InputError with the line that is wrong."""
     try:
-        content = yaml.load(Path(path).expanduser().read_bytes(), _Loader)
-    except (OSError, ValueError, yaml.YAMLError) as error:
+        with Path(path).expanduser().open("rb") as file:
+            documents = [each for each in yaml.load_all(file, _Loader) if each is not None]
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
-    if not isinstance(content, dict):
-        raise InputError(f"{path} must hold a YAML mapping")
-    return content
+    if len(documents) != 1 or not isinstance(documents[0], dict):
+        raise InputError(f"{path} must hold one YAML mapping")
+    return documents[0]
 
 
 def read_parameters(path: str | os.PathLike[str], node: str = "") -> dict[str, Any]:
     """Return the parameters in a ROS parameter file, under their dotted names.
 
-    With a `node` name, sections for other nodes are left out.
+    Args:
+        path: The file.
+        node: A node's name. If it is given, sections for other nodes are left out.
+
+    Raises:
+        InputError: If the file is no YAML, or has a value outside `ros__parameters`. ROS refuses
+            that too, and it is how a slip in the indentation or in that word shows.
     """
-    split = [
-        (*name.partition(".ros__parameters"), value) for name, value in _dotted(read_yaml(path))
-    ]
-    if not any(marker for _, marker, _, _ in split):
+    try:
+        entries = list(_dotted(read_yaml(path)))
+    except RecursionError:
+        raise InputError(f"{path} has a section that contains itself") from None
+    if not any(_MARKER in key for key, _ in entries):
         raise InputError(f"{path} has nothing under ros__parameters")
-    return {
-        name[1:]: value
-        for section, _, name, value in split
-        if name and (not node or fnmatch.fnmatch(node, re.split("[/.]", section)[-1]))
-    }
+    parameters = {}
+    for key, value in entries:
+        section, _, name = key.partition(f"{_MARKER}.")
+        if not name and value is not None:
+            raise InputError(
+                f"{path}: {key} is {value!r}, which is no 'name: value' under ros__parameters; "
+                "check its indentation, its spelling and the space after the colon"
+            )
+        if name and (not node or fnmatch.fnmatch(node, re.split("[/.]", section)[-1])):
+            parameters[name] = value
+    return parameters
 
 
 def numbers_in(text: str) -> list[float]:
     """Read a list as people type it on a command line: "[1, 2]", "1,2" or "1 2"."""
-    return [float(word) for word in text.strip("[]").replace(",", " ").split()]
+    words = text.strip().strip("[]()").replace(",", " ").split()
+    try:
+        return [float(word) for word in words]
+    except ValueError:
+        raise InputError(f"{text!r} must be numbers, with spaces or commas between them") from None
 
 
 def _dotted(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -128,6 +167,7 @@ _hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints
 
 
 def _convert(value: Any, hint: Any) -> Any:
+    """Return a value as the type `hint`, or raise TypeError. False stands for None and ()."""
     if isinstance(hint, types.UnionType):
         for option in typing.get_args(hint):
             try:
@@ -174,19 +214,22 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _check(name: str, value: Any, about: About) -> None:
+def _check(name: str, value: object, about: About) -> None:
     for leaf in _leaves(value):
-        if isinstance(leaf, str):
-            needs = {
-                f"one of {', '.join(about.choices)}": not about.choices or leaf in about.choices
-            }
-        else:
-            needs = {
-                "finite": math.isfinite(leaf),
-                f"above {about.above:g}": leaf > about.above,
-                f"at least {about.at_least:g}": leaf >= about.at_least,
-                f"at most {about.at_most:g}": leaf <= about.at_most,
-            }
-        for need, met in needs.items():
-            if not met:
-                raise InputError(f"{name} must be {need}, not {leaf!r}")
+        if need := _unmet_need(leaf, about):
+            raise InputError(f"{name} must be {need}, not {leaf!r}")
+
+
+def _unmet_need(value: str | float, about: About) -> str:
+    if isinstance(value, str):
+        is_allowed = not about.choices or value in about.choices
+        return "" if is_allowed else f"one of {', '.join(about.choices)}"
+    if not math.isfinite(value):
+        return "finite"
+    if value <= about.above:
+        return f"above {about.above:g}"
+    if value < about.at_least:
+        return f"at least {about.at_least:g}"
+    if value > about.at_most:
+        return f"at most {about.at_most:g}"
+    return ""

@@ -19,7 +19,8 @@ _CENTRE = r"(c|t|(box_)?cent(er|re)|pos|position|location|translation)_?{0}|{0}_
 _NAMES = {
     "scan": (
         "scan",
-        r"file(_?name)?|(scan|frame)_?(name|index|idx|number)|frame",
+        r"file(_?name)?",
+        r"(scan|frame)_?(name|index|idx|number)|frame",
         r"(scan|frame)_?id",
         r"(time_?)?stamp",
     ),
@@ -28,7 +29,8 @@ _NAMES = {
         r"(class|category|label)_?name",
         "category",
         "label",
-        r"(object_)?type|name",
+        r"(obj(ect)?_)?type",
+        "name",
     ),
     "x": ("x", _CENTRE.format("x")),
     "y": ("y", _CENTRE.format("y")),

@@ -15,7 +15,7 @@ from lidar_detection_py.recordings.trajectories import read_trajectory
 NO_CALIBRATION = Path("none")
 
 _ALONG = 0.9  # the share of a path that goes along one axis, for that axis to be forward
-_SHORTEST_DRIVE = 10.0  # metres that tell a camera's drive from a lidar's ride in a lift
+_SHORTEST_DRIVE = 2.0  # metres: a shorter path says little about the direction of travel
 
 
 def read_reference(

@@ -1,6 +1,7 @@
 """Stamps in tables and file names, as whole nanoseconds."""
 
 import datetime
+import itertools
 import re
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
@@ -14,18 +15,20 @@ from lidar_detection_py.recordings.tables import NANOSECONDS, Column, Table, is_
 
 LATEST = 2**31  # seconds: what a ROS stamp can hold
 
+_SECONDS = r"sec(ond)?s?"
 # A message's own stamp goes before the time at which it was recorded.
 _HEADER_STAMP = r"(?P<owner>.*_)?header_stamp"
 _NAMES = (
     _HEADER_STAMP,
     r"(time_?)?stamps?",
     r"(ros|unix|epoch|gps|sim|lidar)?_?(time|times|timestamp)|t|ts|u_?time|date_?time",
-    r"sec(ond)?s?",
+    _SECONDS,
 )
 _NANOSECONDS = r"n(ano)?_?sec(ond)?s?|ns"
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)([.,]\d+)?\s?(Z|[-+]\d\d:\d\d)?")
 _EPOCH_SECONDS = 10**9  # a clock past this counts from 1970 or 1980
-_LONGEST_STEP = 4  # seconds between rows, on a clock whose unit nothing else tells
+# The most seconds between rows, on a clock that starts near zero, for each unit to be believed.
+_LONGEST_STEP = {"s": 30, "ms": 4, "us": 4}
 # The end of names like cloud_1700000000_103326000, 1700000000.103326 and 1700000000103326.pcd.
 _STAMP_IN_NAME = re.compile(
     r"((?<!\d)(?P<seconds>1\d{9})[_-](?P<rest>\d{1,9})|(?P<number>\d+(\.\d+)?))[^\d]*$"
@@ -44,14 +47,16 @@ def find_stamp(table: Table, within: str = "") -> list[Column]:
     `within` is the name of a column of the same message, for a table of several topics.
     """
     for pattern in _NAMES:
-        matching = [column for column in table.columns if re.fullmatch(pattern, column.name)]
-        for seconds in matching:
-            for rest in table.columns:
-                is_pair = rest.name == seconds.name and (seconds.unit, rest.unit) == ("s", "ns")
-                is_pair |= bool(re.fullmatch(_NANOSECONDS, rest.name)) and seconds.unit in "s"
-                owner = seconds.name.rpartition("header_stamp")[0]
-                if is_pair and within.startswith(owner):
-                    return [seconds, rest]
+        if pattern != _HEADER_STAMP and (rest := table.find(_NANOSECONDS)):
+            seconds = table.find(_SECONDS, *_NAMES[1:])
+            return [seconds, rest] if seconds else [rest._replace(unit="ns")]
+        for seconds, rest in itertools.permutations(
+            [column for column in table.columns if re.fullmatch(pattern, column.name)], 2
+        ):
+            # stamp.sec and stamp.nanosec are one name in two units.
+            is_pair = seconds.name == rest.name and (seconds.unit, rest.unit) == ("s", "ns")
+            if is_pair and within.startswith(seconds.name.rpartition("header_stamp")[0]):
+                return [seconds, rest]
         if column := table.find(pattern, within=within):
             return [column]
     return []
@@ -78,7 +83,9 @@ def stamps_of(
             values.append(value)
         parts.append(values)
 
-    if len(columns) == 2:
+    if len(columns) == 2 and parts[1] and min(parts[1]) >= 10**18:
+        stamps = [value // 10**9 for value in parts[1]]  # the same stamp in two units
+    elif len(columns) == 2:
         # Some tools write the whole stamp, and its nanoseconds once more beside it.
         stamps = [s // 10**9 * 10**9 + ns // 10**9 for s, ns in zip(*parts, strict=True)]
         for line, text, value in zip(lines, cells[1], parts[1], strict=True):
@@ -120,12 +127,11 @@ def unit_of(values: Sequence[int], has_decimals: bool) -> int:
     step = np.median(np.diff(numbers)) if len(numbers) > 1 else 0
     if has_decimals and largest < LATEST:
         return NANOSECONDS["s"]
-    for unit in NANOSECONDS.values():
-        seconds = unit / 1e9
+    for unit, longest_step in _LONGEST_STEP.items():
+        seconds = NANOSECONDS[unit] / 1e9
         is_date = largest * seconds >= _EPOCH_SECONDS
-        longest_step = 3600 if is_date else _LONGEST_STEP
-        if largest * seconds < LATEST and step * seconds <= longest_step:
-            return unit
+        if largest * seconds < LATEST and step * seconds <= (3600 if is_date else longest_step):
+            return NANOSECONDS[unit]
     return NANOSECONDS["ns"]
 
 

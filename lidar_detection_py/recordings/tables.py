@@ -34,6 +34,7 @@ _UNIT_SPELLINGS = {
     "ns": "nsecs?|nanos|nanosec(ond)?s?",
 }
 _HEAD_LINES = 500  # in which the header and the first row must be
+_SAMPLE_ROWS = 500  # that show the decimal mark
 _FORMULA = re.compile(r"^(?='*[=+\-@#\t\r])")
 _BLANK = re.compile(r'[\s,;"]*$|```')
 _SPREADSHEET_ERROR = re.compile(r"(#N/A|#[A-Z/0]+[!?]|#{3,})[,;\t]")
@@ -84,7 +85,7 @@ class Table:
         self._find_header(head, is_known)
         self.preamble = "".join(text for line, text in head if line < self._first_line)
 
-        sample = list(self._split(pair for pair in head if pair[0] >= self._first_line))[:50]
+        sample = list(itertools.islice(self._unchecked_rows(), _SAMPLE_ROWS))
         if sample and not self.has_header:
             places = range(len(sample[0].cells))
             self.columns = [Column(i, f"column {i + 1}", "", "") for i in places]
@@ -97,7 +98,7 @@ class Table:
         """Yield each row, with one cell for each column."""
         width = len(self.columns)
         titles = [column.title for column in self.columns]
-        for row in self._split(pair for pair in self._lines() if pair[0] >= self._first_line):
+        for row in self._unchecked_rows():
             if len(row.cells) < width or any(row.cells[width:]):
                 raise InputError(
                     f"line {row.line} of {self.path} has {len(row.cells)} cells, not {width}; "
@@ -178,13 +179,13 @@ class Table:
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {error.strerror}") from None
 
-    def _split(self, lines: Iterable[tuple[int, str]]) -> Iterator[Row]:
+    def _unchecked_rows(self) -> Iterator[Row]:
         line = 0
 
         def texts() -> Iterator[str]:
             nonlocal line
-            for line, text in lines:  # noqa: B007, as the rows below are numbered by it
-                if not _is_comment(text):
+            for line, text in self._lines():
+                if line >= self._first_line and not _is_comment(text):
                     yield text.partition(" #")[0] if self.header_is_comment else text
 
         try:
@@ -208,7 +209,7 @@ class Table:
         """Tell rows from titles, which may hold a number or two."""
         words = self._words(text)
         count = sum(map(is_number, words))
-        return count > 0 and (count == len(words) or count >= max(3, len(words) / 2))
+        return count > 0 and count >= len(words) / 2 and (count >= 3 or is_number(words[0]))
 
     def _find_header(self, head: list[tuple[int, str]], is_known: Callable[[str], object]) -> None:
         best = None

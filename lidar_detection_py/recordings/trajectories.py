@@ -27,7 +27,7 @@ _QUATERNION = (
 _ANGLE = r"(?P<owner>.*?_)??(orientation_|rotation_)?{}"
 _ANGLES = ("roll", "pitch", "yaw")
 _MATRIX_ENTRY = r"[rmtp]_?(\d)_?(\d)"
-_SCAN = (r"scan|file(_?name)?", r"frame(_?(index|idx|number))?|index|idx|id")
+_SCAN = ("scan", r"file(_?name)?", r"frame_?(index|idx|number)", "frame", "index|idx", "id")
 _ANY_NAME = re.compile(
     "|".join(
         [
@@ -129,6 +129,9 @@ def _named_layout(table: Table) -> _Layout | None:
         first = table.columns[0]
         if layout.stamp or layout.scan or first in position + rotation or not first.name:
             return layout
+        if table.header_is_comment or re.search("time|stamp", first.name):
+            layout.stamp = [first]
+            return layout
         lacking = f"stamp; if that is {first.title!r}, name it 'time'"
     elif len(position) == 3:
         lacking = "orientation; it needs qx, qy, qz and qw, or roll, pitch and yaw"
@@ -164,7 +167,9 @@ def _nameless_layout(table: Table, sample: list[Row]) -> _Layout:
         for by_row in (places, places.T):  # Eigen stores a matrix column by column
             if not layout and np.allclose(values([columns[i] for i in by_row[3]]), (0, 0, 0, 1)):
                 layout = _matrix_layout(by_row, columns)
-    if not layout:
+    # Only a stamp has decimals. More such columns mean that the pose is elsewhere in the row.
+    with_decimals = (values(leading) % 1).any(axis=0).sum() if len(leading) > 1 else 0
+    if not layout or with_decimals > (1 if len(leading) == 2 else 0):
         raise InputError(
             f"line {sample[0].line} of {table.path} has {count} numbers, "
             f"which are neither TUM's 8 nor a matrix of 12 or 16; {_ADVICE}"
