@@ -16,20 +16,21 @@ COMMA := ,
 demo: $(VENV)/.product
 	$(VENV)/bin/lidar-detection demo --out out/demo --overwrite
 
+# The second ROS 2 and test-oldest take the simulated scans, so that both kinds are tested.
 test: $(VENV)/.development
 ifdef ROS_DISTRO
 	$(PYTHON) -m pytest
 else
 	$(PYTHON) -m pytest --ignore test/ros
 	$(PYTHON) tools/ros_runtime.py jazzy $(PYTHON) -m pytest test/ros
-	$(PYTHON) tools/ros_runtime.py humble $(PYTHON) -m pytest test/ros
+	LIDAR_SIMULATED=1 $(PYTHON) tools/ros_runtime.py humble $(PYTHON) -m pytest test/ros
 endif
 
 # The library on the oldest Python and NumPy that it supports.
 test-oldest: | $(UV) libraries
 	PYENV_VERSION=3.10 $(UV) venv --quiet --allow-existing --python 3.10 $(ENV)/oldest
 	$(UV) pip install --quiet --compile-bytecode --python $(ENV)/oldest --editable '.[cuda12,$(ONNX),test]' 'numpy==1.26.*'
-	$(ENV)/oldest/bin/python -m pytest --ignore test/ros --ignore test/test_install.py
+	LIDAR_SIMULATED=1 $(ENV)/oldest/bin/python -m pytest --ignore test/ros --ignore test/test_install.py
 
 lint: $(VENV)/.development
 	$(PYTHON) -m ruff check

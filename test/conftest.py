@@ -1,3 +1,4 @@
+import importlib
 import os
 
 import numpy as np
@@ -10,7 +11,8 @@ from lidar_detection_py.simulation import Drive
 
 
 def pytest_report_header():
-    return f"GPU tests are skipped: {gpu_problem()}" if gpu_problem() else "GPU tests run"
+    gpu = f"GPU tests are skipped: {gpu_problem()}" if gpu_problem() else "GPU tests run"
+    return f"{gpu}; the scans are {reference_data.dataset().name}"
 
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
@@ -20,8 +22,11 @@ def device(request):
     return request.param
 
 
-def lacking(reason):
-    (pytest.fail if os.environ.get("LIDAR_NEEDS_GPU") else pytest.skip)(reason)
+def lacking(reason, need="GPU"):
+    """Skip the test, or fail it if LIDAR_NEEDS_GPU or LIDAR_NEEDS_DATA asks for what it lacks."""
+    if os.environ.get(f"LIDAR_NEEDS_{need}"):
+        pytest.fail(reason)
+    pytest.skip(reason)
 
 
 @pytest.fixture(scope="session")
@@ -47,31 +52,43 @@ def put(device, request):
 
 @pytest.fixture(scope="session")
 def shared():
+    """The reference data, for a test that means nothing without it."""
     if not reference_data.SHARED.is_dir():
-        pytest.skip(f"no reference data at {reference_data.SHARED}; set LIDAR_SHARED")
+        lacking(f"no reference data at {reference_data.SHARED}; set LIDAR_SHARED", "DATA")
     return reference_data.SHARED
 
 
 @pytest.fixture(scope="session")
-def workloads(shared):
-    return reference_data.module("bench/workloads.py")
-
-
-@pytest.fixture(scope="session")
 def kitti(shared, tmp_path_factory):
+    """KITTI's real files. Prefer `dataset`, which can do without them."""
     folder = tmp_path_factory.mktemp("kitti")
     reference_data.module("data/unpack.py").main(folder)
     return folder
 
 
 @pytest.fixture(scope="session")
-def drive(kitti):
-    return reference_data.Drive.read(kitti / "drive")
+def dataset():
+    return reference_data.dataset()
 
 
 @pytest.fixture(scope="session")
-def street(kitti):
-    return reference_data.read_bin(kitti / "objects/scans/000008.bin")
+def drive(dataset):
+    return dataset.drive
+
+
+@pytest.fixture(scope="session")
+def street(dataset):
+    return dataset.street
+
+
+@pytest.fixture(scope="session")
+def pair(dataset):
+    return dataset.pair
+
+
+@pytest.fixture(scope="session")
+def workloads():
+    return importlib.import_module("workloads")
 
 
 @pytest.fixture
@@ -96,8 +113,3 @@ def open3d():
 @pytest.fixture(scope="session")
 def town():
     return Drive()
-
-
-@pytest.fixture(scope="session")
-def pair(shared):
-    return dict(np.load(shared / "data/pairs/velodyne.npz"))

@@ -19,10 +19,10 @@ def starter(device):
     return Detector.load("starter", device)
 
 
-def test_the_starter_finds_real_cars(starter, kitti):
-    labelled, rows = read_objects(kitti / "objects/boxes.csv"), []
+def test_the_starter_finds_the_labelled_cars(starter, dataset):
+    labelled, rows = read_objects(dataset.objects / "boxes.csv"), []
     cars = labelled.where(np.isin(labelled.classes, ["CAR", "VAN"]))
-    for file in (kitti / "objects/scans").iterdir():
+    for file in (dataset.objects / "scans").iterdir():
         found = starter.detect(reference_data.read_bin(file))
         for i in np.flatnonzero(found.labels == 0):
             rows.append((scan_key(file.name), "CAR", found.boxes[i], found.scores[i]))
@@ -36,10 +36,10 @@ def test_the_starter_finds_real_cars(starter, kitti):
     assert sum(file.stat().st_size for file in STARTER.iterdir()) < 5e6
 
 
-def test_devices_agree_on_real_outputs(cupy, kitti):
+def test_devices_agree_on_the_starters_outputs(cupy, dataset):
     cpu, gpu = (Detector.load("starter", name) for name in ("cpu", "cuda"))
     pillarize = Pillarizer(cpu.config, "cpu")
-    for file in sorted((kitti / "objects/scans").iterdir())[::3]:
+    for file in sorted((dataset.objects / "scans").iterdir())[::3]:
         points = reference_data.read_bin(file)
         head = cpu.network(pillarize(points))
         expected = cpu.decoder.decode(head)

@@ -47,11 +47,12 @@ def test_finds_single_scans_on_the_whole_map(localizer, drive):
     assert not (found > 0.2).any()
 
 
-def test_scans_of_other_places_are_refused(localizer, drive, kitti, pair):
-    files = sorted((kitti / "objects/scans").iterdir())
-    # By chance, one frame was recorded in the same street, driving the other way.
-    same_street = localizer.update(reference_data.read_bin(files.pop(11)), 0)
-    assert same_street.T_map_base[:2, 3] == pytest.approx((69.3, 10.5), abs=0.2)
+def test_scans_of_other_places_are_refused(localizer, drive, dataset, pair):
+    files = sorted((dataset.objects / "scans").iterdir())
+    if dataset.is_real:
+        # By chance, one frame was recorded in the same street, driving the other way.
+        same_street = localizer.update(reference_data.read_bin(files.pop(11)), 0)
+        assert same_street.T_map_base[:2, 3] == pytest.approx((69.3, 10.5), abs=0.2)
     files = files[:: 1 if localizer.device == "cuda" else 9]
     for points in [pair["source"], *map(reference_data.read_bin, files)]:
         localizer.relocalize()

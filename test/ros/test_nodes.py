@@ -1,4 +1,4 @@
-"""Both nodes, on KITTI's real scans."""
+"""Both nodes, on a drive's scans."""
 
 import functools
 
@@ -23,7 +23,7 @@ LABELS = {"Car": 0, "Van": 0, "Truck": 1, "Cyclist": 3, "Pedestrian": 4}
 CAR = np.array([[10, 2, 0, 4, 2, 1.5, 0.3]])
 
 
-def test_the_kitti_drive_through_both_nodes(launch, probe, device, drive, kitti_map):
+def test_the_drive_through_both_nodes(launch, probe, device, drive, kitti_map):
     start = [*drive.poses[0][:3, 3].tolist(), *transforms.quaternion_of(drive.poses[0]).tolist()]
     config = ROOT / "config/lidar_detection.yaml"
     launch(
@@ -78,7 +78,7 @@ def test_the_kitti_drive_through_both_nodes(launch, probe, device, drive, kitti_
     assert float(values["score"]) > 0.6
 
 
-def test_clouds_alone_give_the_labelled_cars(launch, probe, device, kitti):
+def test_clouds_alone_give_the_labelled_cars(launch, probe, device, dataset):
     launch("detector", model="starter", device=device)
     objects, send = (
         probe.inbox("/detector_node/output/objects", OBJECTS_TYPE),
@@ -86,10 +86,10 @@ def test_clouds_alone_give_the_labelled_cars(launch, probe, device, kitti):
     )
     gaps = []
     for stamp, (scan, (classes, boxes)) in enumerate(
-        reference_data.labelled_boxes(kitti / "objects/boxes.csv").items()
+        reference_data.labelled_boxes(dataset.objects / "boxes.csv").items()
     ):
         message = cloud(
-            stamp, reference_data.read_bin(kitti / f"objects/scans/{scan}.bin"), "velodyne"
+            stamp, reference_data.read_bin(dataset.objects / f"scans/{scan}.bin"), "velodyne"
         )
         answer = exchange(functools.partial(send, message), objects, stamp)
         cars = boxes_of(answer)[

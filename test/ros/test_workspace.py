@@ -23,9 +23,7 @@ def test_a_symlink_install_runs_and_colcon_test_passes(probe, tmp_path):
     assert 'failures="0"' in (tmp_path / "build/lidar_detection_py/pytest.xml").read_text()
 
 
-def test_the_example_producer_feeds_the_detector(launch, probe, kitti, tmp_path):
-    import reference_data
-
+def test_the_example_producer_feeds_the_detector(launch, probe, street, tmp_path):
     from lidar_detection_py.detection.models import STARTER
 
     config = tmp_path / "starter.yaml"
@@ -36,7 +34,7 @@ def test_the_example_producer_feeds_the_detector(launch, probe, kitti, tmp_path)
             objects = probe.inbox("/detector_node/output/objects", harness.OBJECTS_TYPE)
             harness.wait_until(lambda: probe.node.count_publishers("/tensors"), harness.PATIENCE)
             send = probe.sender("/points", readers=2)
-            scan = harness.cloud(1, reference_data.read_bin(kitti / "objects/scans/000008.bin"))
+            scan = harness.cloud(1, street)
             assert len(harness.exchange(lambda: send(scan), objects, 1).detections) >= 5
         finally:
             producer.kill()
