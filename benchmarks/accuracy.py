@@ -1,14 +1,12 @@
 """How right the results are, on the best device."""
 
 import tempfile
-from pathlib import Path
 
 import numpy as np
 import reference_data
 from scipy.stats import chi2
 
-from benchmarks import inputs
-from benchmarks.inputs import pair
+from benchmarks.inputs import check_pose, dataset
 from lidar_detection_py import cli
 from lidar_detection_py.clouds import read_points
 from lidar_detection_py.core import transforms
@@ -17,67 +15,75 @@ from lidar_detection_py.simulation import Drive
 
 
 def rows():
-    for measure in (convergence, single_scans, utm, coverage):
-        yield measure()
-    with tempfile.TemporaryDirectory() as folder:
-        reference_data.module("data/unpack.py").main(Path(folder))
-        cli.main(
-            [
-                "replay",
-                f"{folder}/objects",
-                "--model",
-                "starter",
-                "--no-bag",
-                "--out",
-                f"{folder}/out",
-            ]
-        )
-        cli.main(
-            ["evaluate", f"{folder}/out", "--boxes", f"{folder}/objects/boxes.csv", "--range", "40"]
-        )
+    yield convergence()
+    yield single_scans()
+    yield utm()
+    yield coverage()
+    print_starter_scores()
 
 
 def convergence():
-    ndt, counts = Ndt(pair["target"]), []
+    pair = dataset.pair
+    ndt = Ndt(pair["target"])
+    counts = []
     for guesses in pair["guesses"]:
         found = [ndt.align(pair["source"], guess).T_map_scan for guess in guesses]
-        gaps = np.array([transforms.separation(T, pair["T_target_source"]) for T in found])
-        counts.append(int((gaps < (0.1, np.radians(1))).all(axis=1).sum()))
+        errors = np.array([transforms.separation(T, pair["T_target_source"]) for T in found])
+        has_converged = (errors < (0.1, np.radians(1))).all(axis=1)
+        counts.append(int(has_converged.sum()))
     return f"Of 50 starts at each offset, these converge: {counts}"
 
 
 def single_scans():
-    drive, errors = inputs.drive(), []
+    drive = dataset.drive
     localizer = Localizer(drive.map)
-    for scan, T in zip(drive.scans, drive.poses, strict=True):
+    errors = []
+    for scan, T_true in zip(drive.scans, drive.poses, strict=True):
         localizer.relocalize()
-        if (estimate := localizer.update(scan, 0)).ok:
-            errors.append(transforms.separation(estimate.T_map_base, T)[0])
-    return f"{len(errors)} of 123 single scans are placed, the worst {max(errors):.3f} m off"
+        estimate = localizer.update(scan, 0)
+        if estimate.ok:
+            errors.append(transforms.separation(estimate.T_map_base, T_true)[0])
+    return (
+        f"{len(errors)} of {len(drive.scans)} single scans are placed, "
+        f"the worst {max(errors):.3f} m off"
+    )
+
+
+def utm_pair():
+    """Return two scans, and the pose of each in UTM coordinates."""
+    if not dataset.is_real:
+        pair = dataset.pair
+        T_utm_target = transforms.from_xyz_rpy(388_096, 3_948_996, 40)
+        poses = [T_utm_target, T_utm_target @ pair["T_target_source"]]
+        return [pair["target"], pair["source"]], poses
+    folder = reference_data.SHARED / "data/pairs"
+    table = np.loadtxt(folder / "utm_poses.txt")[:2]
+    poses = [transforms.from_position_quaternion(row[2:5], row[5:]) for row in table]
+    return [read_points(folder / f"utm_{i}.pcd") for i in (1, 2)], poses
 
 
 def utm():
-    folder = reference_data.SHARED / "data/pairs"
-    first, second = (
-        transforms.from_position_quaternion(row[2:5], row[5:])
-        for row in np.loadtxt(folder / "utm_poses.txt")[:2]
-    )
-    target, source = (read_points(folder / f"utm_{i}.pcd") for i in (1, 2))
-    fit = Ndt(transforms.apply(first, target)).align(source, first)
-    return f"The UTM pair: {inputs.check_pose(fit.T_map_scan, second)}"
+    (target, source), (T_utm_target, T_utm_source) = utm_pair()
+    fit = Ndt(transforms.apply(T_utm_target, target)).align(source, T_utm_target)
+    return f"The UTM pair: {check_pose(fit.T_map_scan, T_utm_source)}"
 
 
 def coverage():
-    drive, inside = Drive(), []
+    drive = Drive()
     localizer = Localizer(drive.map)
+    squared_distances = []  # Mahalanobis
     for frame in drive.frames(400):
         estimate = localizer.update(
             frame.points, frame.stamp, drive.T_base_sensor, point_times=frame.times
         )
         error = (estimate.T_map_base - frame.T_map_base)[:3, 3]
-        inside.append(
-            error @ np.linalg.solve(estimate.covariance[:3, :3], error) < chi2.ppf(0.95, 3)
-        )
-    return (
-        f"On a simulated lap, the 95% ellipsoid holds the truth for {np.mean(inside):.1%} of scans"
-    )
+        squared_distances.append(error @ np.linalg.solve(estimate.covariance[:3, :3], error))
+    share = np.mean(np.array(squared_distances) < chi2.ppf(0.95, 3))
+    return f"On a simulated lap, the 95% ellipsoid holds the truth for {share:.1%} of scans"
+
+
+def print_starter_scores():
+    scans = str(dataset.objects)
+    with tempfile.TemporaryDirectory() as out:
+        cli.main(["replay", scans, "--model", "starter", "--no-bag", "--out", out])
+        cli.main(["evaluate", out, "--boxes", f"{scans}/boxes.csv", "--range", "40"])

@@ -34,7 +34,7 @@ def convolutions(channels, out, stride=1, more=0):
 class Head(nn.Module):
     def __init__(self):
         super().__init__()
-        stages = (32, 64, 1, 3), (64, 128, 2, 5), (128, 256, 2, 5)
+        stages = (32, 64, 1, 3), (64, 128, 2, 5), (128, 256, 2, 5)  # as `convolutions` takes them
         self.down = nn.ModuleList(convolutions(*stage) for stage in stages)
         self.up = nn.ModuleList(nn.ConvTranspose2d(64 * n, 128, n, n) for n in (1, 2, 4))
         self.shared = convolutions(384, 64)
@@ -55,7 +55,8 @@ class Head(nn.Module):
 def export(folder):
     """Write a model folder, and return its encoder and head."""
     torch.manual_seed(0)
-    encoder, head = Encoder().eval(), Head().eval()
+    encoder = Encoder().eval()
+    head = Head().eval()
     for layer in head.modules():
         if isinstance(layer, nn.Conv2d):  # so that the signal reaches the last layer
             nn.init.kaiming_normal_(layer.weight)

@@ -1,38 +1,30 @@
-"""The inputs on which the figures are stated."""
-
-import functools
-import tempfile
-from pathlib import Path
+"""The scans on which the figures are stated, and the check of a pose."""
 
 import numpy as np
 import reference_data
 
 from lidar_detection_py.core import transforms
 
-workloads = reference_data.module("bench/workloads.py")
-pair = dict(np.load(reference_data.SHARED / "data/pairs/velodyne.npz"))
-_unpack = reference_data.module("data/unpack.py")
-
-
-@functools.cache
-def drive() -> reference_data.Drive:
-    with tempfile.TemporaryDirectory() as folder:
-        _unpack.main(Path(folder))
-        return reference_data.Drive.read(Path(folder, "drive"))
-
-
-@functools.cache
-def full_scans() -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return two unthinned scans in a row, as x, y, z, intensity, with their poses."""
-    scans = sorted(_unpack.clouds("drive.npz", "full_").items())[:2]
-    return [
-        (np.pad(points, ((0, 0), (0, 1))), drive().poses[drive().names.index(name)])
-        for name, points in scans
-    ]
+dataset = reference_data.dataset()  # real if the reference data is there, or else simulated
 
 
 def check_pose(T: np.ndarray, expected: np.ndarray, metres: float = 0.05) -> str:
+    """Assert that a pose is right, and return its error as text."""
     distance, angle = transforms.separation(T, expected)
     assert distance <= metres, distance
     assert np.degrees(angle) <= 1, angle
     return f"{100 * distance:.1f} cm, {np.degrees(angle):.2f} deg"
+
+
+def even_sample(points: np.ndarray, count: int) -> np.ndarray:
+    """Return at most `count` of the points, at even steps through the scan."""
+    if len(points) <= count:
+        return points
+    return points[np.linspace(0, len(points) - 1, count).astype(int)]
+
+
+def side_by_side(map_points: np.ndarray, count: int) -> np.ndarray:
+    """Return a map of at least `count` points, made of copies of this one 256 m apart."""
+    copies = np.arange(-(-count // len(map_points)))
+    shifts = 256 * np.column_stack([copies // 7, copies % 7, np.zeros_like(copies)])
+    return (map_points + shifts[:, None].astype(np.float32)).reshape(-1, 3)

@@ -10,13 +10,27 @@ import time
 from pathlib import Path
 
 import numpy as np
+import workloads
 
-from benchmarks import inputs
+from benchmarks.inputs import check_pose, dataset
 from benchmarks.timing import Row
 from lidar_detection_py.messages import geometry
 
 CONFIG = Path(__file__).parents[1] / "config"
-FRAMES, PERIOD = 100, 0.05
+FRAMES = 100
+WARM_UP_FRAMES = 20
+PERIOD = 0.05
+
+FAST_DDS = {"RMW_IMPLEMENTATION": "rmw_fastrtps_cpp"}
+CYCLONE = {"RMW_IMPLEMENTATION": "rmw_cyclonedds_cpp"}
+REUSED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+FAST_DDS_PROFILE = {"FASTRTPS_DEFAULT_PROFILES_FILE": f"{CONFIG}/fastdds_large_messages.xml"}
+CYCLONE_PROFILE = {"CYCLONEDDS_URI": f"file://{CONFIG}/cyclonedds_large_messages.xml"}
+SET_UPS = {
+    "Fast DDS, profile": FAST_DDS | FAST_DDS_PROFILE | REUSED_MEMORY,
+    "Fast DDS": FAST_DDS,
+    "Cyclone, profile": CYCLONE | CYCLONE_PROFILE | REUSED_MEMORY,
+}
 
 
 def rows():
@@ -25,33 +39,19 @@ def rows():
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     with tempfile.TemporaryDirectory() as folder:
-        np.save(f"{folder}/map.npy", inputs.drive().map)
-        fast, cyclone = (
-            {"RMW_IMPLEMENTATION": f"rmw_{name}_cpp"} for name in ("fastrtps", "cyclonedds")
-        )
-        reuse = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
-        profile = fast | {"FASTRTPS_DEFAULT_PROFILES_FILE": f"{CONFIG}/fastdds_large_messages.xml"}
-        for name, variables in {
-            "Fast DDS, profile": profile | reuse,
-            "Fast DDS": fast,
-            "Cyclone, profile": cyclone
-            | reuse
-            | {"CYCLONEDDS_URI": f"file://{CONFIG}/cyclonedds_large_messages.xml"},
-        }.items():
+        np.save(f"{folder}/map.npy", dataset.drive.map)
+        for name, variables in SET_UPS.items():
             # A process can load only one middleware.
-            subprocess.run(
-                [sys.executable, "-m", "benchmarks.nodes", folder],
-                env=os.environ | variables,
-                check=True,
-            )
-            for work, (ready, *times) in np.load(f"{folder}/times.npz").items():
-                lost = int(np.isnan(times).sum())
-                remark = f"{lost} of {FRAMES} lost; ready in {ready:.1f} s"
-                yield (
-                    Row(f"{work}: {name}", np.array(times)[~np.isnan(times)], remark=remark)
-                    if lost < FRAMES
-                    else f"{work}: {name}: {remark}"
-                )
+            command = [sys.executable, "-m", "benchmarks.nodes", folder]
+            subprocess.run(command, env=os.environ | variables, check=True)
+            for work, results in np.load(f"{folder}/times.npz").items():
+                yield row(f"{work}: {name}", ready=results[0], times=results[1:])
+
+
+def row(name, ready, times):
+    answered = times[~np.isnan(times)]
+    remark = f"{FRAMES - len(answered)} of {FRAMES} lost; ready in {ready:.1f} s"
+    return Row(name, answered, remark=remark) if len(answered) else f"{name}: {remark}"
 
 
 @contextlib.contextmanager
@@ -69,12 +69,14 @@ def running(name, *parameters):
 
 
 def latencies(node, name, input_topic, output_topic, kind, messages, check):
+    """Publish the messages in turn. Return each answer's milliseconds, or NaN if none came."""
     import rclpy
 
     from lidar_detection_py.ros.conversion import fill, interface
     from lidar_detection_py.ros.qos import qos
 
-    answers, times = [], []
+    answers = []
+    times = []
     publisher = node.create_publisher(
         type(messages[0]), f"/{name}/input/{input_topic}", qos(5, reliable=False)
     )
@@ -87,27 +89,28 @@ def latencies(node, name, input_topic, output_topic, kind, messages, check):
         raw=True,
     )
     time.sleep(1.5)
-    for i in range(-20, FRAMES):
-        message, start = messages[i % len(messages)], time.perf_counter()
+    for frame in range(WARM_UP_FRAMES + FRAMES):
+        index = frame % len(messages)
+        message = messages[index]
+        start = time.perf_counter()
         fill(message.header.stamp, geometry.stamp(time.time_ns()))
         answers.clear()
         publisher.publish(message)
         while (left := start + PERIOD - time.perf_counter()) > 0:
             rclpy.spin_once(node, timeout_sec=left)
-        parsed = [
-            (when, rclpy.serialization.deserialize_message(data, interface(kind)))
-            for when, data in answers
-        ]
-        own = [
-            (when, answer) for when, answer in parsed if answer.header.stamp == message.header.stamp
-        ]
-        for _, answer in own:
-            check(answer, i % len(messages))
-        times.append(1e3 * (own[0][0] - start) if own else np.nan)
-    return times[20:]
+
+        latency = np.nan
+        for arrival, data in answers:
+            answer = rclpy.serialization.deserialize_message(data, interface(kind))
+            if answer.header.stamp == message.header.stamp:
+                check(answer, index)
+                latency = 1e3 * (arrival - start)
+        times.append(latency)
+    return times[WARM_UP_FRAMES:]
 
 
 def measure(folder):
+    """Save, for each kind of work, the seconds until its node is ready and then its latencies."""
     import harness
     import rclpy
     import rclpy.serialization
@@ -116,8 +119,10 @@ def measure(folder):
     from lidar_detection_py.ros.conversion import pack_tensors
 
     rclpy.init()
-    node, results = rclpy.create_node("benchmark"), {}
-    scans, head = inputs.full_scans(), inputs.workloads.head_tensors(100)
+    node = rclpy.create_node("benchmark")
+    results = {}
+    scans = dataset.full_scans
+    head = workloads.head_tensors(100)
     clouds = [harness.cloud(0, points[:, :3], intensity=points[:, 3]) for points, _ in scans]
     expected = BoxDecoder(device="cpu").decode(head).boxes
     detected = [Detector.load("starter", "cpu").detect(points).boxes for points, _ in scans]
@@ -128,8 +133,8 @@ def measure(folder):
     def check_cars(answer, i):
         np.testing.assert_allclose(harness.boxes_of(answer), detected[i], atol=1e-3)
 
-    def check_pose(answer, i):
-        inputs.check_pose(geometry.pose_from_message(answer.pose.pose), scans[i][1])
+    def check_answered_pose(answer, i):
+        check_pose(geometry.pose_from_message(answer.pose.pose), scans[i][1])
 
     with running("detector_node") as ready:
         sparse = [pack_tensors(head, clouds[0].header)]
@@ -144,7 +149,13 @@ def measure(folder):
         results["A full scan to objects"] = [ready, *times]
     with running("localizer_node", f"map:={folder}/map.npy", "tf_mode:=map_base") as ready:
         times = latencies(
-            node, "localizer_node", "pointcloud", "pose", harness.POSE_TYPE, clouds, check_pose
+            node,
+            "localizer_node",
+            "pointcloud",
+            "pose",
+            harness.POSE_TYPE,
+            clouds,
+            check_answered_pose,
         )
         results["A full scan to a pose"] = [ready, *times]
     np.savez(f"{folder}/times.npz", **results)

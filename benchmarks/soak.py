@@ -5,8 +5,9 @@ import tempfile
 import numpy as np
 import psutil
 import sample_bags
+import workloads
 
-from benchmarks import inputs
+from benchmarks.inputs import dataset
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.messages.tensors import tensor_fields
 from lidar_detection_py.pipelines.detection import DetectionPipeline
@@ -21,6 +22,8 @@ FRAMES = 100_000
 
 
 class Nobody:
+    """An outlet with no subscribers."""
+
     def wants(self, topic):
         return False
 
@@ -37,39 +40,40 @@ def megabytes(device):
     return f"{host}, GPU pool {cupy.get_default_memory_pool().total_bytes() / 1e6:.0f} MB"
 
 
+def tensor_message(objects):
+    fields = tensor_fields(geometry.header(0, "base_link"), workloads.head_tensors(objects), 0.1)
+    return types.build(CLOUD_TYPE, fields)
+
+
 def rows():
-    drive, rng, frames = inputs.drive(), np.random.default_rng(0), TransformTree()
+    drive = dataset.drive
+    rng = np.random.default_rng(0)
+    tree = TransformTree()
     with tempfile.NamedTemporaryFile(suffix=".npy") as file:
         np.save(file.name, drive.map)
-        localizer = LocalizationPipeline(LocalizerNodeConfig(map=file.name), frames, Nobody())
-    detector = DetectionPipeline(DetectorNodeConfig(), frames, Nobody())
-    heads = [
-        types.build(
-            CLOUD_TYPE,
-            tensor_fields(
-                geometry.header(0, "base_link"), inputs.workloads.head_tensors(count), 0.1
-            ),
-        )
-        for count in (0, 3, 10, 30, 100)
-    ]
+        localization = LocalizationPipeline(LocalizerNodeConfig(map=file.name), tree, Nobody())
+    detection = DetectionPipeline(DetectorNodeConfig(), tree, Nobody())
+    heads = [tensor_message(objects) for objects in (0, 3, 10, 30, 100)]
     clouds = [sample_bags.cloud(0, scan) for scan in drive.scans]
-    there_and_back, widths, lost = [*range(123), *range(121, 0, -1)], [c.width for c in clouds], 0
-    for i in range(FRAMES):
-        scan = there_and_back[i % len(there_and_back)]
-        cloud = clouds[scan]
-        cloud.width = int(widths[scan] * rng.uniform(0.6, 1))
-        cloud.header.stamp.sec, cloud.header.stamp.nanosec = i // 10, i % 10 * 10**8
-        frames.add(
-            "odom",
-            "base_link",
-            i / 10,
-            [*drive.poses[scan][:3, 3], *geometry.pose(drive.poses[scan])["orientation"].values()],
-            False,
-        )
-        lost += not localizer.on_cloud(cloud).ok
-        detector.on_tensors(heads[i % len(heads)])
-        if i % 500 == 499:
-            localizer.localizer.set_map(drive.map[: int(len(drive.map) * rng.uniform(0.97, 1))])
-            localizer.tick()
-        if (i + 1) % (FRAMES // 5) == 0:
-            yield f"{i + 1:7,} frames: {megabytes(localizer.device)}; {lost} without a pose"
+    there_and_back = [*range(len(clouds)), *range(len(clouds) - 2, 0, -1)]
+
+    lost = 0
+    for frame in range(FRAMES):
+        index = there_and_back[frame % len(there_and_back)]
+        cloud = clouds[index]
+        cloud.width = int(len(drive.scans[index]) * rng.uniform(0.6, 1))
+        cloud.header.stamp.sec = frame // 10
+        cloud.header.stamp.nanosec = frame % 10 * 10**8
+        odometry = sample_bags.tf(frame / 10, "odom", "base_link", drive.poses[index])
+        tree.add_message(odometry, False)
+        if not localization.on_cloud(cloud).ok:
+            lost += 1
+        detection.on_tensors(heads[frame % len(heads)])
+
+        done = frame + 1
+        if done % 500 == 0:
+            map_size = int(len(drive.map) * rng.uniform(0.97, 1))
+            localization.localizer.set_map(drive.map[:map_size])
+            localization.tick()
+        if done % (FRAMES // 5) == 0:
+            yield f"{done:7,} frames: {megabytes(localization.device)}; {lost} without a pose"

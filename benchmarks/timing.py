@@ -1,6 +1,8 @@
 """Wall-clock times of public calls, until their result is usable."""
 
+import os
 import time
+import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +14,10 @@ from lidar_detection_py.compute.device import gpu_problem
 
 Call = Callable[[], object]
 
+CORES = len(os.sched_getaffinity(0))
+_WARM_UPS = 2
+_FEWEST_CALLS = 5
+
 
 def gpu_name() -> str:
     if gpu_problem():
@@ -21,39 +27,69 @@ def gpu_name() -> str:
     return cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
 
 
-def finish() -> None:
+def finished(call: Call) -> Call:
+    """Return a call that also waits until the GPU has done the work."""
     import cupy
 
-    cupy.cuda.runtime.deviceSynchronize()
-
-
-def times_of(call: Callable[[], object], seconds: float = 0.3, most: int = 2000) -> np.ndarray:
-    """Return milliseconds, after two calls that warm up."""
-    times, end = [], np.inf
-    while len(times) < 7 or (time.perf_counter() < end and len(times) < most):
-        start = time.perf_counter()
+    def call_and_wait() -> None:
         call()
-        times.append(time.perf_counter() - start)
-        end = min(end, start + seconds) if len(times) > 2 else end
-    return 1e3 * np.array(times[2:])
+        cupy.cuda.runtime.deviceSynchronize()
+
+    return call_and_wait
+
+
+def milliseconds(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return 1e3 * (time.perf_counter() - start)
+
+
+def times_of(call: Call, seconds: float = 0.3, most: int = 2000) -> np.ndarray:
+    """Warm up, then repeat the call for about this long. Return each one's milliseconds."""
+    for _ in range(_WARM_UPS):
+        call()
+    end = time.perf_counter() + seconds
+    times = [milliseconds(call) for _ in range(_FEWEST_CALLS)]
+    while time.perf_counter() < end and len(times) < most:
+        times.append(milliseconds(call))
+    return np.array(times)
+
+
+def host_megabytes(call: Call) -> float:
+    """Return the memory that Python and NumPy take during a call, at its peak."""
+    tracemalloc.start()
+    call()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def gpu_megabytes(call: Call) -> float:
+    """Return the GPU memory that a call takes at its peak."""
+    import cupy
+
+    pool = cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc):
+        call()
+    return pool.total_bytes() / 1e6
 
 
 @dataclass
 class Row:
     name: str
-    ours: np.ndarray
-    peers: dict[str, np.ndarray] = field(default_factory=dict)
+    ours: np.ndarray  # milliseconds
+    peers: dict[str, np.ndarray] = field(default_factory=dict)  # the same, by project
     remark: str = ""
 
     def __str__(self) -> str:
         median, p99 = np.percentile(self.ours, (50, 99))
-        peers = [
-            f"{name} {np.median(t):.3g} ms: {np.median(t) / median:.1f}x"
-            for name, t in self.peers.items()
+        notes = [
+            f"{name} {np.median(times):.4g} ms: {np.median(times) / median:.1f}x"
+            for name, times in self.peers.items()
         ]
-        return f"{self.name:<46}{median:9.3f} ms, p99 {p99:8.3f}  " + "; ".join(
-            filter(None, [*peers, self.remark])
-        )
+        if self.remark:
+            notes.append(self.remark)
+        return f"{self.name:<50}{median:9.3f} ms, p99 {p99:8.3f}  {'; '.join(notes)}"
 
 
 def compared(name: str, ours: Call, peers: dict[str, Call], remark: str = "") -> Row:

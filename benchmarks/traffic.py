@@ -15,30 +15,34 @@ def rows():
     detector = Detector.load("starter")
     for traffic in (1, 4, 12):
         drive = Drive(traffic=traffic)
-        frames, mounting = list(drive.frames(200)), drive.T_base_sensor
-        boxes = [
-            detector.detect(frame.points, T_target_sensor=mounting).boxes + GROWTH
-            for frame in frames
-        ]
+        frames = list(drive.frames(200))
         share = np.mean([frame.point_counts.sum() / len(frame.points) for frame in frames])
-        for name, removes in [("whole scans", False), ("static points", True)]:
-            localizer, errors, scores = Localizer(drive.map), [], []
-            localizer.set_pose(frames[0].T_map_base)
-            for frame, found in zip(frames, boxes, strict=True):
-                keep = (
-                    ops.points_in_boxes(
-                        transforms.apply(mounting, frame.points), found[: len(found) * removes]
-                    )
-                    < 0
-                )
-                estimate = localizer.update(
-                    frame.points[keep], frame.stamp, mounting, point_times=frame.times[keep]
-                )
-                if estimate.ok:
-                    errors.append(transforms.separation(estimate.T_map_base, frame.T_map_base)[0])
-                    scores.append(estimate.fit.score)
-            yield (
-                f"{share:.0%} of points on road users, {name}: {len(frames) - len(errors)} lost, "
-                f"RMSE {1e3 * np.sqrt(np.mean(np.square(errors))):.1f} mm, "
-                f"mean score {np.mean(scores):.2f}"
-            )
+        selections = {
+            "whole scans": [np.ones(len(frame.points), bool) for frame in frames],
+            "static points": [is_static(detector, frame, drive.T_base_sensor) for frame in frames],
+        }
+        for name, masks in selections.items():
+            yield f"{share:.0%} of points on road users, {name}: {localize(drive, frames, masks)}"
+
+
+def is_static(detector, frame, T_base_sensor):
+    boxes = detector.detect(frame.points, T_target_sensor=T_base_sensor).boxes + GROWTH
+    return ops.points_in_boxes(transforms.apply(T_base_sensor, frame.points), boxes) < 0
+
+
+def localize(drive, frames, masks):
+    """Track the frames on the points that each mask keeps, and say how well that went."""
+    localizer = Localizer(drive.map)
+    localizer.set_pose(frames[0].T_map_base)
+    errors = []
+    scores = []
+    for frame, mask in zip(frames, masks, strict=True):
+        estimate = localizer.update(
+            frame.points[mask], frame.stamp, drive.T_base_sensor, point_times=frame.times[mask]
+        )
+        if estimate.ok:
+            errors.append(transforms.separation(estimate.T_map_base, frame.T_map_base)[0])
+            scores.append(estimate.fit.score)
+    lost = len(frames) - len(errors)
+    rmse = np.sqrt(np.mean(np.square(errors)))
+    return f"{lost} lost, RMSE {1e3 * rmse:.1f} mm, mean score {np.mean(scores):.2f}"
