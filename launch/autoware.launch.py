@@ -1,38 +1,52 @@
 """The localizer in the place of ndt_scan_matcher, and the detector in that of lidar_centerpoint."""
 
+from lidar_detection_py.pipelines import topics
 from lidar_detection_py.ros import launching
 
 ESTIMATOR = "/localization/pose_estimator"
+EKF_POSE = "/localization/pose_twist_fusion_filter/biased_pose_with_covariance"
+GNSS_POSE = "/sensing/gnss/pose_with_covariance"
 OBJECTS = "/perception/object_recognition/detection/centerpoint/objects"
+# ndt_scan_matcher's fixed covariance, for which Autoware's EKF is tuned.
+NDT_VARIANCES = [0.0225, 0.0225, 0.0225, 0.000625, 0.000625, 0.000625]
+
+
+def localizer(arguments):
+    remappings = {
+        topics.PREDICTION: arguments["ekf_pose"],
+        topics.GNSS: arguments["gnss_pose"],
+        topics.INITIAL_POSE: "~/initialpose",  # the stack's own initializer answers RViz
+        topics.POSE_STAMPED: arguments["ndt_pose"],
+        topics.POSE: arguments["ndt_pose_with_covariance"],
+        topics.ALIGNED_POINTS: f"{ESTIMATOR}/points_aligned",
+        "~/trigger": arguments["trigger_node_srv"],
+        "~/align": arguments["ndt_align_srv"],
+    }
+    settings = {"tf_mode": "none", "start_active": False}
+    if arguments["ndt_params"]:
+        settings["autoware_params"] = arguments["ndt_params"]
+    else:
+        settings["min_variances"] = NDT_VARIANCES
+    return launching.localizer(arguments, remappings, **settings)
+
+
+def detector(arguments):
+    return launching.detector(
+        arguments,
+        {topics.AUTOWARE_OBJECTS: arguments["objects"]},
+        target_frame="base_link",
+        autoware_params=arguments["centerpoint_params"],
+    )
 
 
 def nodes(arguments):
     launched = []
-    if not (arguments["map"] or arguments["model"]):
-        raise ValueError("give map:= for the localizer, model:= for the detector, or both")
     if arguments["map"]:
-        topics = {
-            "~/input/prediction": arguments["ekf_pose"],
-            "~/input/gnss": arguments["gnss_pose"],
-            "~/output/pose_stamped": arguments["ndt_pose"],
-            "~/output/pose": arguments["ndt_pose_with_covariance"],
-            "~/output/aligned_points": f"{ESTIMATOR}/points_aligned",
-            "~/trigger": arguments["trigger_node_srv"],
-            "~/align": arguments["ndt_align_srv"],
-            "/initialpose": "~/initialpose",  # the stack's own initializer answers RViz
-        }
-        settings = {
-            "tf_mode": "none",
-            "start_active": False,
-            "autoware_params": arguments["ndt_params"],
-        }
-        if not arguments["ndt_params"]:  # what the EKF is tuned for
-            settings["min_variances"] = [0.0225] * 3 + [0.000625] * 3
-        launched.append(launching.localizer(arguments, topics, **settings))
+        launched.append(localizer(arguments))
     if arguments["model"]:
-        topics = {"~/output/autoware_objects": arguments["objects"]}
-        settings = {"target_frame": "base_link", "autoware_params": arguments["centerpoint_params"]}
-        launched.append(launching.detector(arguments, topics, **settings))
+        launched.append(detector(arguments))
+    if not launched:
+        raise ValueError("give map:= for the localizer, model:= for the detector, or both")
     return launched
 
 
@@ -46,14 +60,8 @@ def generate_launch_description():
         centerpoint_params=("", "centerpoint_common.param.yaml."),
         device=("cuda", "auto, cuda or cpu."),
         pointcloud=("/sensing/lidar/concatenated/pointcloud", "The cloud, before any thinning."),
-        ekf_pose=(
-            "/localization/pose_twist_fusion_filter/biased_pose_with_covariance",
-            "The prediction.",
-        ),
-        gnss_pose=(
-            "/sensing/gnss/pose_with_covariance",
-            "Seeds the search while the EKF is silent.",
-        ),
+        ekf_pose=(EKF_POSE, "The prediction."),
+        gnss_pose=(GNSS_POSE, "Seeds the search while the EKF is silent."),
         ndt_pose=(f"{ESTIMATOR}/pose", "The pose."),
         ndt_pose_with_covariance=(f"{ESTIMATOR}/pose_with_covariance", "The pose, for the EKF."),
         trigger_node_srv=(f"{ESTIMATOR}/trigger_node", "Switches the localizer on and off."),

@@ -3,7 +3,9 @@
 from lidar_detection_py.ros import launching
 
 
+def nodes(arguments):
+    return [launching.detector(arguments)]
+
+
 def generate_launch_description():
-    return launching.describe(
-        lambda arguments: [launching.detector(arguments)], *launching.DETECTOR
-    )
+    return launching.describe(nodes, *launching.DETECTOR)

@@ -3,7 +3,9 @@
 from lidar_detection_py.ros import launching
 
 
+def nodes(arguments):
+    return [launching.localizer(arguments)]
+
+
 def generate_launch_description():
-    return launching.describe(
-        lambda arguments: [launching.localizer(arguments)], *launching.LOCALIZER
-    )
+    return launching.describe(nodes, *launching.LOCALIZER)

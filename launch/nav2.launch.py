@@ -1,13 +1,14 @@
 """The localizer in the place of Nav2's AMCL."""
 
+from lidar_detection_py.pipelines import topics
 from lidar_detection_py.ros import launching
 
 
 def nodes(arguments):
-    topics = {"~/output/pose": "amcl_pose", "/initialpose": "initialpose"}
+    remappings = {topics.POSE: "amcl_pose", topics.INITIAL_POSE: "initialpose"}
     if arguments["namespace"]:  # as Nav2 does for each robot
-        topics |= {"/tf": "tf", "/tf_static": "tf_static"}
-    return [launching.localizer(arguments, topics, tf_mode="map_odom", max_speed=5.0)]
+        remappings |= {topics.TF: "tf", topics.TF_STATIC: "tf_static"}
+    return [launching.localizer(arguments, remappings, tf_mode="map_odom", max_speed=5.0)]
 
 
 def generate_launch_description():

@@ -1,10 +1,11 @@
 """The localizer, on the points that the detector leaves."""
 
+from lidar_detection_py.pipelines import topics
 from lidar_detection_py.ros import launching
 
 
 def nodes(arguments):
-    static_points = {"~/input/pointcloud": "detector_node/output/static_points"}
+    static_points = {topics.CLOUD: "detector_node/output/static_points"}
     return [
         launching.detector(arguments, static_margin=0.2),
         launching.localizer(arguments, static_points),

@@ -8,9 +8,11 @@ import yaml
 from lidar_detection_py.detection import DetectorConfig
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.localizer_node_config import AUTOWARE, LocalizerNodeConfig
+from lidar_detection_py.pipelines.node_config import NodeConfig
+from lidar_detection_py.pipelines.topics import DETECTOR, LOCALIZER
 
 ROOT = Path(__file__).resolve().parents[1]
-NODES = {"detector_node": DetectorNodeConfig, "localizer_node": LocalizerNodeConfig}
+NODES = {DETECTOR.node: DetectorNodeConfig, LOCALIZER.node: LocalizerNodeConfig}
 # Set in a file, these would win over a model's own values, Autoware's files or a launch file's.
 INHERITED = {
     *DetectorConfig.about(),
@@ -21,16 +23,22 @@ INHERITED = {
 PREFACE = "Written by tools/write_settings.py."
 
 
-def default_of(config: type, name: str) -> str:
-    return yaml.safe_dump([config().as_parameters()[name]], default_flow_style=True, width=999)[
-        1:-2
-    ]
+def default_of(config: type[NodeConfig], name: str) -> str:
+    """Return a setting's default as one line of YAML."""
+    default = config().as_parameters()[name]
+    # Inside a list, since YAML ends a document that is a bare scalar with "...".
+    listed = yaml.safe_dump([default], default_flow_style=True, width=999)
+    return listed.removeprefix("[").removesuffix("]\n")
 
 
-def meaning_of(config: type, name: str) -> str:
+def meaning_of(config: type[NodeConfig], name: str) -> str:
     about = config.about()[name]
-    choices = f" One of {', '.join(about.choices)}." if about.choices else ""
-    return about.description + choices + " Can be changed while the node runs." * about.live
+    sentences = [about.description]
+    if about.choices:
+        sentences.append(f"One of {', '.join(about.choices)}.")
+    if about.live:
+        sentences.append("Can be changed while the node runs.")
+    return " ".join(sentences)
 
 
 def parameter_file() -> str:
@@ -45,7 +53,8 @@ def parameter_file() -> str:
             lines += textwrap.wrap(
                 meaning_of(config, name), 100, initial_indent="    ## ", subsequent_indent="    ## "
             )
-            lines.append(f"    {'# ' * (name in INHERITED)}{name}: {default_of(config, name)}")
+            comment = "# " if name in INHERITED else ""
+            lines.append(f"    {comment}{name}: {default_of(config, name)}")
     return "\n".join(lines) + "\n"
 
 
@@ -58,10 +67,10 @@ def parameter_page() -> str:
     ]
     for node, config in NODES.items():
         lines += ["", f"## {node}", "", "| Name | Default | Meaning |", "|---|---|---|"]
-        lines += [
-            f"| `{n}` | `{default_of(config, n)}` | {meaning_of(config, n)} |"
-            for n in config.about()
-        ]
+        for name in config.about():
+            lines.append(
+                f"| `{name}` | `{default_of(config, name)}` | {meaning_of(config, name)} |"
+            )
     return "\n".join(lines) + "\n"
 
 

@@ -172,3 +172,8 @@ LOCALIZER = Wiring(
     },
 )
 INPUTS = {**DETECTOR.inputs, **LOCALIZER.inputs}  # all that a recording can hold
+
+
+def played_as(topic: str) -> str:
+    """Return the player's own name for the topic on which it publishes an input."""
+    return topic.replace("~/input/", "~/output/")
