@@ -51,6 +51,17 @@ def test_tensors_and_clouds_to_the_detector(device, rng, room):
     assert len(pipeline.on_tensors(types.build(CLOUD_TYPE, good))) == 1
 
 
+def test_clouds_and_tf_to_a_detector_with_a_model(device, rng, room):
+    pytest.importorskip("onnxruntime")
+    settings = {"model": "starter", "target_frame": "base_link", "past_sweeps": 1, "device": device}
+    pipeline = DetectionPipeline(DetectorNodeConfig.of(settings), TransformTree(), Recorder())
+    for i in range(fuzz.COUNT // 10):
+        pipeline.on_tf_static(types.build(TF_TYPE, fuzz.tf(rng, i)))
+        with survivable:
+            pipeline.on_cloud(types.build(CLOUD_TYPE, fuzz.cloud(rng, room[:500], i)))
+    assert pipeline.on_cloud(sample_bags.cloud(1e6, room)).pillars
+
+
 def test_clouds_poses_and_tf_to_the_localizer(device, rng, room, tmp_path):
     np.save(tmp_path / "room.npy", room)
     config = LocalizerNodeConfig(map=tmp_path / "room.npy", device=device)

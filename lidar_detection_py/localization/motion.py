@@ -15,6 +15,7 @@ SHORT_GAP = 1.5  # seconds: velocity still says much after this long
 _STEADY, _TURNING = 3.0, 1.0  # seconds for which a velocity and a turn are carried on
 _FARTHEST = 50.0  # metres: no single scan is believed farther from its prediction
 _ODOMETRY_DRIFT = 0.1
+_FASTEST_TURN = 1000.0  # radians a second: far past any gyro's range
 STILL = np.zeros(6)
 
 
@@ -27,6 +28,8 @@ class Gyro:
     def add(self, stamp: float, angular_velocity: np.ndarray) -> None:
         if not np.isfinite([stamp, *angular_velocity]).all():
             raise InputError("the angular velocity holds NaN or infinity")
+        if np.abs(angular_velocity).max() > _FASTEST_TURN:
+            raise InputError(f"the angular velocity is above {_FASTEST_TURN:g} rad/s")
         if self._samples and stamp < self._samples[-1][0]:
             self._samples.clear()
         self._samples.append((stamp, *angular_velocity))

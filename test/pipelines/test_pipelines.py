@@ -15,9 +15,10 @@ from lidar_detection_py.messages import geometry
 from lidar_detection_py.messages.tensors import tensor_fields
 from lidar_detection_py.pipelines.detection import DetectionPipeline
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
+from lidar_detection_py.pipelines.health import Health
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
-from lidar_detection_py.pipelines.saved_pose import load_pose
+from lidar_detection_py.pipelines.saved_pose import PoseFile, load_pose
 from lidar_detection_py.pipelines.topics import (
     CLOUD_TYPE,
     IMU_TYPE,
@@ -113,6 +114,21 @@ def test_a_saved_pose_of_format_1_opens(tmp_path):
     np.testing.assert_allclose(load_pose(tmp_path / "pose.yaml"), at(1, 2, np.pi), atol=1e-12)
 
 
+def test_a_pose_that_cannot_be_saved_is_a_warning_until_it_is(tmp_path):
+    health = Health()
+    file = PoseFile(str(tmp_path / "state/pose.yaml"), health)
+    (tmp_path / "state").touch()
+    assert file.load() is None
+    file.remember(at(1))
+    file.save()
+    assert "cannot save the pose" in health.report()["pose_file"].text
+    (tmp_path / "state").unlink()
+    file.save()
+    assert not health.report()
+    np.testing.assert_allclose(file.load(), at(1))
+    assert [path.name for path in (tmp_path / "state").iterdir()] == ["pose.yaml"]
+
+
 def test_autowares_align_service(make, drive):
     pipeline, _, sent = make(start_active=False)
     request = pose(9, drive.poses[70] @ transforms.from_xyz_rpy(3, -2, yaw=2.5), variance=4)
@@ -147,6 +163,13 @@ def test_the_imu_is_turned_into_the_base_frame(make):
         )
     )
     assert pipeline.localizer.gyro.mean(0.95, 1.05) == pytest.approx([0, 0, -2])
+
+
+def test_a_turn_rate_that_would_overflow_the_prediction_is_refused(make):
+    pipeline, *_ = make()
+    fields = {"header": geometry.header(10**9, "base_link"), "angular_velocity": {"z": 1e300}}
+    with pytest.raises(InputError, match="angular velocity"):
+        pipeline.on_imu(types.build(IMU_TYPE, fields))
 
 
 def test_autowares_scores_follow_its_formulas(device, pair):
