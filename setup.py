@@ -33,6 +33,7 @@ setup(
         "rich>=13",
         "rosbags>=0.11",
         "scipy>=1.11",
+        "zstandard>=0.18",
     ],
     extras_require={
         "cuda12": ["cupy-cuda12x>=13.6", "nvidia-cuda-nvrtc-cu12", "nvidia-cuda-runtime-cu12"],

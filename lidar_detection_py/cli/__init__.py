@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from lidar_detection_py import __version__
-from lidar_detection_py.cli import build_map, demo, doctor, evaluate, replay
+from lidar_detection_py.cli import build_map, demo, doctor, evaluate, replay, terminal
+from lidar_detection_py.core.errors import InputError
 
 _COMMANDS = {
     "demo": demo,
@@ -32,9 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     try:
         return _COMMANDS[arguments.command].run(arguments)
-    except (ValueError, OSError, MemoryError) as error:
+    except (InputError, OSError, MemoryError) as error:
         print(f"lidar-detection: {str(error) or 'out of memory'}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("lidar-detection: interrupted", file=sys.stderr)
-        return 130
+        return terminal.INTERRUPTED

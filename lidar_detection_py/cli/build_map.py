@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pose-frame", default="", help="the frame whose poses they are; default: the cloud's")
     terminal.add_bin_columns(parser)
     add("--cloud-topic", default="", help="needed if the bag has several")
+    terminal.add_tf_argument(parser)
     references.add_arguments(parser, 0.8, "the share of the scans that the poses must span")
 
 
@@ -43,7 +44,10 @@ def run(arguments: argparse.Namespace) -> int:
     trajectory, calibration = read_reference(arguments.poses, arguments.calib, folders)
     ranges = (arguments.min_range, arguments.max_range)
     with open_recording(
-        arguments.recording, arguments.cloud_topic, bin_columns=arguments.bin_columns
+        arguments.recording,
+        arguments.cloud_topic,
+        bin_columns=arguments.bin_columns,
+        tf_namespace=arguments.tf_namespace if arguments.pose_frame else None,
     ) as recording:
         total = recording.counts.get(CLOUD, 0)
         with terminal.progress(total) as advance:

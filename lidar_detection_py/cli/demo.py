@@ -1,12 +1,22 @@
 """Detect and localize on a simulated drive, and score both against its truth."""
 
 import argparse
+import math
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lidar_detection_py.cli import evaluate, replay, terminal
 
-_RANGE, _FEWEST_POINTS = 40.0, 5  # of the road users that count
+if TYPE_CHECKING:
+    from lidar_detection_py.replay.results import Result
+    from lidar_detection_py.simulation import Drive
+
+# The road users that count.
+_RANGE = 40.0  # metres
+_FEWEST_POINTS = 5
+
+_Label = tuple[str, str, list[float], float]  # scan, class, box and score
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,54 +29,57 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     import numpy as np
-    from matplotlib.figure import Figure
 
     from lidar_detection_py.detection import DecoderConfig
-    from lidar_detection_py.evaluation import comparison
-    from lidar_detection_py.evaluation.objects import Objects
-    from lidar_detection_py.evaluation.trajectory import Trajectory
     from lidar_detection_py.recordings.simulated import simulated
-    from lidar_detection_py.replay import plots, results
+    from lidar_detection_py.replay.ownership import OutputFolder
+    from lidar_detection_py.replay.results import PICTURE, REPORT
     from lidar_detection_py.replay.run import Replay
     from lidar_detection_py.simulation import Drive, Frame
 
-    results.check_free(arguments.out, arguments.overwrite)
+    out = OutputFolder(arguments.out, arguments.overwrite, has_picture=True)
+    out.replaceable()  # refuse before the wait for the town and the kernels
     print("A simulated drive: the starter model detects, and the localizer starts with no pose.")
-    drive, device = Drive(), {"device": arguments.device or "auto"}
-    rows: list[tuple[str, str, np.ndarray, float]] = []
+    labels: list[_Label] = []
 
     def note_truth(index: int, frame: Frame) -> None:
         seen = frame.point_counts >= _FEWEST_POINTS
         for label, box in zip(frame.labels[seen], frame.boxes[seen], strict=True):
-            rows.append((str(index), DecoderConfig.class_names[label], box, 1.0))
+            labels.append((str(index), DecoderConfig.class_names[label], box.tolist(), 1.0))
 
+    drive = Drive()
+    recording = simulated(drive, math.ceil(arguments.scans), on_scan=note_truth)
+    device = arguments.device or "auto"
     with tempfile.TemporaryDirectory() as scratch:
-        np.save(town := Path(scratch, "town.npy"), drive.map)
-        detector, localizer = {"model": "starter", "target_frame": "base_link"}, {"map": town}
-        player = Replay(
-            simulated(drive, int(np.ceil(arguments.scans)), on_scan=note_truth),
-            detector | device,
-            localizer | device,
-        )
-    result = replay.play(player, arguments.out)
+        map_file = Path(scratch, "town.npy")
+        np.save(map_file, drive.map)
+        detector = {"model": "starter", "target_frame": "base_link", "device": device}
+        localizer = {"map": map_file, "device": device}
+        player = Replay(recording, detector, localizer, out)
+    result = replay.play(player)
+
+    if result.frames:
+        _print_scores(result, drive, labels)
+    if (out.path / PICTURE).exists():
+        print(f"Open {out.path / PICTURE} or {out.path / REPORT}")
+    return replay.exit_status(player, result)
+
+
+def _print_scores(result: "Result", drive: "Drive", labels: list[_Label]) -> None:
+    import numpy as np
+
+    from lidar_detection_py.evaluation import comparison
+    from lidar_detection_py.evaluation.objects import Objects
+    from lidar_detection_py.evaluation.trajectory import Trajectory
 
     scans = evaluate.localized_scans(result)
     true_poses = np.array([drive.pose(stamp / 1e9) for stamp in scans.nanoseconds])
-    truth = Trajectory(scans.nanoseconds, true_poses)
-    errors = comparison.compare_poses(result.trajectory, scans, truth, tolerance=0.01)
-    labelled = Objects._make([*map(np.array, zip(*rows, strict=True)), frozenset()])
+    true_path = Trajectory(scans.nanoseconds, true_poses)
+    errors = comparison.compare_poses(result.trajectory, scans, true_path, tolerance=0.01)
+
+    columns = map(np.array, zip(*labels, strict=True))
+    true_objects = Objects._make([*columns, frozenset()])
     rules = comparison.BoxRules(max_range=_RANGE)
     classes = result.summary["classes"]
-    boxes = comparison.compare_boxes(result.objects, scans.names, classes, labelled, rules)
+    boxes = comparison.compare_boxes(result.objects, scans.names, classes, true_objects, rules)
     terminal.print_rows([evaluate.pose_row(errors), *evaluate.box_rows(boxes.scores)])
-
-    figure = Figure((13, 5.2), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    plots.draw_path(left, result, player.map_points())
-    left.set_title("The path that the localizer found")
-    for snapshot in player.snapshots[:1]:
-        plots.draw_scan(right, snapshot)
-        right.set_title("What the starter model detected in one scan")
-    figure.savefig(arguments.out / "demo.png", dpi=100)
-    print(f"Open {arguments.out / 'demo.png'} or {arguments.out / results.REPORT}")
-    return 130 if player.is_stopping else int(result.summary["status"] != results.COMPLETE)

@@ -10,8 +10,11 @@ from collections.abc import Callable, Iterable, Iterator
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+INTERRUPTED = 130  # the shell's exit status for Ctrl-C
+
 
 def print_rows(rows: Iterable[tuple[str, str]]) -> None:
+    """Print headings and texts in two columns. Control characters become spaces."""
     rows = list(rows)
     width = max((len(name) for name, _ in rows), default=0)
     for name, text in rows:
@@ -20,6 +23,7 @@ def print_rows(rows: Iterable[tuple[str, str]]) -> None:
 
 @contextlib.contextmanager
 def progress(total: int) -> Iterator[Callable[[], None]]:
+    """Show a progress bar, and yield the function that advances it by one scan."""
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=Console(stderr=True)) as bar:
         task = bar.add_task("Scans", total=total)
@@ -27,6 +31,7 @@ def progress(total: int) -> Iterator[Callable[[], None]]:
 
 
 def positive(text: str) -> float:
+    """Read an option's value as a finite number above 0."""
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"must be above 0, not {text}")
     return float(text)
@@ -38,6 +43,15 @@ def add_bin_columns(parser: argparse.ArgumentParser) -> None:
         type=int,
         metavar="N",
         help="the floats in each row of .bin scans; KITTI's and nuScenes' need none",
+    )
+
+
+def add_tf_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tf-namespace",
+        default="",
+        metavar="NAMESPACE",
+        help="whose TF to read from a bag of several robots; default: the cloud's",
     )
 
 

@@ -1,4 +1,4 @@
-"""Writing a file or a folder whole, or not at all."""
+"""Writing files so that no failure leaves half of one."""
 
 import contextlib
 import os
@@ -22,3 +22,25 @@ def written_whole(path: Path) -> Iterator[Path]:
             with file.open("rb") as written:
                 os.fsync(written.fileno())
         draft.replace(path)
+
+
+class GrowingFile:
+    """A new UTF-8 text file that grows by whole pieces, such as rows, with nothing buffered."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("xb", buffering=0)
+
+    def append(self, text: str) -> None:
+        """Add all of the text, or none of it and raise OSError."""
+        data = text.encode("utf-8", "backslashreplace")
+        end = self._file.tell()
+        try:
+            while data:  # a disk that fills up takes a part first
+                data = data[self._file.write(data) :]
+        except OSError:
+            self._file.truncate(end)
+            self._file.seek(end)
+            raise
+
+    def close(self) -> None:
+        self._file.close()

@@ -17,7 +17,12 @@ _COLOURS = (
 )  # fmt: skip
 _VEHICLES = ("CAR", "TRUCK", "BUS", "TRAILER")
 _SIGN_UNKNOWN = 1
-_ARROW, _CUBE, _TEXT, _DELETE_ALL = 0, 1, 9, 3
+# Marker types, and a marker action.
+_ARROW = 0
+_CUBE = 1
+_TEXT = 9
+_DELETE_ALL = 3
+_SLOWEST_ARROW = 0.5  # m/s
 _LIFETIME = geometry.stamp(15 * 10**8)  # so that markers go when the node or its input does
 _LITTLE_ENDIAN_CDR = b"\0\1\0\0"
 
@@ -30,16 +35,19 @@ def serialized_detections(nanoseconds: int, frame: str, found: Detections) -> by
     )
     stamp = struct.pack("<iI", *geometry.stamp(nanoseconds).values())
     header = stamp + _text(frame)
+    # What each Detection3D starts with, by class: a header, and one hypothesis's class_id.
     heads = [header + struct.pack("<I", 1) + _text(name) for name in found.class_names]
     no_id = _text("")
     out = bytearray(header + struct.pack("<I", len(found)))
     for label, row in zip(found.labels.tolist(), numbers.astype("<f8"), strict=True):
         out += heads[label]
-        out += bytes(-len(out) % 8) + row.tobytes() + no_id
+        out += bytes(-len(out) % 8)  # CDR aligns float64
+        out += row.tobytes() + no_id
     return _LITTLE_ENDIAN_CDR + out
 
 
 def autoware_objects(header: Fields, found: Detections, has_twist: bool) -> Fields:
+    """Return Autoware's DetectedObjects. With `has_twist`, it carries any velocities."""
     objects = []
     for i, (pose, covariance) in enumerate(zip(_poses(found), _covariances(found), strict=True)):
         label = autoware_label(found.class_names[found.labels[i]])
@@ -49,13 +57,10 @@ def autoware_objects(header: Fields, found: Detections, has_twist: bool) -> Fiel
             "orientation_availability": _SIGN_UNKNOWN if LABELS[label] in _VEHICLES else 0,
         }
         if has_twist and found.velocities is not None:
-            cosine, sine = math.cos(found.boxes[i, 6]), math.sin(found.boxes[i, 6])
-            to_object, spread = np.array([[cosine, sine], [-sine, cosine]]), np.zeros((6, 6))
-            if found.variances is not None:
-                spread[:2, :2] = to_object * found.variances[i, 7:] @ to_object.T
-            twist = {"linear": vector(to_object @ found.velocities[i])}
+            variances = None if found.variances is None else found.variances[i, 7:]
+            twist = _twist(found.boxes[i, 6], found.velocities[i], variances)
             kinematics |= {
-                "twist_with_covariance": {"twist": twist, "covariance": spread.ravel()},
+                "twist_with_covariance": twist,
                 "has_twist": True,
                 "has_twist_covariance": found.variances is not None,
             }
@@ -71,6 +76,7 @@ def autoware_objects(header: Fields, found: Detections, has_twist: bool) -> Fiel
 
 
 def markers(header: Fields, found: Detections) -> Fields:
+    """Return a MarkerArray that replaces the last one: boxes, labels and velocity arrows."""
     drawn: list[Fields] = [{"header": header, "action": _DELETE_ALL}]
     for i, (pose, box) in enumerate(zip(_poses(found), found.boxes, strict=True)):
         name = found.class_names[found.labels[i]]
@@ -84,7 +90,7 @@ def markers(header: Fields, found: Detections) -> Fields:
                 "text": f"{name} {found.scores[i]:.2f}",
             },
         }
-        if found.velocities is not None and math.hypot(*found.velocities[i]) > 0.5:
+        if found.velocities is not None and math.hypot(*found.velocities[i]) > _SLOWEST_ARROW:
             tip = box[:3] + np.append(found.velocities[i], 0)  # where it will be in a second
             arrow = {"points": [vector(box[:3]), vector(tip)], "scale": vector((0.15, 0.4, 0))}
             shapes["velocities"] = {"type": _ARROW, **arrow}
@@ -98,19 +104,33 @@ def markers(header: Fields, found: Detections) -> Fields:
 
 
 def colour_of(found: Detections, index: int) -> tuple[float, float, float]:
+    """Return the RGB colour, from 0 to 1, of one object's class."""
     label = found.labels[index]
     return _COLOURS[autoware_label(found.class_names[label]) or label % len(_COLOURS)]
 
 
+def _twist(yaw: float, velocity: np.ndarray, variances: np.ndarray | None) -> Fields:
+    """Return a TwistWithCovariance in the object's own frame, as Autoware expects."""
+    to_object = np.array([[math.cos(yaw), math.sin(yaw)], [-math.sin(yaw), math.cos(yaw)]])
+    covariance = np.zeros((6, 6))
+    if variances is not None:
+        covariance[:2, :2] = to_object @ np.diag(variances) @ to_object.T
+    return {"twist": {"linear": vector(to_object @ velocity)}, "covariance": covariance.ravel()}
+
+
 def _text(text: str) -> bytes:
+    """Return a CDR string, padded to four bytes."""
     encoded = text.encode() + b"\0"
     return struct.pack("<I", len(encoded)) + encoded + bytes(-len(encoded) % 4)
 
 
 def _poses(found: Detections) -> np.ndarray:
     """Return rows of position and quaternion."""
-    poses, half = np.zeros((len(found), 7)), found.boxes[:, 6].astype(np.float64) / 2
-    poses[:, :3], poses[:, 5], poses[:, 6] = found.boxes[:, :3], np.sin(half), np.cos(half)
+    half_yaw = found.boxes[:, 6].astype(np.float64) / 2
+    poses = np.zeros((len(found), 7))
+    poses[:, :3] = found.boxes[:, :3]
+    poses[:, 5] = np.sin(half_yaw)
+    poses[:, 6] = np.cos(half_yaw)
     return poses
 
 
@@ -119,6 +139,7 @@ def _pose_fields(pose: np.ndarray) -> Fields:
 
 
 def _covariances(found: Detections) -> np.ndarray:
+    """Return flat 6 x 6 covariances, with the variances of x, y, z and yaw on the diagonal."""
     covariances = np.zeros((len(found), 36))
     if found.variances is not None:
         covariances[:, [0, 7, 14, 35]] = found.variances[:, [0, 1, 2, 6]]

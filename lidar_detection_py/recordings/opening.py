@@ -5,28 +5,45 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.pipelines.topics import CLOUD, IMU, TENSORS
-from lidar_detection_py.recordings import bags
+from lidar_detection_py.recordings import bag_folders
 from lidar_detection_py.recordings.bag_topics import recording_of
+from lidar_detection_py.recordings.bags import Bag
 from lidar_detection_py.recordings.folders import open_folder
 from lidar_detection_py.recordings.recording import Recording
+from lidar_detection_py.recordings.topic_options import TOPIC_OPTIONS
 
 
 @contextlib.contextmanager
 def open_recording(
     path: Path,
     cloud_topic: str = "",
-    tensor_topic: str = "",
-    imu_topic: str = "",
+    *,
     frame: str = "base_link",
     bin_columns: int | None = None,
+    tf_namespace: str | None = "",
+    **topics: str,
 ) -> Iterator[Recording]:
-    """Open a bag, or a folder of scans, which are then in `frame`."""
+    """Open a bag or a folder of scans.
+
+    Args:
+        path: A bag's file, folder or metadata.yaml, or a folder of scans.
+        cloud_topic: The lidar's topic, if the bag has several.
+        frame: The frame that a folder's scans are in.
+        bin_columns: The floats in each row of a folder's .bin scans, if the user stated them.
+        tf_namespace: Whose TF to read. Empty: that of the cloud's robot. None: no TF.
+        **topics: The topics of other inputs, such as `imu_topic`. See `TOPIC_OPTIONS`.
+
+    Raises:
+        InputError: The recording cannot be read, or leaves the choice of a topic open.
+    """
+    if unknown := topics.keys() - TOPIC_OPTIONS.keys():
+        raise TypeError(f"there is no option {min(unknown)}")
     if not path.exists():
         raise InputError(f"there is no {path}")
-    suffixes = {file.suffix.lower() for file in path.glob("*")}
-    if path.is_dir() and not (suffixes & set(bags.SUFFIXES) or (path / "metadata.yaml").exists()):
+    if path.name == bag_folders.METADATA:
+        path = path.parent
+    if path.is_dir() and not bag_folders.is_bag_folder(path):
         yield open_folder(path, frame, bin_columns)
     else:
-        with contextlib.closing(bags.Bag(path)) as bag:
-            yield recording_of(bag, {CLOUD: cloud_topic, TENSORS: tensor_topic, IMU: imu_topic})
+        with contextlib.closing(Bag(path)) as bag:
+            yield recording_of(bag, {"cloud_topic": cloud_topic, **topics}, tf_namespace)

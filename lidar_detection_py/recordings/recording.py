@@ -1,46 +1,49 @@
-"""A recording: one stream of the nodes' inputs, in the order of time."""
+"""A recording: one stream of the pipelines' inputs, in the order of time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lidar_detection_py.messages import geometry
-from lidar_detection_py.pipelines.topics import (
-    CLOUD,
-    CLOUD_TYPE,
-    IMU,
-    IMU_TYPE,
-    TENSORS,
-    TF,
-    TF_STATIC,
-    TF_TYPE,
-)
+from lidar_detection_py.messages.protocols import TFMessage
+from lidar_detection_py.pipelines.topics import Message
 
-KINDS = {CLOUD: CLOUD_TYPE, TENSORS: CLOUD_TYPE, IMU: IMU_TYPE, TF: TF_TYPE, TF_STATIC: TF_TYPE}
 PERIOD = 10**8  # nanoseconds between scans that have no times
 
 
 class Record(NamedTuple):
+    """One message, which is read only when it is asked for."""
+
     time: int  # of recording, in nanoseconds
-    role: str  # a key of KINDS
-    read: Callable[[], Any]  # returns the message, or raises ValueError for a broken one
+    role: str  # the input that it feeds: a key of `topics.INPUTS`
+    read: Callable[[], Message]  # raises InputError for a broken message
     name: str = ""  # of a scan's file
 
 
 @dataclass(frozen=True)
 class Recording:
-    records: Callable[[], Iterator[Record]]  # static transforms come first
-    counts: dict[str, int]  # by role
+    """A bag, a folder of scans or a simulated drive.
+
+    Attributes:
+        records: Starts a pass over the messages. Static transforms come first. If part of a bag
+            is missing, the pass ends in `bags.TruncatedError`.
+        counts: The number of records of each role that the recording has.
+        cloud_frame: The frame of the clouds, or empty if that is unknown.
+        is_timed: False for a folder with no times, whose stamps are made up.
+        tf_links: Starts a pass over the parent and child frames of the recorded transforms.
+    """
+
+    records: Callable[[], Iterator[Record]]
+    counts: dict[str, int]
     cloud_frame: str
-    is_timed: bool = True  # False for a folder with no times, whose stamps are made up
-
-    @property
-    def has_tf(self) -> bool:
-        return TF in self.counts or TF_STATIC in self.counts
+    is_timed: bool = True
+    tf_links: Callable[[], Iterable[tuple[str, str]]] = tuple
 
 
-def drop_children_of(parent: str, message: Any) -> None:
+def drop_children_of(parent: str, message: TFMessage) -> None:
     """Take a recorded localizer's transforms out of a TFMessage, since ours takes its place."""
     message.transforms = [
-        t for t in message.transforms if geometry.frame_of(t.header.frame_id) != parent
+        transform
+        for transform in message.transforms
+        if geometry.frame_of(transform.header.frame_id) != parent
     ]

@@ -1,6 +1,7 @@
 """Pictures of a run."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,98 +10,128 @@ from lidar_detection_py.detection import Detections
 from lidar_detection_py.messages.objects import colour_of
 from lidar_detection_py.replay.results import Result
 
-_PATH, _LOST = "#1f6feb", "#d1242f"
-_OUTLINE = np.array([1, 1 + 1j, -1 + 1j, -1 - 1j, 1 - 1j, 1, 0.4]) / 2  # with a tick at the front
+_PATH_COLOUR = "#1f6feb"
+_LOST_COLOUR = "#d1242f"
+_MAP_MARGIN = 30  # metres around the path
+_MOST_MAP_POINTS = 200_000
+# A box of size 1 from above, with a tick at its front.
+_OUTLINE = np.array([(1, 0), (1, 1), (-1, 1), (-1, -1), (1, -1), (1, 0), (0.4, 0)]) / 2
 
 
 class Snapshot(NamedTuple):
+    """A scan's (N, 3) points and its objects, in one frame."""
+
     scan: str
     points: np.ndarray
     found: Detections | None
 
 
+def lacks_pose(row: Mapping[str, str]) -> bool:
+    """Return whether the localizer saw this row of frames.csv, and found no pose."""
+    return row["state"] not in ("", "tracking")
+
+
 def draw_path(axes: Axes, result: Result, map_points: np.ndarray) -> None:
-    stamps = result.trajectory.stamps
-    poses = result.trajectory.poses
-    path = poses[:, :2, 3]
+    """Draw the path on the map from above, with a break wherever the pose was lost."""
+    path = result.trajectory.poses[:, :2, 3]
     if len(path):
-        low, high = path.min(axis=0) - 30, path.max(axis=0) + 30
-        map_points = map_points[
-            ((map_points[:, :2] > low) & (map_points[:, :2] < high)).all(axis=1)
-        ]
-    _scatter(axes, map_points[:: len(map_points) // 200_000 + 1], size=3)
-    lost = result.column("stamp")[_is_lost(result)]
-    gaps = np.unique(np.searchsorted(stamps, lost))
-    axes.plot(*np.insert(path, gaps, np.nan, axis=0).T, color=_PATH, linewidth=2, label="path")
-    axes.plot(*path[:1].T, "o", color=_PATH, label="first pose")
-    if len(path) and gaps.any():
+        low = path.min(axis=0) - _MAP_MARGIN
+        high = path.max(axis=0) + _MAP_MARGIN
+        is_near = ((map_points[:, :2] > low) & (map_points[:, :2] < high)).all(axis=1)
+        map_points = map_points[is_near]
+    _scatter(axes, map_points[:: len(map_points) // _MOST_MAP_POINTS + 1], size=3)
+
+    lost_stamps = result.column("stamp")[_lost_frames(result)]
+    gaps = np.unique(np.searchsorted(result.trajectory.stamps, lost_stamps))
+    broken_path = np.insert(path, gaps, np.nan, axis=0)
+    axes.plot(*broken_path.T, color=_PATH_COLOUR, linewidth=2, label="path")
+    axes.plot(*path[:1].T, "o", color=_PATH_COLOUR, label="first pose")
+    last_poses = path[gaps[gaps > 0] - 1]
+    if len(last_poses):
         axes.plot(
-            *path[gaps[gaps > 0] - 1].T,
+            *last_poses.T,
             "x",
-            color=_LOST,
+            color=_LOST_COLOUR,
+            label="lost here",
             markersize=9,
             markeredgewidth=2,
-            label="lost here",
         )
     axes.legend(loc="upper right")
 
 
 def draw_scan(axes: Axes, snapshot: Snapshot) -> None:
-    scan, points, found = snapshot
-    reach = float(np.clip(np.percentile(np.abs(points[:, :2]), 98) if len(points) else 0, 2, 60))
+    """Draw a scan and its boxes from above."""
+    points = snapshot.points
     _scatter(axes, points, size=0.4)
-    named = set()
-    for i, (x, y, _, length, width, _, yaw) in enumerate(found.boxes if found else []):
-        assert found
-        name = found.class_names[found.labels[i]]
-        outline = (_OUTLINE.real * length + 1j * _OUTLINE.imag * width) * np.exp(1j * yaw)
-        label = None if name in named else name.lower()
-        axes.plot(
-            x + outline.real,
-            y + outline.imag,
-            color=colour_of(found, i),
-            linewidth=1.5,
-            label=label,
-        )
-        named.add(name)
+    if snapshot.found:
+        _draw_boxes(axes, snapshot.found)
     axes.plot(0, 0, ">", color="black")
+    extent = np.percentile(np.abs(points[:, :2]), 98) if len(points) else 0
+    reach = float(np.clip(extent, 2, 60))
     axes.set(xlim=(-reach, reach), ylim=(-0.75 * reach, 0.75 * reach))
-    axes.set_title(f"Scan {scan}", parse_math=False)
-    for text in axes.legend(loc="upper right").get_texts() if named else ():
-        text.set_parse_math(False)
+    axes.set_title(f"Scan {snapshot.scan}", parse_math=False)
 
 
-def draw_series(axes: Axes, result: Result, columns: dict[str, str], unit: str) -> None:
+def draw_score(axes: Axes, result: Result) -> None:
+    _draw_series(axes, result, {"score": "share of the scan on the map"}, legend="lower right")
+    axes.set(ylabel="score", ylim=(0, 1))
+
+
+def draw_latency(axes: Axes, result: Result) -> None:
+    columns = {"localizer_ms": "localizer", "detector_ms": "detector"}
+    _draw_series(axes, result, columns, legend="upper right")
+    axes.set(ylabel="ms", yscale="log")
+
+
+def _draw_boxes(axes: Axes, found: Detections) -> None:
+    labelled = set()
+    for index, (x, y, _, length, width, _, yaw) in enumerate(found.boxes):
+        rotation = np.array([[np.cos(yaw), -np.sin(yaw)], [np.sin(yaw), np.cos(yaw)]])
+        outline = (_OUTLINE * (length, width)) @ rotation.T + (x, y)
+        name = found.class_names[found.labels[index]]
+        label = None if name in labelled else name.lower()
+        axes.plot(*outline.T, color=colour_of(found, index), linewidth=1.5, label=label)
+        labelled.add(name)
+    for text in axes.legend(loc="upper right").get_texts():
+        text.set_parse_math(False)  # class names are the user's text
+
+
+def _draw_series(
+    axes: Axes,
+    result: Result,
+    labels: Mapping[str, str],
+    legend: Literal["lower right", "upper right"],
+) -> None:
+    """Draw columns of frames.csv over time, and mark the frames with no pose."""
     stamps = result.column("stamp")
     seconds = stamps - stamps[0]
-    for column, label in columns.items():
-        if np.isfinite(values := result.column(column)).any():
+    for column, label in labels.items():
+        values = result.column(column)
+        if np.isfinite(values).any():
             axes.plot(seconds, values, ".-", markersize=3, linewidth=1, label=label)
-    if (lost := _is_lost(result)).any():
+    lost = _lost_frames(result)
+    if lost.any():
         axes.vlines(
             seconds[lost],
             0,
             1,
-            color=_LOST,
+            color=_LOST_COLOUR,
             alpha=0.3,
             linewidth=3,
             transform=axes.get_xaxis_transform(),
             label="no pose",
         )
-    axes.set(
-        xlabel="seconds",
-        ylabel=unit,
-        **({"ylim": (0, 1)} if unit == "score" else {"yscale": "log"}),
-    )
+    axes.set_xlabel("seconds")
     if axes.has_data():
-        axes.legend(loc="lower right" if unit == "score" else "upper right")
+        axes.legend(loc=legend)
 
 
-def _is_lost(result: Result) -> np.ndarray:
-    return np.array([row["state"] not in ("", "tracking") for row in result.frames], bool)
+def _lost_frames(result: Result) -> np.ndarray:
+    return np.array([lacks_pose(row) for row in result.frames], bool)
 
 
 def _scatter(axes: Axes, points: np.ndarray, size: float) -> None:
+    """Draw points from above, the darker the higher."""
     points = points[points[:, 2].argsort()]
     ground = np.percentile(points[:, 2], 10) if len(points) else 0
     axes.scatter(

@@ -1,85 +1,120 @@
-"""A run as one self-contained page, and its summary in words."""
+"""A run as one self-contained page, as one picture, and in words."""
 
 import base64
 import html
 import io
 import itertools
 import string
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lidar_detection_py.replay import plots
-from lidar_detection_py.replay.results import COMPLETE, Result
+from lidar_detection_py.replay.results import COMPLETE, SETTINGS, Result, Summary
 
 _MOST_GAPS = 50
 
 
-def summary_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
-    device = "GPU" if summary["device"] == "cuda" else "CPU"
-    rows = [("Frames", f"{summary['frames']} in {summary['seconds']} s on the {device}")]
+def summary_rows(summary: Summary) -> list[tuple[str, str]]:
+    """Return a finished run's summary as pairs of a heading and a text."""
+    rows = []
     if summary["status"] != COMPLETE:
-        rows.insert(0, ("Incomplete", f"{summary['status']}; what was done is kept"))
-    for key, column in [("poses", "localizer_ms"), ("objects", "detector_ms")]:
-        if key in summary:
-            timing = (
-                "; {median:.1f} ms a frame, p99 {p99:.1f} ms".format(**summary[column])
-                if column in summary
-                else ""
-            )
-            rows.append((key.capitalize(), f"{summary[key]}{timing}"))
-    return rows + [(f"Problem ({count} x)", text) for text, count in summary["problems"].items()]
+        rows.append(("Incomplete", f"{summary['status']}; what was done is kept"))
+    if "no_pose" in summary:
+        rows.append(("No pose", summary["no_pose"]))
+    device = "GPU" if summary["device"] == "cuda" else "CPU"
+    rows.append(("Frames", f"{summary['frames']} in {summary['seconds']} s on the {device}"))
+    if "poses" in summary:
+        count = f"{summary['poses']} of {summary['base_frame']}"
+        rows.append(("Poses", count + _timing(summary, "localizer_ms")))
+    if "objects" in summary:
+        rows.append(("Objects", f"{summary['objects']}{_timing(summary, 'detector_ms')}"))
+    if summary.get("settings", SETTINGS) != SETTINGS:
+        rows.append(("Settings", f"in {summary['settings']}, since {SETTINGS} is kept as it was"))
+    for text, count in summary["problems"].items():
+        rows.append((f"Problem ({count} x)", text))
+    return rows
 
 
 def write_report(
-    path: Path, result: Result, map_points: np.ndarray, snapshots: list[plots.Snapshot]
+    path: Path, result: Result, map_points: np.ndarray, snapshots: Sequence[plots.Snapshot]
 ) -> None:
+    """Write the HTML page.
+
+    Args:
+        path: The file.
+        result: A finished run.
+        map_points: (N, 3) points to draw the path on.
+        snapshots: Scans to show with their boxes.
+    """
     sections = [_table(summary_rows(result.summary))]
     if result.frames and "poses" in result.summary:
-        sections += [
-            "<h2>Path on the map</h2>",
-            _image("The path on the map", (10, 6.5), plots.draw_path, result, map_points),
-            "<h2>Where it had no pose</h2>",
-            _table([("From scan", "To scan", "Why"), *gaps])
-            if (gaps := _gaps(result))
-            else "<p>Every scan has a pose.</p>",
-            "<h2>Score</h2>",
-            _image(
-                "The score over time",
-                (10, 2.5),
-                plots.draw_series,
-                result,
-                {"score": "share of the scan on the map"},
-                "score",
-            ),
-        ]
+        sections += _localizer_sections(result, map_points)
     if result.frames:
-        columns = {"localizer_ms": "localizer", "detector_ms": "detector"}
-        sections += [
-            "<h2>Latency</h2>",
-            _image("Latency over time", (10, 2.5), plots.draw_series, result, columns, "ms"),
-        ]
+        figure, axes = _new_plot(10, 2.5)
+        plots.draw_latency(axes, result)
+        sections += ["<h2>Latency</h2>", _image("Latency over time", figure)]
     if snapshots:
-        views = [
-            _image(f"Scan {view.scan} from above", (6.5, 5.2), plots.draw_scan, view)
-            for view in snapshots
-        ]
-        sections += ["<h2>Scans from above</h2>", '<div class="scans">', *views, "</div>"]
+        sections += ["<h2>Scans from above</h2>", '<div class="scans">']
+        for snapshot in snapshots:
+            figure, axes = _new_plot(6.5, 5.2)
+            plots.draw_scan(axes, snapshot)
+            sections.append(_image(f"Scan {snapshot.scan} from above", figure))
+        sections.append("</div>")
     page = string.Template(Path(__file__).with_name("report.html").read_text("utf-8"))
-    title = html.escape(path.resolve().parent.name)
+    title = html.escape(result.folder.resolve().name)
     path.write_text(page.substitute(title=title, sections="\n".join(sections)), "utf-8", "replace")
 
 
-def _gaps(result: Result) -> list[tuple[str, str, str]]:
-    runs = itertools.groupby(result.frames, key=lambda row: row["state"] in ("", "tracking"))
-    gaps = [list(rows) for has_pose, rows in runs if not has_pose]
-    listed = [(rows[0]["scan"], rows[-1]["scan"], rows[0]["problem"]) for rows in gaps[:_MOST_GAPS]]
-    return listed + [("", "", f"and {len(gaps) - _MOST_GAPS} more in frames.csv")] * (
-        len(gaps) > _MOST_GAPS
-    )
+def write_picture(
+    path: Path, result: Result, map_points: np.ndarray, snapshots: Sequence[plots.Snapshot]
+) -> None:
+    """Write the demo's PNG: the path beside one scan. The arguments are `write_report`'s."""
+    figure = Figure((13, 5.2), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    plots.draw_path(left, result, map_points)
+    left.set_title("The path that the localizer found")
+    if snapshots:
+        plots.draw_scan(right, snapshots[0])
+        right.set_title("What the starter model detected in one scan")
+    figure.savefig(path, dpi=100)
+
+
+def _timing(summary: Summary, column: str) -> str:
+    if column not in summary:
+        return ""
+    return "; {median:.1f} ms a frame, p99 {p99:.1f} ms".format(**summary[column])
+
+
+def _localizer_sections(result: Result, map_points: np.ndarray) -> list[str]:
+    path_figure, axes = _new_plot(10, 6.5)
+    plots.draw_path(axes, result, map_points)
+    score_figure, axes = _new_plot(10, 2.5)
+    plots.draw_score(axes, result)
+    return [
+        "<h2>Path on the map</h2>",
+        _image("The path on the map", path_figure),
+        "<h2>Where it had no pose</h2>",
+        _gap_table(result),
+        "<h2>Score</h2>",
+        _image("The score over time", score_figure),
+    ]
+
+
+def _gap_table(result: Result) -> str:
+    stretches = itertools.groupby(result.frames, key=plots.lacks_pose)
+    gaps = [list(frames) for is_gap, frames in stretches if is_gap]
+    if not gaps:
+        return "<p>Every scan has a pose.</p>"
+    rows = [("From scan", "To scan", "Why")]
+    for frames in gaps[:_MOST_GAPS]:
+        rows.append((frames[0]["scan"], frames[-1]["scan"], frames[0]["problem"]))
+    if len(gaps) > _MOST_GAPS:
+        rows.append(("", "", f"and {len(gaps) - _MOST_GAPS} more in frames.csv"))
+    return _table(rows)
 
 
 def _table(rows: Iterable[tuple[str, ...]]) -> str:
@@ -87,11 +122,13 @@ def _table(rows: Iterable[tuple[str, ...]]) -> str:
     return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
 
 
-def _image(
-    description: str, size: tuple[float, float], draw: Callable[..., None], *data: Any
-) -> str:
-    figure, png = Figure(size, layout="constrained"), io.BytesIO()
-    draw(figure.add_subplot(), *data)
+def _new_plot(width: float, height: float) -> tuple[Figure, Axes]:
+    figure = Figure((width, height), layout="constrained")
+    return figure, figure.add_subplot()
+
+
+def _image(description: str, figure: Figure) -> str:
+    png = io.BytesIO()
     figure.savefig(png, dpi=110)
     source = base64.b64encode(png.getvalue()).decode()
     return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{source}">'

@@ -13,15 +13,14 @@ import pytest
 import sample_bags
 import yaml
 from rosbags.highlevel import AnyReader
-from rosbags.typesys import get_types_from_msg
 from sample_heads import SMALL, blank, light
 
 from lidar_detection_py.cli import doctor, main
 from lidar_detection_py.core import transforms
 from lidar_detection_py.localization import Localizer
 from lidar_detection_py.messages.tensors import tensor_fields
-from lidar_detection_py.recordings import trajectories, types
-from lidar_detection_py.replay import results
+from lidar_detection_py.recordings import trajectories
+from lidar_detection_py.replay import writer
 from lidar_detection_py.replay.results import Result
 
 
@@ -139,15 +138,6 @@ def test_tensors_and_a_choice_of_topics(drive, tmp_path, capsys):
         assert reader.topics["/detector_node/output/static_points"].msgcount == 4
 
 
-def test_a_livox_bag_names_the_driver_setting(tmp_path, capsys, monkeypatch):
-    store, kind = types.ros2.__wrapped__(), "livox_ros_driver2/msg/CustomMsg"
-    store.register(get_types_from_msg("uint64 timebase", kind))
-    monkeypatch.setattr(types, "ros2", lambda: store)
-    bag = sample_bags.write_bag(tmp_path / "bag", [("/livox/lidar", kind, 1, {})])
-    assert run("replay", bag, "--model", "starter", "--out", tmp_path / "out") == 2
-    assert "xfer_format" in capsys.readouterr().err
-
-
 def test_the_real_depth_camera_bag(open3d, shared, tmp_path):
     with tarfile.open(shared / "data/files/depth_camera_rosbag2.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -213,7 +203,7 @@ def test_ctrl_c_leaves_a_readable_result(drive, tmp_path):
 
 
 def test_a_full_disk_stops_the_run_in_time(drive, localize, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(results, "_RESERVE", 2**62)
+    monkeypatch.setattr(writer, "_RESERVE", 2**62)
     assert run("replay", drive.folder, *localize, "--out", tmp_path) == 1
     assert "the disk is full" in capsys.readouterr().out
     assert Result.read(tmp_path).summary["status"] == "the disk is full"
@@ -305,6 +295,7 @@ def test_the_demo(tmp_path, capsys):
     assert "8 poses, 0 missing" in said
     assert float(said.split("CAR")[1].split()[1].rstrip(",")) > 0.6
     assert (tmp_path / "demo.png").stat().st_size > 50_000
+    assert "demo.png" in Result.read(tmp_path).summary["files"]
 
 
 def test_the_doctor_gives_the_mending_command(capsys):

@@ -1,0 +1,114 @@
+"""Summing up a run, and explaining one that found no pose."""
+
+import collections
+from collections.abc import Sequence
+
+import numpy as np
+
+from lidar_detection_py import __version__
+from lidar_detection_py.pipelines.localization import LocalizationPipeline
+from lidar_detection_py.replay.frames import Outcome
+from lidar_detection_py.replay.offline_nodes import OfflineNodes
+from lidar_detection_py.replay.plots import Snapshot
+from lidar_detection_py.replay.results import COMPLETE, Result, Summary
+
+_MOST_COUNTED = 100  # different problems
+_MOST_LISTED = 10
+_FARTHEST_RETURN = 500.0  # metres; no lidar has half its points beyond this
+
+
+class Tally:
+    """Counts what went wrong during a run."""
+
+    def __init__(self) -> None:
+        self.failed_frames = 0
+        self.problems: collections.Counter[str] = collections.Counter()
+        self.rejections: collections.Counter[str] = collections.Counter()  # by the localizer
+
+    def add_problem(self, text: str) -> None:
+        _count(self.problems, text)
+
+    def add_frame(self, outcome: Outcome) -> None:
+        if outcome.errors:
+            self.failed_frames += 1
+        if outcome.estimate and not outcome.estimate.ok:
+            _count(self.rejections, outcome.estimate.reason)
+
+
+def _count(counter: collections.Counter[str], text: str) -> None:
+    if text in counter or len(counter) < _MOST_COUNTED:
+        counter[text] += 1
+
+
+def summarize(result: Result, nodes: OfflineNodes, tally: Tally) -> Summary:
+    """Return the figures of summary.json."""
+    summary: Summary = {
+        "version": __version__,
+        "device": nodes.all[0].pipeline.device,
+        "frames": len(result.frames),
+        "failed_frames": tally.failed_frames,
+    }
+    if nodes.localizer:
+        summary["poses"] = len(result.trajectory.stamps)
+        summary["base_frame"] = nodes.localizer.config.base_frame
+    if nodes.detector:
+        summary["objects"] = int(np.nansum(result.column("objects")))
+        summary["classes"] = list(nodes.detector.class_names)
+    for column in ("localizer_ms", "detector_ms"):
+        times = result.column(column)
+        if np.isfinite(times).any():
+            median, p99 = np.nanpercentile(times, (50, 99)).round(3).tolist()
+            summary[column] = {"median": median, "p99": p99}
+    summary["problems"] = dict(tally.problems.most_common(_MOST_LISTED))
+    return summary
+
+
+def is_success(summary: Summary) -> bool:
+    """Return whether all was read and processed, and a localizer that ran found a pose."""
+    is_whole = summary["status"] == COMPLETE and not summary["failed_frames"]
+    return is_whole and summary.get("poses") != 0
+
+
+def why_no_pose(
+    localizer: LocalizationPipeline,
+    tally: Tally,
+    map_points: np.ndarray,
+    snapshots: Sequence[Snapshot],
+) -> str:
+    """Return the localizer's commonest reason, and the likely cause behind it."""
+    if not tally.rejections:
+        problem = next((text for text, _ in tally.problems.most_common(1)), "the run ended first")
+        return f"no scan reached the localizer: {problem}"
+    [(reason, _)] = tally.rejections.most_common(1)
+    return f"{reason}. Likely cause: {_likely_cause(localizer, reason, map_points, snapshots)}"
+
+
+def _likely_cause(
+    localizer: LocalizationPipeline,
+    reason: str,
+    map_points: np.ndarray,
+    snapshots: Sequence[Snapshot],
+) -> str:
+    config = localizer.config
+    points = np.concatenate([np.zeros((0, 3)), *(snapshot.points for snapshot in snapshots)])
+    if not len(points):
+        return "the scans are empty; check the cloud topic"
+    typical_range = np.median(np.linalg.norm(points, axis=1))
+    if typical_range > _FARTHEST_RETURN:
+        return (
+            f"the scans' points are typically {typical_range:.0f} from the sensor, so they are "
+            "not in metres, or not in the sensor's frame"
+        )
+    if "cropping" in reason:
+        return f"min_range and max_range do not suit points at about {typical_range:.2g} m"
+    T_map_base = config.initial_transform()
+    if T_map_base is None:
+        return "the map is of another place, or this place is not distinct; try --initial-pose"
+    if len(map_points):
+        distance = np.linalg.norm(map_points - T_map_base[:3, 3], axis=1).min()
+        if distance > typical_range:
+            return f"the initial pose is {distance:.0f} m from the nearest point of the map"
+    return (
+        "the initial pose is wrong (it is in metres and radians), or the map is of another place; "
+        "try without --initial-pose"
+    )
