@@ -21,6 +21,7 @@ from lidar_detection_py.core.errors import InputError
 
 SettingsT = TypeVar("SettingsT", bound="Settings")
 
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _MARKER = ".ros__parameters"  # between a section's name and a parameter's
 
 
@@ -184,6 +185,8 @@ def _convert(value: Any, hint: Any) -> Any:
     elif typing.get_origin(hint) is tuple:
         if not isinstance(value, str | Mapping):
             return tuple(_convert(item, typing.get_args(hint)[0]) for item in value)
+    elif hint in (float, int) and isinstance(value, str) and _NUMBER.fullmatch(value):
+        return _convert(float(value), hint)  # it was typed in quotes
     elif hint is float and isinstance(value, numbers.Real):
         return float(value)
     elif hint is int and isinstance(value, numbers.Real) and float(value).is_integer():

@@ -179,26 +179,35 @@ def stamps_in_names(files: Sequence[Path]) -> list[int] | None:
     found = [match for match in matches if match]
     if len(found) <= len(files) / 2:
         return None
-    # In seconds_nanoseconds, the second part may lack its leading zeros.
-    is_padded = len({len(match["rest"] or "") for match in found}) == 1
-    texts = []
-    for match in found:
-        if match["rest"]:
-            rest = match["rest"] if is_padded else match["rest"].zfill(9)
-            texts.append(f"{match['seconds']}.{rest}")
-        else:
-            texts.append(match["number"])
+    texts = _numbers_in(found)
     values = [billionths(text) or 0 for text in texts]
     has_decimals = any("." in text for text in texts)
     unit = unit_of(values, has_decimals)
     stamps = [value * unit // 10**9 for value in values]
 
-    step = np.median(np.diff(np.sort(np.array(values, float)))) / 1e9 if len(values) > 1 else None
-    is_large = min(values) >= _EPOCH_SECONDS * 10**9 or (step or 0) >= _LARGEST_STRIDE
-    is_too_fast = step is not None and step * unit < _SHORTEST_PERIOD
-    if not (has_decimals or is_large) or is_too_fast or max(stamps) >= LATEST * 10**9:
+    numbers = np.sort(np.array(values, float)) / 1e9
+    step = np.median(np.diff(numbers)) if len(numbers) > 1 else np.nan
+    if numbers[0] < _EPOCH_SECONDS:
+        # A small number may count scans, or be the seconds of a time of day like 12-00-59.9.
+        beginnings = {match.string[: match.start()] for match in found}
+        if len(beginnings) > 1 or not (has_decimals or step >= _LARGEST_STRIDE):
+            return None
+    if step * unit < _SHORTEST_PERIOD or max(stamps) >= LATEST * 10**9:
         return None
     if None in matches:
         stranger = files[matches.index(None)]
         raise InputError(f"{stranger} is not named by a stamp, as the other scans are; move it")
     return stamps
+
+
+def _numbers_in(matches: Sequence[re.Match[str]]) -> list[str]:
+    # In seconds_nanoseconds, the second part may lack its leading zeros.
+    is_padded = len({len(match["rest"] or "") for match in matches}) == 1
+    texts = []
+    for match in matches:
+        if match["rest"]:
+            rest = match["rest"] if is_padded else match["rest"].zfill(9)
+            texts.append(f"{match['seconds']}.{rest}")
+        else:
+            texts.append(match["number"])
+    return texts

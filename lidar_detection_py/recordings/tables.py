@@ -37,7 +37,7 @@ _HEAD_LINES = 500  # in which the header and the first row must be
 _SAMPLE_ROWS = 500  # that show the decimal mark
 _FORMULA = re.compile(r"^(?='*[=+\-@#\t\r])")
 _BLANK = re.compile(r'[\s,;"]*$|```')
-_SPREADSHEET_ERROR = re.compile(r"(#N/A|#[A-Z/0]+[!?]|#{3,})[,;\t]")
+_SPREADSHEET_ERROR = re.compile(r"(#N/A|#(DIV/0|NAME|NULL|NUM|REF|VALUE)[!?])[,;\s]|#{3,}[,;\t]")
 _BRACKETS = re.compile(r"\s*[\[(]([^\])]*)[\])]")
 _NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*(e[-+]?\d+)?|\d{4}-\d\d-\d\d[ T].*", re.IGNORECASE)
 # The cells of a table that has no one separator. A date and its time of day are one cell.

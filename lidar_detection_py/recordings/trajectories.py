@@ -184,6 +184,11 @@ def _nameless_layout(table: Table, sample: list[Row]) -> _Layout:
         else:
             layout.stamp = stamps.without_index(leading, first, second)
             layout.scan = next(column for column in leading if column not in layout.stamp)
+            if (np.diff(values([layout.scan])[:, 0]) <= 0).any():
+                raise InputError(
+                    f"{table.path} has {count} numbers in a row, but neither of the first two "
+                    f"counts the rows; {_ADVICE}"
+                )
     elif leading and len(layout.rotation) == 9 and _is_index(sample, leading[0]):
         layout.scan = leading[0]  # as in KITTI-360
     else:

@@ -45,8 +45,9 @@ def test_a_slip_is_named_and_not_dropped(tmp_path, text, cause):
         read(tmp_path, text)
 
 
-def test_a_choice_in_capitals():
-    assert DetectorNodeConfig(device="CPU").device == "cpu"
+def test_a_choice_in_capitals_and_numbers_in_quotes():
+    typed = DetectorNodeConfig(device="CPU", gpu="1", score_threshold="0.5")
+    assert typed == DetectorNodeConfig(device="cpu", gpu=1, score_threshold=0.5)
 
 
 def test_numbers_on_a_command_line():

@@ -148,3 +148,12 @@ def test_a_class_that_the_model_lacks_is_named(evaluate, labels):
     mostly_trams = labels(cars + 2 * box_lines(EVERY_SCAN, "Tram"))
     assert evaluate(*mostly_trams)[0] == 1
     assert evaluate(*mostly_trams, "--classes", "car")[0] == 0
+
+
+def test_scans_that_had_no_times_go_by_order(evaluate, tmp_path):
+    rows = np.loadtxt(write_tum(tmp_path / "a.tum", STAMPS))
+    rows[:, 0] += 100
+    np.savetxt(tmp_path / "a.tum", rows)
+    check = "--poses", tmp_path / "a.tum", "--max-error", 1e-4
+    assert evaluate(*check)[0] == 1
+    assert evaluate(*check, folder=write_result(tmp_path / "untimed", timed=False))[0] == 0

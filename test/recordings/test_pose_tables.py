@@ -135,6 +135,7 @@ def test_poses_without_stamps(tmp_path, row):
         ("t,x,y,z,q0,q1,q2,q3", CSV, "names no orientation"),
         ("when,x,y,z,qx,qy,qz,qw", CSV, "if that is 'when', name it 'time'"),
         ("", "{s} {x} {y} {z} {roll} {pitch} {yaw}", "line 2 .* name the columns"),
+        ("", TUM.replace("{x}", "1,000.5"), "has 9 numbers"),
         ("", TUM + " 0", "line 2 .* has 9 numbers"),
         ("", "{s} {x} {y} {z}", "line 2 .* has 4 numbers"),
         ("t,x,y,z,roll,pitch,yaw", "{s},{x},{y},{z},{degrees}", "line 2 .* yaw_deg"),

@@ -48,6 +48,7 @@ def test_names_that_are_stamps(tmp_path, names, stamps):
         ["1000000", "1000001"],
         ["20240131120000", "20240131120001"],
         ["1.6columns", "2.6columns"],
+        ["12-00-59.9", "12-01-00.0"],
         ["a", "b"],
     ],
 )
