@@ -1,20 +1,27 @@
 """A recording, played with /clock through the localizer and the detector."""
 
+from lidar_detection_py.pipelines.topics import Delivery
+from lidar_detection_py.recordings.topic_options import TOPIC_OPTIONS
 from lidar_detection_py.ros import launching
 
 
 def nodes(arguments):
-    topic = arguments["bag_pointcloud"]
     launched = [launching.detector(arguments)]
     if arguments["map"]:
         launched.append(launching.localizer(arguments))
+    # An optional input, such as imu:=, is played under the name that it has in the bag.
+    optional_topics = {
+        option: arguments[entry.name]
+        for option, entry in TOPIC_OPTIONS.items()
+        if entry.argument and entry.delivery is not Delivery.FRAME
+    }
     player = launching.player(
         arguments,
         recording=arguments["bag"],
-        cloud_topic=topic,
-        imu_topic=arguments["imu"],
+        cloud_topic=arguments["bag_pointcloud"],
         localized_frame="map" if arguments["map"] else "",
         listeners=len(launched),
+        **optional_topics,
     )
     return [*launched, player]
 

@@ -3,14 +3,24 @@
 import contextlib
 import time
 from pathlib import Path
+from typing import Any
 
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import geometry
-from lidar_detection_py.pipelines.topics import CLOUD, INPUTS, TENSORS, TF, TF_STATIC
-from lidar_detection_py.recordings import recording as recordings
+from lidar_detection_py.pipelines.topics import (
+    CLOUD,
+    INPUTS,
+    TENSORS,
+    TF_STATIC,
+    TF_TYPE,
+    Message,
+    played_as,
+)
 from lidar_detection_py.recordings import types
 from lidar_detection_py.recordings.opening import open_recording
+from lidar_detection_py.recordings.recording import Recording, drop_children_of
 from lidar_detection_py.recordings.simulated import simulated
+from lidar_detection_py.recordings.topic_options import TOPIC_OPTIONS
 from lidar_detection_py.ros.conversion import build, interface
 from lidar_detection_py.ros.node import WorkerNode
 from lidar_detection_py.ros.process import run
@@ -18,89 +28,100 @@ from lidar_detection_py.ros.qos import qos
 from lidar_detection_py.simulation import town
 
 _CLOCK_TYPE = "rosgraph_msgs/msg/Clock"
-_PARAMETERS = {
-    "recording": "",  # none: the simulated drive
-    "cloud_topic": "",
-    "imu_topic": "",
-    "localized_frame": "",  # whose recorded children are left out of TF
-    "rate": 1.0,
-    "loop": False,
-    "listeners": 1,
-}
+_LEAST_DEPTH = 10
+_SIMULATED_SCAN_RATE = 10  # Hz
 
 
 class PlayerNode(WorkerNode):
-    def __init__(self) -> None:
-        super().__init__("player_node")
-        self._given = given = {
-            name: self.declare_parameter(name, value).value for name, value in _PARAMETERS.items()
-        }
-        if not given["rate"] > 0:
-            raise InputError(f"rate must be above 0, not {given['rate']}")
+    """Publishes each of the pipelines' inputs that a recording holds.
+
+    It takes the arguments of rclpy's Node. Its parameters are:
+        recording: A bag or a folder of scans. Empty: one lap of the simulated drive.
+        cloud_topic, imu_topic and the other `TOPIC_OPTIONS`: The bag's topic for each input.
+        localized_frame: The frame whose recorded children are left out of TF.
+        rate: The speed of playing.
+        loop: Whether to start again at the end.
+        listeners: How many readers of the clouds to wait for, not counting RViz.
+    """
+
+    def __init__(self, node_name: str = "player_node", **options: Any) -> None:
+        super().__init__(node_name, **options)
+        with self._destroyed_on_error():
+            self._path: str = self.declare_parameter("recording", "").value
+            self._bag_topics = {
+                option: self.declare_parameter(option, "").value for option in TOPIC_OPTIONS
+            }
+            self._localized_frame: str = self.declare_parameter("localized_frame", "").value
+            self._rate: float = self.declare_parameter("rate", 1.0).value
+            self._loop: bool = self.declare_parameter("loop", False).value
+            self._listeners: int = self.declare_parameter("listeners", 1).value
+            if not self._rate > 0:
+                raise InputError(f"rate must be above 0, not {self._rate}")
         self._outputs = {
-            role: self.create_publisher(
+            topic: self.create_publisher(
                 interface(entry.type),
-                role.replace("input", "output"),
-                qos(max(entry.depth, 10), latched=entry.latched),
+                played_as(topic),
+                qos(max(entry.depth, _LEAST_DEPTH), latched=entry.latched),
             )
-            for role, entry in INPUTS.items()
+            for topic, entry in INPUTS.items()
         }
         self._clock_output = self.create_publisher(interface(_CLOCK_TYPE), "/clock", qos(10))
         self.worker.submit("play", self._play)
 
-    def _open(self) -> contextlib.AbstractContextManager[recordings.Recording]:
-        path, cloud, imu = (self._given[name] for name in ("recording", "cloud_topic", "imu_topic"))
-        if path:
-            return open_recording(Path(path), cloud, imu_topic=imu)
+    def _open(self) -> contextlib.AbstractContextManager[Recording]:
+        if self._path:
+            return open_recording(Path(self._path), **self._bag_topics)
         drive = town.Drive()
-        return contextlib.nullcontext(
-            simulated(drive, int(10 * town.LAP / drive.speed), start=10**9)
-        )
+        scans = int(_SIMULATED_SCAN_RATE * town.LAP / drive.speed)
+        # From 1 s on, since ROS takes a time of 0 for no time at all.
+        return contextlib.nullcontext(simulated(drive, scans, start=10**9))
 
     def _play(self) -> None:
         with self._open() as recording:
-            self._await_listeners(
-                self._outputs[CLOUD if CLOUD in recording.counts else TENSORS].topic_name
-            )
+            main_input = CLOUD if CLOUD in recording.counts else TENSORS
+            self._await_listeners(self._outputs[main_input].topic_name)
             self._play_once(recording)
-            while self._given["loop"] and not self.worker.is_stopped:
+            while self._loop and not self.worker.is_stopped:
                 self._play_once(recording)
         self.get_logger().info("The recording has ended")
 
     def _await_listeners(self, topic: str) -> None:
-        while not self.worker.is_stopped:
-            readers = self.get_subscriptions_info_by_topic(topic)
-            if (
-                sum(not reader.node_name.startswith("rviz") for reader in readers)
-                >= self._given["listeners"]
-            ):
-                break
+        while not self.worker.is_stopped and self._count_listeners(topic) < self._listeners:
             time.sleep(0.2)
         time.sleep(1)  # for them to find this node in turn
 
-    def _play_once(self, recording: recordings.Recording) -> None:
-        start = None
+    def _count_listeners(self, topic: str) -> int:
+        readers = self.get_subscriptions_info_by_topic(topic)
+        return sum(not reader.node_name.startswith("rviz") for reader in readers)
+
+    def _play_once(self, recording: Recording) -> None:
+        origin = None  # the steady clock's time at the recording's time 0
         for record in recording.records():
             try:
                 message = record.read()
-            except ValueError as error:
+            except InputError as error:
                 self.get_logger().error(str(error))
                 continue
-            if record.role in (TF, TF_STATIC):
-                recordings.drop_children_of(self._given["localized_frame"], message)
-            if record.role != TF_STATIC:
-                due = record.time / 1e9 / self._given["rate"]
-                start = time.monotonic() - due if start is None else start
-                while (wait := start + due - time.monotonic()) > 0 and not self.worker.is_stopped:
-                    time.sleep(min(wait, 0.1))
-                self._clock_output.publish(
-                    build(_CLOCK_TYPE, {"clock": geometry.stamp(record.time)})
-                )
+            if record.role != TF_STATIC:  # those come first, whenever they were recorded
+                due = record.time / 1e9 / self._rate
+                if origin is None:
+                    origin = time.monotonic() - due
+                self._sleep_until(origin + due)
+                clock = build(_CLOCK_TYPE, {"clock": geometry.stamp(record.time)})
+                self._clock_output.publish(clock)
             if self.worker.is_stopped:
                 return
-            self._outputs[record.role].publish(
-                bytes(types.ros2().serialize_cdr(message, INPUTS[record.role].type))
-            )
+            self._publish(record.role, message)
+
+    def _sleep_until(self, moment: float) -> None:
+        while not self.worker.is_stopped and (remaining := moment - time.monotonic()) > 0:
+            time.sleep(min(remaining, 0.1))
+
+    def _publish(self, topic: str, message: Message) -> None:
+        message_type = INPUTS[topic].type
+        if message_type == TF_TYPE:
+            drop_children_of(self._localized_frame, message)
+        self._outputs[topic].publish(bytes(types.ros2().serialize_cdr(message, message_type)))
 
 
 def main() -> None:
