@@ -190,6 +190,8 @@ def _rows_of(message: PointCloud2) -> np.ndarray:
 def _dtype_of(
     fields: tuple[tuple[str, int, int, int], ...], step: int, is_bigendian: bool
 ) -> np.dtype:
+    if step >= 2**31:
+        raise InputError(f"the cloud's point_step of {step} is too large")
     names: list[str] = []
     formats: list[np.dtype] = []
     offsets: list[int] = []
@@ -204,6 +206,4 @@ def _dtype_of(
         names.append(name)
         formats.append(np.dtype((element, (count,))) if count > 1 else element)
         offsets.append(offset)
-    if step >= 2**31:
-        raise InputError(f"the cloud's point_step of {step} is too large")
     return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": step})

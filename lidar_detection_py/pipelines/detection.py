@@ -10,12 +10,13 @@ from lidar_detection_py.detection.decode.heads import CHANNELS
 from lidar_detection_py.detection.models import find_model
 from lidar_detection_py.detection.networks.onnx import OnnxNetwork
 from lidar_detection_py.messages import clouds, geometry, objects
+from lidar_detection_py.messages.protocols import PointCloud2
 from lidar_detection_py.messages.tensors import tensors_from_message
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.pipeline import Pipeline
 from lidar_detection_py.pipelines.static_points import FrameObjects, StaticPoints
-from lidar_detection_py.pipelines.topics import AUTOWARE_OBJECTS, MARKERS, OBJECTS, Message
+from lidar_detection_py.pipelines.topics import AUTOWARE_OBJECTS, MARKERS, OBJECTS
 from lidar_detection_py.pipelines.transform_tree import MissingTransformError, TransformTree
 
 
@@ -65,7 +66,7 @@ class DetectionPipeline(Pipeline):
         self._decoder.config = config
         self._static_points.margin = config.static_margin
 
-    def on_tensors(self, message: Message) -> Detections:
+    def on_tensors(self, message: PointCloud2) -> Detections:
         """Decode a head that is packed as a PointCloud2, and publish its objects."""
         detections = self._decoder.decode(tensors_from_message(message, self.config.grid))
         stamp = geometry.nanoseconds_of(message.header)
@@ -74,7 +75,7 @@ class DetectionPipeline(Pipeline):
         self._static_points.add_objects(found)
         return detections
 
-    def on_cloud(self, message: Message) -> Detections | None:
+    def on_cloud(self, message: PointCloud2) -> Detections | None:
         """Detect and publish. With no model, return None: the cloud only gives static points."""
         if self._detector is None:
             self._static_points.add_cloud(message)
@@ -84,7 +85,7 @@ class DetectionPipeline(Pipeline):
         self._static_points.publish(message, found)
         return found.detections
 
-    def _detect(self, detector: Detector, message: Message) -> FrameObjects:
+    def _detect(self, detector: Detector, message: PointCloud2) -> FrameObjects:
         cloud = clouds.cloud_from_message(message)
         stamp = geometry.seconds_of(message.header)
         sensor_frame = geometry.frame_of(message.header.frame_id)

@@ -9,6 +9,12 @@ from lidar_detection_py.localization import Estimate, Localizer
 from lidar_detection_py.localization.autoware import autoware_scores
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 from lidar_detection_py.messages import Fields, clouds, geometry
+from lidar_detection_py.messages.protocols import (
+    Imu,
+    PointCloud2,
+    PoseWithCovarianceStamped,
+    TFMessage,
+)
 from lidar_detection_py.pipelines.localization_health import LocalizationHealth
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
 from lidar_detection_py.pipelines.outlet import Outlet
@@ -17,7 +23,7 @@ from lidar_detection_py.pipelines.pose_outputs import PoseOutputs
 from lidar_detection_py.pipelines.saved_pose import PoseFile
 from lidar_detection_py.pipelines.seeding import Seeder
 from lidar_detection_py.pipelines.tf_broadcaster import TfBroadcaster
-from lidar_detection_py.pipelines.topics import ALIGNED_POINTS, MAP, Message
+from lidar_detection_py.pipelines.topics import ALIGNED_POINTS, MAP
 from lidar_detection_py.pipelines.transform_tree import MissingTransformError, TransformTree
 
 _MOST_SHOWN_MAP_POINTS = 500_000
@@ -56,7 +62,7 @@ class LocalizationPipeline(Pipeline):
         self._outputs = PoseOutputs(config, outlet)
         self._broadcaster = TfBroadcaster(config, frames, outlet, self.health)
         self._status = LocalizationHealth(self.health)
-        self._last_cloud: Message | None = None
+        self._last_cloud: PointCloud2 | None = None
         self._estimate = Estimate(False)  # of the scan that the localizer holds
         self._shown_map: VoxelMap | None = None
         self._show_map()
@@ -66,7 +72,7 @@ class LocalizationPipeline(Pipeline):
         if self._voxel_map:
             autoware_scores(self._voxel_map, np.ones((1, 3)))
 
-    def on_cloud(self, message: Message) -> Estimate | None:
+    def on_cloud(self, message: PointCloud2) -> Estimate | None:
         """Localize a PointCloud2 and publish the pose. While inactive, return None."""
         self._last_cloud = message
         if not self.is_active:
@@ -92,19 +98,19 @@ class LocalizationPipeline(Pipeline):
         self._broadcaster.report_rival(stamp)
         return estimate
 
-    def on_initial_pose(self, message: Message) -> None:
+    def on_initial_pose(self, message: PoseWithCovarianceStamped) -> None:
         """Look for the next scan around a PoseWithCovarianceStamped."""
         self._seeder.seed_from_rough_pose(message)
 
-    def on_prediction(self, message: Message) -> None:
+    def on_prediction(self, message: PoseWithCovarianceStamped) -> None:
         """Take a filter's PoseWithCovarianceStamped, to align the scans around its stamp from."""
         self._seeder.add_prediction(message)
 
-    def on_gnss(self, message: Message) -> None:
+    def on_gnss(self, message: PoseWithCovarianceStamped) -> None:
         """Take a PoseWithCovarianceStamped, to search around while the vehicle is not found."""
         self._seeder.add_gnss(message)
 
-    def on_imu(self, message: Message) -> None:
+    def on_imu(self, message: Imu) -> None:
         """Take an Imu's angular velocity."""
         stamp = geometry.seconds_of(message.header)
         imu_frame = geometry.frame_of(message.header.frame_id)
@@ -114,11 +120,11 @@ class LocalizationPipeline(Pipeline):
         angular_velocity = geometry.numbers_of(message.angular_velocity)
         self.localizer.gyro.add(stamp, T_base_imu[:3, :3] @ angular_velocity)
 
-    def on_tf(self, message: Message) -> None:
+    def on_tf(self, message: TFMessage) -> None:
         super().on_tf(message)
         self._broadcaster.watch_for_rival(message)
 
-    def on_tf_static(self, message: Message) -> None:
+    def on_tf_static(self, message: TFMessage) -> None:
         super().on_tf_static(message)
         self._broadcaster.watch_for_rival(message)
 
@@ -133,7 +139,7 @@ class LocalizationPipeline(Pipeline):
         if not is_active:
             self._status.note_inactive()
 
-    def align(self, request: Message) -> Fields:
+    def align(self, request: PoseWithCovarianceStamped) -> Fields:
         """Answer Autoware's ndt_align_srv: search for the latest scan around a rough pose.
 
         Args:
@@ -196,7 +202,7 @@ class LocalizationPipeline(Pipeline):
         return self.localizer.tiles.problem if self.localizer.tiles else ""
 
     def _update(
-        self, message: Message, T_odom_base: np.ndarray | None, guess: np.ndarray | None
+        self, message: PointCloud2, T_odom_base: np.ndarray | None, guess: np.ndarray | None
     ) -> Estimate:
         cloud = clouds.cloud_from_message(message)
         stamp = geometry.seconds_of(message.header)

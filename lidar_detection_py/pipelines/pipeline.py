@@ -2,9 +2,9 @@
 
 import abc
 
+from lidar_detection_py.messages.protocols import TFMessage
 from lidar_detection_py.pipelines.health import Health
 from lidar_detection_py.pipelines.outlet import Outlet
-from lidar_detection_py.pipelines.topics import Message
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 
 
@@ -30,8 +30,8 @@ class Pipeline(abc.ABC):
     def warm_up(self) -> None:
         """Compile or load every kernel, so that the first frame is as fast as the rest."""
 
-    def on_tf(self, message: Message) -> None:
+    def on_tf(self, message: TFMessage) -> None:
         self._frames.add_message(message, is_static=False)
 
-    def on_tf_static(self, message: Message) -> None:
+    def on_tf_static(self, message: TFMessage) -> None:
         self._frames.add_message(message, is_static=True)

@@ -10,8 +10,8 @@ from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.localization import Localizer
 from lidar_detection_py.localization.localizer import ROUGH_POSE
 from lidar_detection_py.messages import geometry
+from lidar_detection_py.messages.protocols import PoseWithCovarianceStamped
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
-from lidar_detection_py.pipelines.topics import Message
 from lidar_detection_py.pipelines.transform_tree import (
     MissingTransformError,
     TransformTree,
@@ -37,7 +37,7 @@ class Seeder:
         self._localizer = localizer
         self._frames = frames
         self._predictions = TransformTree(frames.patience)  # one link, for its interpolation
-        self._gnss: Message | None = None
+        self._gnss: PoseWithCovarianceStamped | None = None
         self._is_seeded_by_gnss = False
 
     def seed_at_start(self, T_saved: np.ndarray | None) -> None:
@@ -48,13 +48,13 @@ class Seeder:
         elif T_saved is not None:
             self._localizer.set_pose(T_saved, tentative=True)
 
-    def seed_from_rough_pose(self, message: Message) -> None:
+    def seed_from_rough_pose(self, message: PoseWithCovarianceStamped) -> None:
         """Start again from a PoseWithCovarianceStamped in any frame that TF joins to the map."""
         pose = self._in_map_frame(message)
         self._localizer.set_pose(pose.T_map_base, pose.radius)
         self._is_seeded_by_gnss = False
 
-    def add_gnss(self, message: Message) -> None:
+    def add_gnss(self, message: PoseWithCovarianceStamped) -> None:
         self._in_map_frame(message)  # so that a bad one is refused now, and not with a scan
         self._gnss = message
 
@@ -75,7 +75,7 @@ class Seeder:
         self._localizer.set_pose(pose.T_map_base, radius, unrivalled=True)
         self._is_seeded_by_gnss = True
 
-    def add_prediction(self, message: Message) -> None:
+    def add_prediction(self, message: PoseWithCovarianceStamped) -> None:
         map_frame = self._config.map_frame
         if geometry.frame_of(message.header.frame_id) != map_frame:
             raise InputError(f"the prediction is in {message.header.frame_id!r}, not {map_frame!r}")
@@ -93,7 +93,7 @@ class Seeder:
     def forget_predictions(self) -> None:
         self._predictions = TransformTree(self._frames.patience)
 
-    def _in_map_frame(self, message: Message) -> _RoughPose:
+    def _in_map_frame(self, message: PoseWithCovarianceStamped) -> _RoughPose:
         """The radius is three standard deviations in x or y, and at least ROUGH_POSE."""
         map_frame = self._config.map_frame
         frame = geometry.frame_of(message.header.frame_id) or map_frame

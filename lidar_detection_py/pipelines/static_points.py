@@ -8,9 +8,10 @@ from lidar_detection_py import ops
 from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import Detections
 from lidar_detection_py.messages import clouds, geometry
+from lidar_detection_py.messages.protocols import PointCloud2
 from lidar_detection_py.pipelines.health import Health
 from lidar_detection_py.pipelines.outlet import Outlet
-from lidar_detection_py.pipelines.topics import STATIC_POINTS, Message
+from lidar_detection_py.pipelines.topics import STATIC_POINTS
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 
 _MOST_WAITING = 10  # clouds for their objects, and objects for their cloud
@@ -38,7 +39,7 @@ class StaticPoints:
         self._frames = frames
         self._outlet = outlet
         self._health = health
-        self._clouds: list[Message] = []
+        self._clouds: list[PointCloud2] = []
         self._objects: list[FrameObjects] = []
 
     def add_objects(self, found: FrameObjects) -> None:
@@ -53,7 +54,7 @@ class StaticPoints:
         problem = "static_points needs a cloud with the tensors' stamp"
         self._health.note("pairing", problem, when=lacks_clouds)
 
-    def add_cloud(self, cloud: Message) -> None:
+    def add_cloud(self, cloud: PointCloud2) -> None:
         stamp = geometry.nanoseconds_of(cloud.header)
         for index, found in enumerate(self._objects):
             if found.stamp == stamp:
@@ -63,7 +64,7 @@ class StaticPoints:
         if self._outlet.wants(STATIC_POINTS):
             self._clouds = [*self._clouds, cloud][-_MOST_WAITING:]
 
-    def publish(self, cloud: Message, found: FrameObjects) -> None:
+    def publish(self, cloud: PointCloud2, found: FrameObjects) -> None:
         """Publish the points of a PointCloud2 that are finite and in no box."""
         self._health.clear("pairing")
         if not self._outlet.wants(STATIC_POINTS):

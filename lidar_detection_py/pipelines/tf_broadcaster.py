@@ -7,10 +7,11 @@ import numpy as np
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.messages import geometry
+from lidar_detection_py.messages.protocols import TFMessage
 from lidar_detection_py.pipelines.health import ERROR, Health
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
 from lidar_detection_py.pipelines.outlet import Outlet
-from lidar_detection_py.pipelines.topics import TF, Message
+from lidar_detection_py.pipelines.topics import TF
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 
 _SECOND = 10**9
@@ -49,7 +50,7 @@ class TfBroadcaster:
             T_map_odom = T_map_base @ transforms.inverse(T_odom_base)
             self._publish(self._date_ahead(stamp, elapsed), self._child, T_map_odom)
 
-    def watch_for_rival(self, message: Message) -> None:
+    def watch_for_rival(self, message: TFMessage) -> None:
         """Look through a TFMessage for this broadcaster's link with a stamp that it never sent."""
         for entry in message.transforms:
             parent = geometry.frame_of(entry.header.frame_id)

@@ -13,7 +13,7 @@ import numpy as np
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages.geometry import frame_of, numbers_of, seconds_of
-from lidar_detection_py.pipelines.topics import Message
+from lidar_detection_py.messages.protocols import Quaternion, TFMessage, Vector3
 
 Sample = list[float]  # x, y, z, qx, qy, qz, qw
 
@@ -34,7 +34,7 @@ class MissingTransformError(InputError):
         self.is_coming = is_coming
 
 
-def sample_of(position: Message, orientation: Message) -> Sample:
+def sample_of(position: Vector3, orientation: Quaternion) -> Sample:
     """Return the numbers of a Point or Vector3, and of a Quaternion."""
     return numbers_of(position) + numbers_of(orientation, "xyzw")
 
@@ -110,7 +110,7 @@ class TransformTree:
         self._parents: dict[str, dict[str, float]] = {}  # by child: each parent's latest stamp
         self._changed = threading.Condition()
 
-    def add_message(self, message: Message, is_static: bool) -> None:
+    def add_message(self, message: TFMessage, is_static: bool) -> None:
         """Take every transform of a TFMessage."""
         for entry in message.transforms:
             parent = frame_of(entry.header.frame_id)

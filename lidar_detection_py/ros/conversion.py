@@ -9,11 +9,12 @@ import numpy as np
 
 from lidar_detection_py.detection.decode.heads import Tensors
 from lidar_detection_py.messages import Fields, geometry
+from lidar_detection_py.messages.protocols import Header
 from lidar_detection_py.messages.tensors import tensor_fields
 from lidar_detection_py.pipelines.topics import CLOUD_TYPE, Message
 
 
-def pack_tensors(tensors: Tensors, header: Message, min_score: float | None = 0.1) -> Message:
+def pack_tensors(tensors: Tensors, header: Header, min_score: float | None = 0.1) -> Message:
     """Return a CenterPoint head's output as the PointCloud2 that the detector node reads.
 
     Args:

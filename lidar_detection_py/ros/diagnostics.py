@@ -8,8 +8,9 @@ from rclpy.node import Node
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import Fields, geometry
 from lidar_detection_py.messages.clouds import LIVOX_ADVICE
+from lidar_detection_py.messages.protocols import Header
 from lidar_detection_py.pipelines.health import ERROR, OK, Health, Problem
-from lidar_detection_py.pipelines.topics import CLOUD_TYPE, Message, Output
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE, Output
 from lidar_detection_py.ros.outputs import Publishers
 
 DIAGNOSTICS = "/diagnostics"
@@ -69,7 +70,7 @@ class Diagnostics:
         """Add a topic, by its full name, to those of which one must not fall silent."""
         self._expected_topics.append(topic)
 
-    def frame_arrived(self, header: Message) -> None:
+    def frame_arrived(self, header: Header) -> None:
         self._last_arrival = time.monotonic()
         now = self._node.get_clock().now().nanoseconds / 1e9
         delay = now - geometry.seconds_of(header)

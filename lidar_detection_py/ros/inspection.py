@@ -10,6 +10,7 @@ from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.messages.clouds import LIVOX_ADVICE
+from lidar_detection_py.messages.protocols import TFMessage
 from lidar_detection_py.pipelines.health import OK
 from lidar_detection_py.pipelines.topics import CLOUD_TYPE, INPUTS, TF, TF_STATIC, Message
 from lidar_detection_py.ros.conversion import interface
@@ -86,6 +87,6 @@ class _Listener(Node):
             if any(value.key == "dropped_frames" for value in status.values):
                 self._statuses[status.name] = status
 
-    def _on_tf(self, message: Message) -> None:
+    def _on_tf(self, message: TFMessage) -> None:
         for entry in message.transforms:
             self._parents[entry.child_frame_id].add(geometry.frame_of(entry.header.frame_id))

@@ -1,16 +1,13 @@
 """A node's settings as ROS parameters."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.core.settings import Settings
-
-SettingsT = TypeVar("SettingsT", bound=Settings)
+from lidar_detection_py.core.settings import Settings, SettingsT
 
 
 def given_parameters(node: Node) -> dict[str, object]:
