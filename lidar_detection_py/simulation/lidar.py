@@ -17,13 +17,15 @@ class Scan(NamedTuple):
 
 @dataclass(frozen=True)
 class Lidar:
+    """A spinning lidar. Lengths are in metres."""
+
     beams: int = 48
-    columns: int = 1024
+    columns: int = 1024  # firings in a sweep
     elevations: tuple[float, float] = (-24.0, 8.0)  # degrees
     view: float = 360.0  # degrees
     reach: float = 100.0
-    noise: float = 0.015
-    dropped: float = 0.01
+    noise: float = 0.015  # the standard deviation of a range
+    dropped: float = 0.01  # the share of returns that are lost
     period: float = 0.1  # of one sweep
     repeats: bool = True  # false: new directions each time, as from a Livox
 
@@ -34,28 +36,43 @@ class Lidar:
         rng: np.random.Generator,
         twist: np.ndarray | None = None,
     ) -> Scan:
-        """Scan from a pose, moving on at `twist` in the sensor's frame."""
+        """Take one sweep.
+
+        Args:
+            solids: The world, one `solids.solid` a row.
+            T_world_sensor: The sensor's pose as the sweep starts.
+            rng: The source of the noise.
+            twist: The sensor's linear and angular velocity in its own frame; None if it stands.
+        """
+        rays, times = self._rays(rng)
+        origins = np.zeros_like(rays)
+        directions = rays
+        if twist is not None:
+            steps = times[:, None] * twist
+            origins = Rotation.from_rotvec(steps[:, 3:] / 2).apply(steps[:, :3])
+            directions = Rotation.from_rotvec(steps[:, 3:]).apply(rays)
+        R = T_world_sensor[:3, :3]
+        origins = origins @ R.T + T_world_sensor[:3, 3]
+        seed = int(rng.integers(2**31))
+        ranges, hits = cast(solids, origins, directions @ R.T, float(self.reach), seed)
+
+        points = rays * (ranges + rng.normal(0, self.noise, len(rays)))[:, None]
+        returned = (hits != NOTHING) & (rng.random(len(rays)) >= self.dropped)
+        return Scan(points[returned].astype(np.float32), times[returned], hits[returned])
+
+    def _rays(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return each ray's direction in the sensor's frame, and its time."""
         phases = np.repeat((np.arange(self.columns) + rng.random()) / self.columns, self.beams)
-        beams = np.tile(np.linspace(0, 1, self.beams), self.columns)
-        across, up = (phases, beams) if self.repeats else rng.random((2, len(phases)))
+        # Both run from 0 to 1 over the field of view.
+        if self.repeats:
+            across = phases
+            up = np.tile(np.linspace(0, 1, self.beams), self.columns)
+        else:
+            across, up = rng.random((2, len(phases)))
         azimuths = np.radians(self.view) * (0.5 - across)
         elevations = np.radians(np.interp(up, (0, 1), self.elevations))
         level = np.cos(elevations)
         rays = np.column_stack(
             [level * np.cos(azimuths), level * np.sin(azimuths), np.sin(elevations)]
         )
-        times = phases * self.period
-
-        origins, directions = np.zeros_like(rays), rays
-        if twist is not None:
-            steps = times[:, None] * twist
-            origins = Rotation.from_rotvec(steps[:, 3:] / 2).apply(steps[:, :3])
-            directions = Rotation.from_rotvec(steps[:, 3:]).apply(rays)
-        R, position = T_world_sensor[:3, :3], T_world_sensor[:3, 3]
-        seed = int(rng.integers(2**31))
-        ranges, hits = cast(
-            solids, origins @ R.T + position, directions @ R.T, float(self.reach), seed
-        )
-        points = rays * (ranges + rng.normal(0, self.noise, len(rays)))[:, None]
-        returned = (hits != NOTHING) & (rng.random(len(rays)) >= self.dropped)
-        return Scan(points[returned].astype(np.float32), times[returned], hits[returned])
+        return rays, phases * self.period

@@ -17,23 +17,26 @@ class Actor(NamedTuple):
 
 
 def car(rng: Generator) -> Actor:
-    u, is_van = rng.uniform, rng.random() < 0.2
-    length, width, height = (
-        (u(4.2, 6.0), u(1.75, 2.05), u(1.75, 2.5))
-        if is_van
-        else (u(3.2, 5.0), u(1.5, 1.95), u(1.3, 1.75))
-    )
-    floor, waist = u(0.15, 0.3), min(height * u(0.52, 0.66), 1.2)
+    u = rng.uniform
+    is_van = rng.random() < 0.2
+    if is_van:
+        length, width, height = u(4.2, 6.0), u(1.75, 2.05), u(1.75, 2.5)
+    else:
+        length, width, height = u(3.2, 5.0), u(1.5, 1.95), u(1.3, 1.75)
+    floor = u(0.15, 0.3)
+    waist = min(height * u(0.52, 0.66), 1.2)  # where the windows start
     hood = length * (u(0.06, 0.2) if is_van else u(0.16, 0.28))
-    boot = length * (u(0.08, 0.18) if not is_van and rng.random() < 0.35 else u(0, 0.03))
-    cabin = (boot - hood) / 2, length - hood - boot
-    slope = (
-        min(0.6, (height - waist) * u(0.6, 2.6) / cabin[1]) * (0.4 if is_van else 1),
-        u(0.08, 0.3),
-    )
-    paint, nose = rng.beta(0.6, 3), u(0.05, 0.25)
-    glass = u(0.7, 1) if is_van else u(0.15, 0.9)
-    roof = cabin[1] * (1 - slope[0]), width * 0.95 * (1 - slope[1]), 0.12
+    is_saloon = not is_van and rng.random() < 0.35
+    boot = length * (u(0.08, 0.18) if is_saloon else u(0, 0.03))
+    cabin_x = (boot - hood) / 2
+    cabin_length = length - hood - boot
+    rake = min(0.6, (height - waist) * u(0.6, 2.6) / cabin_length)
+    slope = (rake * 0.4 if is_van else rake), u(0.08, 0.3)
+    paint = rng.beta(0.6, 3)  # its darkness
+    nose = u(0.05, 0.25)
+    glass = u(0.7, 1) if is_van else u(0.15, 0.9)  # its opacity
+    roof = cabin_length * (1 - slope[0]), width * 0.95 * (1 - slope[1]), 0.12
+    # The body, its rounded top, the windows, the roof and the seats.
     parts = [
         solid(
             (0, 0, (floor + waist - nose) / 2),
@@ -50,16 +53,19 @@ def car(rng: Generator) -> Actor:
             darkness=paint,
         ),
         solid(
-            (cabin[0], 0, (waist + height - 0.05) / 2),
-            (cabin[1], width * 0.95, height - 0.05 - waist),
+            (cabin_x, 0, (waist + height - 0.05) / 2),
+            (cabin_length, width * 0.95, height - 0.05 - waist),
             taper=slope,
             chamfer=u(0.05, 0.3),
             opacity=glass,
             darkness=u(paint, 0.7) if paint < 0.7 else paint,
         ),
-        solid((cabin[0], 0, height - 0.06), roof, taper=(0.15, 0.15), darkness=paint),
+        solid((cabin_x, 0, height - 0.06), roof, taper=(0.15, 0.15), darkness=paint),
         solid(
-            (cabin[0], 0, waist + 0.12), (cabin[1] * 0.5, width * 0.7, 0.4), opacity=0.6, depth=0.4
+            (cabin_x, 0, waist + 0.12),
+            (cabin_length * 0.5, width * 0.7, 0.4),
+            opacity=0.6,
+            depth=0.4,
         ),
     ]
     return Actor(CAR, (length, width, height), np.array(parts + _wheels(length, width, 0.64)))
@@ -67,8 +73,10 @@ def car(rng: Generator) -> Actor:
 
 def truck(rng: Generator) -> Actor:
     u = rng.uniform
-    length, width, height, cab = u(6, 12), u(2.2, 2.6), u(2.7, 3.9), u(1.6, 2.2)
-    cab_top, load_top = height * u(0.7, 1), height if rng.random() < 0.8 else u(1.5, 2.2)
+    length, width, height = u(6, 12), u(2.2, 2.6), u(2.7, 3.9)
+    cab = u(1.6, 2.2)  # its length
+    cab_top = height * u(0.7, 1)
+    load_top = height if rng.random() < 0.8 else u(1.5, 2.2)
     parts = [
         solid(
             ((length - cab) / 2, 0, (cab_top + 0.4) / 2),
@@ -83,17 +91,19 @@ def truck(rng: Generator) -> Actor:
 
 
 def bus(rng: Generator) -> Actor:
-    size = length, width, height = rng.uniform(9, 13), rng.uniform(2.4, 2.6), rng.uniform(2.9, 3.5)
+    length, width, height = rng.uniform(9, 13), rng.uniform(2.4, 2.6), rng.uniform(2.9, 3.5)
     parts = [
         solid((0, 0, 0.85), (length, width, 1.1), chamfer=0.04),
         solid((0, 0, 1.95), (length, width, 1.1), chamfer=0.04, opacity=rng.uniform(0.4, 0.9)),
         solid((0, 0, (height + 2.5) / 2), (length, width, height - 2.5), taper=(0.03, 0.1)),
     ]
-    return Actor(BUS, size, np.array(parts + _wheels(length, width, 1.0)))
+    return Actor(BUS, (length, width, height), np.array(parts + _wheels(length, width, 1.0)))
 
 
 def pedestrian(rng: Generator) -> Actor:
-    height, stride, girth = rng.uniform(1.45, 1.95), rng.uniform(0, 0.25), rng.uniform(0.85, 1.25)
+    height = rng.uniform(1.45, 1.95)
+    stride = rng.uniform(0, 0.25)
+    girth = rng.uniform(0.85, 1.25)
     legs = [
         solid((side * stride, side * 0.1, height / 4), (0.17, 0.17, height / 2), CYLINDER)
         for side in (-1, 1)
@@ -116,7 +126,9 @@ def cyclist(rng: Generator) -> Actor:
 
 
 def tree(rng: Generator) -> np.ndarray:
-    trunk, crown, girth = rng.uniform(2, 4), rng.uniform(2, 6), rng.uniform(0.15, 0.6)
+    trunk = rng.uniform(2, 4)
+    crown = rng.uniform(2, 6)
+    girth = rng.uniform(0.15, 0.6)
     return np.array(
         [
             solid((0, 0, trunk / 2 + 0.5), (girth, girth, trunk + 1), CYLINDER),
@@ -126,7 +138,8 @@ def tree(rng: Generator) -> np.ndarray:
 
 
 def pole(rng: Generator) -> np.ndarray:
-    height, girth = rng.uniform(2.2, 7), rng.uniform(0.06, 0.25)
+    height = rng.uniform(2.2, 7)
+    girth = rng.uniform(0.06, 0.25)
     sign = rng.uniform((0.05, 0.3, 0.3), (0.3, 1, 0.9))
     return np.array(
         [
@@ -151,7 +164,8 @@ def building(rng: Generator, length: float, width: float) -> np.ndarray:
     height = rng.uniform(4, 14)
     parts = [solid((0, 0, height / 2), (length, width, height))]
     for _ in range(rng.integers(4)):  # porches and bays
-        x, top = rng.uniform(-0.4, 0.4) * length, rng.uniform(2, height)
+        x = rng.uniform(-0.4, 0.4) * length
+        top = rng.uniform(2, height)
         parts.append(solid((x, 0, top / 2), (rng.uniform(1, 4), width + rng.uniform(0.6, 2), top)))
     return np.array(parts)
 

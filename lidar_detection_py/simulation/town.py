@@ -2,8 +2,9 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from lidar_detection_py.simulation import shapes
 from lidar_detection_py.simulation.lidar import Lidar
 from lidar_detection_py.simulation.solids import placed
 
-_SIDES, _BEND = (70.0, 40.0), 16.0  # the straights, and the corners' radius
+_SIDES = (70.0, 40.0)  # the lengths of the straights
+_BEND = 16.0  # the corners' radius
 LAP = 2 * sum(_SIDES) + 2 * math.pi * _BEND
 
 
@@ -28,9 +30,23 @@ class Frame:
     point_counts: np.ndarray  # on each of them
 
 
+class _Lane(NamedTuple):
+    left: float  # of our own lane
+    speed: float  # negative against our direction
+    mean_gap: float
+    makers: list[Callable[[np.random.Generator], shapes.Actor]]  # each is equally likely
+
+
+class _RoadUser(NamedTuple):
+    actor: shapes.Actor
+    start: float  # along the road
+    lane: _Lane
+
+
 def roadside(along: float, left: float = 0) -> tuple[float, float, float]:
     """Return x, y and heading at a distance along the road, and to the left of our lane."""
-    along, position = along % LAP, 0j
+    along %= LAP
+    position = 0j  # x + iy, so that a product turns it
     for corner, straight in enumerate(_SIDES * 2):
         heading = 1j**corner
         turn = min(max(along - straight, 0) / _BEND, math.pi / 2)
@@ -43,7 +59,15 @@ def roadside(along: float, left: float = 0) -> tuple[float, float, float]:
 
 
 class Drive:
-    """Everything follows from the seed. The base frame is on the ground, under the sensor."""
+    """A vehicle with a lidar that laps the block. Its base frame is on the ground.
+
+    Args:
+        seed: Decides the town, the traffic and the noise.
+        lidar: The sensor; by default, one of 48 beams.
+        speed: The vehicle's, in m/s.
+        traffic: How dense the road users are: 0 for none, 1 for a usual street.
+        T_base_sensor: The lidar's mounting; by default, level and 1.8 m up.
+    """
 
     def __init__(
         self,
@@ -53,59 +77,47 @@ class Drive:
         traffic: float = 1.0,
         T_base_sensor: np.ndarray | None = None,
     ) -> None:
-        self.seed, self.lidar, self.speed = seed, lidar or Lidar(), speed
+        self.seed = seed
+        self.lidar = lidar or Lidar()
+        self.speed = speed
         self.T_base_sensor = (
             transforms.from_xyz_rpy(z=1.8) if T_base_sensor is None else T_base_sensor
         )
         rng = np.random.default_rng(seed)
         self.scenery = _scenery(rng)
-        # Each lane's offset, speed, mean gap and road users.
-        vehicles = [shapes.car] * 8 + [shapes.truck, shapes.bus]
-        lanes = [
-            (0.0, speed, 30, [shapes.car]),
-            (3.5, -7.0, 22, vehicles),
-            (-3.0, 0.0, 18, [shapes.car]),
-            (6.0, -4.0, 70, [shapes.cyclist]),
-            (-5.2, 1.3, 22, [shapes.pedestrian]),
-            (7.5, -1.2, 22, [shapes.pedestrian]),
-        ]
-        self._actors = []
-        for left, pace, gap, makers in lanes if traffic else []:
-            along = 6.0
-            while True:
-                actor = makers[rng.integers(len(makers))](rng)
-                along += 1.5 + rng.exponential(gap / traffic) + actor.size[0]
-                if along > LAP - 6:
-                    break
-                self._actors.append((actor, along - actor.size[0] / 2, left, pace))
+        self._road_users = _road_users(rng, speed, traffic) if traffic else []
 
     def pose(self, stamp: float) -> np.ndarray:
+        """Return T_map_base at this many seconds after the start."""
         x, y, yaw = roadside(self.speed * stamp)
         return transforms.from_xyz_rpy(x, y, yaw=yaw)
 
     def frame(self, stamp: float) -> Frame:
+        """Return the sweep that starts at this time, with the truth about it."""
         T_map_base = self.pose(stamp)
-        parts, boxes = [self.scenery], []
-        for actor, start, left, pace in self._actors:
-            x, y, yaw = roadside(start + pace * stamp, left)
-            yaw += math.pi * (pace < 0)
+        parts = [self.scenery]
+        boxes = np.empty((len(self._road_users), 7))
+        for box, (actor, start, lane) in zip(boxes, self._road_users, strict=True):
+            x, y, yaw = roadside(start + lane.speed * stamp, lane.left)
+            if lane.speed < 0:
+                yaw += math.pi
             parts.append(placed(actor.solids, x, y, yaw))
-            boxes.append(
-                [x, y, actor.size[2] / 2, *actor.size, yaw - transforms.yaw_of(T_map_base)]
-            )
-        T_start, T_end = (self.pose(t) @ self.T_base_sensor for t in (stamp, stamp + 0.1))
+            box[:] = x, y, actor.size[2] / 2, *actor.size, yaw - transforms.yaw_of(T_map_base)
+        boxes[:, :3] = transforms.apply(transforms.inverse(T_map_base), boxes[:, :3])
+        labels = np.array([user.actor.label for user in self._road_users], np.int64)
+
+        T_start = T_map_base @ self.T_base_sensor
+        T_end = self.pose(stamp + 0.1) @ self.T_base_sensor
         twist = transforms.log(transforms.inverse(T_start) @ T_end) / 0.1
         rng = np.random.default_rng([self.seed, round(stamp * 1000)])
         scan = self.lidar.scan(np.concatenate(parts), T_start, rng, twist)
 
-        owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        counts = np.bincount(owners[scan.hits[scan.hits >= 0]], minlength=len(parts))[1:]
-        local = np.reshape(boxes, (-1, 7))
-        local[:, :3] = transforms.apply(transforms.inverse(T_map_base), local[:, :3])
-        labels = np.array([actor.label for actor, *_ in self._actors], np.int64)
-        return Frame(stamp, scan.points, scan.times, T_map_base, local, labels, counts)
+        part_of_solid = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        counts = np.bincount(part_of_solid[scan.hits[scan.hits >= 0]], minlength=len(parts))
+        return Frame(stamp, scan.points, scan.times, T_map_base, boxes, labels, counts[1:])
 
     def frames(self, count: int, rate: float = 10) -> Iterator[Frame]:
+        """Yield the first `count` frames, `rate` a second."""
         return (self.frame(index / rate) for index in range(count))
 
     @functools.cached_property
@@ -117,26 +129,51 @@ class Drive:
 
 def survey(solids: np.ndarray, stations: list[np.ndarray], voxel: float = 0.15) -> np.ndarray:
     """Return a map of the solids, scanned from each T_map_sensor and thinned."""
-    rng, lidar = np.random.default_rng(0), Lidar(columns=600, elevations=(-40, 35), repeats=False)
+    rng = np.random.default_rng(0)
+    lidar = Lidar(columns=600, elevations=(-40, 35), repeats=False)
     points = np.concatenate(
         [transforms.apply(T, lidar.scan(solids, T, rng).points) for T in stations]
     )
-    return points[one_per_cell(np.floor(points / voxel + 0.37), 1)[0]].astype(np.float32)
+    # The offset keeps the ground, at z = 0, off the border between two voxels.
+    cells = np.floor(points / voxel + 0.37)
+    return points[one_per_cell(cells, 1)[0]].astype(np.float32)
+
+
+def _road_users(rng: np.random.Generator, own_speed: float, traffic: float) -> list[_RoadUser]:
+    lanes = [
+        _Lane(0.0, own_speed, 30, [shapes.car]),
+        _Lane(3.5, -7.0, 22, [shapes.car] * 8 + [shapes.truck, shapes.bus]),
+        _Lane(-3.0, 0.0, 18, [shapes.car]),
+        _Lane(6.0, -4.0, 70, [shapes.cyclist]),
+        _Lane(-5.2, 1.3, 22, [shapes.pedestrian]),
+        _Lane(7.5, -1.2, 22, [shapes.pedestrian]),
+    ]
+    users = []
+    for lane in lanes:
+        front = 6.0  # our own vehicle is at 0
+        while True:
+            actor = lane.makers[rng.integers(len(lane.makers))](rng)
+            front += 1.5 + rng.exponential(lane.mean_gap / traffic) + actor.size[0]
+            if front > LAP - 6:
+                break
+            users.append(_RoadUser(actor, front - actor.size[0] / 2, lane))
+    return users
 
 
 def _scenery(rng: np.random.Generator) -> np.ndarray:
+    """Return buildings, trees, poles and bushes on both sides of the road."""
     road = np.array([roadside(along, 1.2)[:2] for along in np.arange(0, LAP)])
     parts = []
     for side in (-1, 1):
         along = 0.0
         while along < LAP:
-            length, width = rng.uniform(7, 20), rng.uniform(7, 12)
+            length = rng.uniform(7, 20)
+            width = rng.uniform(7, 12)
             x, y, yaw = roadside(along + length / 2, 1.2 + side * (rng.uniform(10, 15) + width / 2))
+            # The road in the building's frame. Inside a bend, it may come too near.
             local = ((road - (x, y)) @ (1, 1j)) * np.exp(-1j * yaw)
-            if (
-                np.maximum(np.abs(local.real) - length / 2, np.abs(local.imag) - width / 2).min()
-                > 8
-            ):
+            clearances = np.maximum(np.abs(local.real) - length / 2, np.abs(local.imag) - width / 2)
+            if clearances.min() > 8:
                 parts.append(placed(shapes.building(rng, length, width), x, y, yaw))
             along += length + rng.uniform(1, 9)
         for along in np.cumsum(rng.uniform(3, 14, int(LAP / 8.5))):
