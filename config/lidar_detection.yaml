@@ -96,7 +96,7 @@
     search_radius: 100.0
     ## The tiles of a tiled map are loaded this far around the vehicle.
     # map_radius: 150.0
-    ## A .pcd, .ply, .npy or .bin file, or a folder of Autoware's tiles.
+    ## A point file, such as a .pcd or .laz, or a folder of Autoware's tiles.
     # map: ''
     ## x, y, yaw; or x, y, z, roll, pitch, yaw; or x, y, z, qx, qy, qz, qw. Off: search the map.
     initial_pose: false

@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class LocalizerNodeConfig(LocalizerConfig, NodeConfig):
-    map: str = setting("", "A .pcd, .ply, .npy or .bin file, or a folder of Autoware's tiles.")
+    map: str = setting("", "A point file, such as a .pcd or .laz, or a folder of Autoware's tiles.")
     initial_pose: tuple[float, ...] = setting(
         (),
         "x, y, yaw; or x, y, z, roll, pitch, yaw; or x, y, z, qx, qy, qz, qw. Off: search the map.",

@@ -24,6 +24,7 @@ def open_folder(folder: Path, frame: str, bin_columns: int | None = None) -> Rec
     `bin_columns` is the floats in each row of a .bin file, where that cannot be told.
     """
     scans = _find_scans(folder)
+    _check_readable(scans, bin_columns)
     times = _listed_times(scans)
     if times is None and (times := stamps.stamps_in_names(scans)):
         time_of = dict(zip(scans, times, strict=True))
@@ -49,6 +50,18 @@ def _find_scans(folder: Path) -> list[Path]:
         if scans:
             return sorted(scans, key=natural_order)
     raise InputError(f"{folder} is no bag, and holds no {', '.join(files.SUFFIXES)} scans")
+
+
+def _check_readable(scans: list[Path], bin_columns: int | None) -> None:
+    """Refuse a folder whose scans all fail, as with an unknown layout. One bad scan is skipped."""
+    errors = []
+    for scan in (scans[0], scans[len(scans) // 2], scans[-1]):
+        try:
+            files.read_fields(scan, bin_columns, MAX_POINTS)
+            return
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def _listed_times(scans: list[Path]) -> list[int] | None:

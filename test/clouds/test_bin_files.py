@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lidar_detection_py.cli import main
-from lidar_detection_py.clouds import read_fields, read_points
+from lidar_detection_py.clouds import MAX_POINTS, read_fields, read_points
 from lidar_detection_py.core.errors import InputError
 
 
@@ -88,4 +88,14 @@ def test_the_commands_take_the_columns(tmp_path, town, rng, capsys):
     assert main([*build, "--bin-columns", "6"]) == 0
     assert read_points(map_file)[:, 2].min() == pytest.approx(points[:, 2].min(), abs=0.1)
     replay = ["replay", scans, "--model", "starter", "--no-bag", "--out", str(tmp_path / "out")]
+    assert main(replay) == 2
     assert main([*replay, "--bin-columns", "6"]) == 0
+
+
+def test_a_scan_past_the_limit_is_refused_unread(tmp_path, capsys):
+    (tmp_path / "scans").mkdir()
+    with (tmp_path / "scans/0.bin").open("wb") as file:
+        file.truncate(16 * (MAX_POINTS + 1))
+    out = str(tmp_path / "out")
+    assert main(["replay", str(tmp_path / "scans"), "--model", "starter", "--out", out]) == 2
+    assert f"the limit is {MAX_POINTS:,}" in capsys.readouterr().err
