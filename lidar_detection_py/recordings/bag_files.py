@@ -52,18 +52,20 @@ def open_bag_file(path: Path, stack: contextlib.ExitStack) -> BagFile:
         InputError: It is no bag file, or is too damaged to read any of it.
     """
     try:
-        with path.open("rb") as file:
-            magic = file.read(16)
-        if magic.startswith(ZSTD_MAGIC):
+        if _first_bytes(path).startswith(ZSTD_MAGIC):
             return _open_storage(_decompressed(path, stack), stack)
         return _open_storage(path, stack)
     except Exception as error:  # each storage library raises whatever the bytes lead to
         raise InputError(f"cannot read {path} as a bag: {error}") from None
 
 
-def _open_storage(path: Path, stack: contextlib.ExitStack) -> BagFile:
+def _first_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
-        magic = file.read(16)
+        return file.read(16)
+
+
+def _open_storage(path: Path, stack: contextlib.ExitStack) -> BagFile:
+    magic = _first_bytes(path)
     if magic.startswith(_SQLITE_MAGIC):
         return _SqliteFile(path, stack)
     if magic.startswith(_ROS1_MAGIC):
@@ -121,15 +123,20 @@ class _StreamedMcap:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.counts: collections.Counter[Channel] = collections.Counter()
+        self._damage: Exception | None = None
         try:
             for entry in self._stream():
                 self.counts[entry.channel] += 1
-        except Exception:  # `entries` meets it again, after the messages that are sound
+        except Exception as error:  # `entries` reports it, after the messages that are sound
+            self._damage = error
             if not self.counts:
                 raise InputError("it is cut short before its first message") from None
 
     def entries(self, channels: Collection[Channel]) -> Iterator[Entry]:
-        return (entry for entry in self._stream() if entry.channel in channels)
+        if any(self.counts[channel] for channel in channels):
+            yield from (entry for entry in self._stream() if entry.channel in channels)
+        elif self._damage:
+            raise self._damage
 
     def _stream(self) -> Iterator[Entry]:
         with self._path.open("rb") as file:
@@ -155,9 +162,10 @@ class _SqliteFile:
         topics = self._database.execute("SELECT id, name, type FROM topics")
         self._channels = {number: _channel(topic, kind) for number, topic, kind in topics}
         self.counts: collections.Counter[Channel] = collections.Counter()
-        totals = self._database.execute("SELECT topic_id, count(*) FROM messages GROUP BY topic_id")
-        for number, count in totals:
-            self.counts[self._channels[number]] += count
+        query = "SELECT topic_id, count(*) FROM messages GROUP BY topic_id"
+        totals = dict(self._database.execute(query))
+        for number, channel in self._channels.items():
+            self.counts[channel] += totals.get(number, 0)
 
     def entries(self, channels: Collection[Channel]) -> Iterator[Entry]:
         numbers = [number for number, channel in self._channels.items() if channel in channels]

@@ -1,7 +1,7 @@
 """Localizing a bare sensor: a recording with no TF, or with only the lidar driver's."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
@@ -14,6 +14,8 @@ from lidar_detection_py.recordings.recording import Recording
 
 Link = tuple[str, str]  # parent and child
 
+_VEHICLE_FRAMES = ("base_link", "base_footprint")  # perhaps after a robot's prefix
+
 
 def fitted_to_tf(
     config: LocalizerNodeConfig, recording: Recording
@@ -25,7 +27,7 @@ def fitted_to_tf(
         round, so that the map can be the sensor's only parent.
 
     Raises:
-        InputError: The user named a base frame, and the recording's TF does not have it.
+        InputError: TF lacks a base frame that the user named, or has a vehicle by another name.
     """
     sensor = recording.cloud_frame or config.base_frame
     is_sensor_named = config.base_frame == sensor
@@ -46,16 +48,26 @@ def fitted_to_tf(
             f"the recording's TF has no base frame {config.base_frame!r}, only {known}"
         )
 
-    links: set[Link] = set()
-    frame = sensor
-    while frame in parents and (parents[frame], frame) not in links:
-        links.add((parents[frame], frame))
-        frame = parents[frame]
+    links = _links_above(sensor, parents)
+    for parent, _ in sorted(links):
+        if parent.rpartition("/")[2] in _VEHICLE_FRAMES and not is_sensor_named:
+            raise InputError(
+                f"the recording's TF has no {config.base_frame!r}, but it has {parent!r}; "
+                f"give --base-frame {parent}, or {sensor} for the sensor's pose"
+            )
     has_odometry = any(parent == config.odom_frame for parent, _ in links)
     if has_odometry:
         return dataclasses.replace(config, base_frame=sensor), set()
     tf_mode = "none" if config.tf_mode == "none" else "map_base"
     return dataclasses.replace(config, base_frame=sensor, tf_mode=tf_mode), links
+
+
+def _links_above(frame: str, parents: Mapping[str, str]) -> set[Link]:
+    links: set[Link] = set()
+    while frame in parents and (parents[frame], frame) not in links:
+        links.add((parents[frame], frame))
+        frame = parents[frame]
+    return links
 
 
 def reverse_links(links: Collection[Link], message: TFMessage) -> None:

@@ -36,7 +36,7 @@ def is_from_run(folder: Path, name: str) -> bool:
     }
     try:
         return path.name in checks and checks[path.name](path)
-    except (ValueError, TypeError, OSError, csv.Error):  # what other content leads to
+    except (ValueError, TypeError, KeyError, OSError, csv.Error):  # what other content leads to
         return False
 
 
@@ -62,11 +62,21 @@ def _was_killed(folder: Path) -> bool:
     return results.read_summary(folder)["status"] == results.KILLED
 
 
+def _is_newer_than_run(path: Path) -> bool:
+    """An edited value, or another run's poses, keep the form. Only the file's time shows them."""
+    names = (results.SUMMARY, results.FRAMES, results.OBJECTS, results.REPORT, *results.BAG_FILES)
+    files = filter(Path.exists, (path.parent / name for name in names))
+    end_of_run = max(file.stat().st_mtime for file in files)
+    return path.stat().st_mtime > end_of_run + _COPYING_TIME
+
+
 def _is_frames(path: Path) -> bool:
     return _has_header(path, results.FRAME_COLUMNS)
 
 
 def _is_trajectory(path: Path) -> bool:
+    if _is_newer_than_run(path):
+        return False
     expected = [float(row["stamp"]) for row in _frames_beside(path) if row["score"]]
     stamps = []
     with path.open(encoding="utf-8", newline="") as file:
@@ -92,15 +102,11 @@ def _is_objects(path: Path) -> bool:
 
 
 def _is_settings(path: Path) -> bool:
-    """An edited value keeps the form, so the file must also be no younger than the result."""
     content = read_yaml(path)
     if not content.keys() <= set(_NODES):
         return False
-    if yaml.safe_dump(content, default_flow_style=None) != path.read_text("utf-8"):
-        return False
-    written_later = [path.with_name(name) for name in (results.FRAMES, results.SUMMARY)]
-    end_of_run = max(file.stat().st_mtime for file in written_later)
-    return path.stat().st_mtime <= end_of_run + _COPYING_TIME
+    is_as_dumped = yaml.safe_dump(content, default_flow_style=None) == path.read_text("utf-8")
+    return is_as_dumped and not _is_newer_than_run(path)
 
 
 def _is_report(path: Path) -> bool:
@@ -124,4 +130,7 @@ def _is_bag_data(path: Path) -> bool:
 
 
 def _is_bag_metadata(path: Path) -> bool:
-    return b"rosbags" in path.read_bytes() and _is_bag_data(path.with_name(results.BAG_DATA))
+    about = read_yaml(path)["rosbag2_bagfile_information"]
+    if about["ros_distro"] != "rosbags" or about["relative_file_paths"] != [results.BAG_DATA]:
+        return False
+    return _is_bag_data(path.with_name(results.BAG_DATA))

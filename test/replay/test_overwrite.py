@@ -94,6 +94,19 @@ def test_a_users_recording_named_bag(any_out, has_result):
     assert content_of(any_out / "bag") == before
 
 
+def test_an_edited_pose_is_the_users(any_out):
+    lines = (any_out / "trajectory.tum").read_text().splitlines(keepends=True)
+    lines[0] = "100.000000000" + " 0.000000" * 3 + " 0.000000000" * 3 + " 1.000000000\n"
+    (any_out / "trajectory.tum").write_text("".join(lines))
+    assert replay("--overwrite") == 2
+
+
+def test_a_recording_copied_into_the_results_bag(any_out):
+    shutil.copytree("drive", any_out / "bag", dirs_exist_ok=True)
+    assert (replay("--overwrite"), replay("--overwrite", "--no-bag")) == (2, 0)
+    assert content_of(any_out / "bag") == content_of("drive")
+
+
 def test_what_a_user_added_or_edited_stays(any_out):
     edited = (any_out / "settings.yaml").read_text().replace("deskew: true", "deskew: false")
     mine = {"settings.yaml": edited, "bag/notes.txt": "a", "bag/b.mcap": "b", "demo.png": "c"}

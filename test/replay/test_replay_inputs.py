@@ -53,6 +53,12 @@ def test_a_base_frame_that_tf_lacks_is_refused(replay, capsys):
     assert "only base_link, lidar" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("vehicle", ["base_footprint", "robot1/base_link"])
+def test_a_vehicle_by_another_name_is_not_taken_for_a_bare_sensor(replay, capsys, vehicle):
+    assert replay([world.tf("/tf_static", vehicle, "lidar", 1), *SCANS]) == 2
+    assert f"give --base-frame {vehicle}" in capsys.readouterr().err
+
+
 def test_an_initial_pose_takes_effect_at_its_time(replay, tmp_path):
     click = world.hint("/initialpose", SCANS[2][2] - 1, POSES[2])
     assert replay([click, *SCANS], *NOWHERE) == 0
