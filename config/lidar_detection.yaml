@@ -52,7 +52,7 @@
     # cloud_capacity: 2000000
     ## With fp16, a GPU may round the head's products, and runs it faster. One of fp32, fp16.
     # precision: fp32
-    ## To detect from clouds: a model folder, a Hugging Face repository, or starter.
+    ## To detect from clouds: a model folder, hf://owner/name to download, or starter.
     # model: ''
     ## Parameter files of Autoware's lidar_centerpoint. They win over the model's own.
     # autoware_params: ''

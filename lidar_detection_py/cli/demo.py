@@ -31,12 +31,14 @@ def run(arguments: argparse.Namespace) -> int:
     import numpy as np
 
     from lidar_detection_py.detection import DecoderConfig
+    from lidar_detection_py.detection.networks.runtime import onnx_runtime
     from lidar_detection_py.recordings.simulated import simulated
     from lidar_detection_py.replay.ownership import OutputFolder
     from lidar_detection_py.replay.results import PICTURE, REPORT
     from lidar_detection_py.replay.run import Replay
     from lidar_detection_py.simulation import Drive, Frame
 
+    onnx_runtime()  # if it is missing, say so before the drive is simulated
     out = OutputFolder(arguments.out, arguments.overwrite, has_picture=True)
     out.replaceable()  # refuse before the wait for the town and the kernels
     print("A simulated drive: the starter model detects, and the localizer starts with no pose.")

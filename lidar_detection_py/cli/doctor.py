@@ -8,14 +8,28 @@ import os
 import platform
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from lidar_detection_py import __version__
 from lidar_detection_py.cli import terminal
+from lidar_detection_py.compute import caches, gpus
 from lidar_detection_py.core.errors import InputError
 
 _SHOWN = ("numpy", "numba", "scipy", "cupy", "onnxruntime", "open3d", "rosbags")
 _RUNTIMES = {"onnxruntime", "onnxruntime-gpu"}
+# The distributions that the package needs, each with a module that loads its extensions.
+_NUMERICS = {"numpy": "numpy", "numba": "lidar_detection_py.compute.jit", "scipy": "scipy.spatial"}
+_OTHERS = {
+    "laspy": "laspy",
+    "matplotlib": "matplotlib.figure",
+    "mcap": "mcap.reader",
+    "onnxruntime": "onnxruntime",
+    "open3d": "open3d",
+    "plyfile": "plyfile",
+    "pyyaml": "yaml",
+    "rosbags": "rosbags.highlevel",
+}
+_OPEN3D_LIBRARIES = ("libegl1", "libgl1", "libgomp1", "libusb-1.0-0")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,84 +44,142 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    names = ((d.metadata["Name"] or "", d.version) for d in importlib.metadata.distributions())
-    versions = {
-        name.lower(): version
-        for name, version in reversed(list(names))
-        if name.lower().startswith(_SHOWN)
-    }
-    ros, driver = os.environ.get("ROS_DISTRO"), _driver_cuda()
+    """Print the findings, and return 1 if any of them is a problem."""
+    versions = _installed_versions()
+    ros = os.environ.get("ROS_DISTRO")
+    driver = _driver_cuda()
+    broken = _import_failures()
+    gpu_problem = gpus.gpu_problem()
+
     rows = [
         ("lidar_detection_py", __version__),
         ("Python", f"{platform.python_version()} ({sys.executable})"),
+        *sorted(versions.items()),
+        ("ROS 2", ros or "not sourced"),
+        ("NVIDIA driver", f"for CUDA {driver}" if driver else "none"),
+        ("Device", f"CPU, since {gpu_problem}" if gpu_problem else "GPU"),
     ]
-    rows += [*sorted(versions.items()), ("ROS 2", ros or "not sourced")]
-    rows.append(("NVIDIA driver", f"for CUDA {driver}" if driver else "none"))
-    problems = []
-    for module in ("numpy", "numba", "scipy.spatial", "open3d"):
-        try:
-            importlib.import_module(module)
-        except Exception as error:  # a mismatched extension fails in many ways
-            problems.append(f"{module} cannot be imported: {error}")
-    gpu_problem = "NumPy is missing"
-    if "numpy" in sys.modules:
-        from lidar_detection_py.compute import device
+    if "numba" not in broken:
+        rows.append(("CPU code cache", _numba_cache()))
+    if not gpu_problem:
+        rows.append(("GPU code cache", _cupy_cache()))
 
-        gpu_problem = device.gpu_problem() or ""
-    rows.append(("Device", f"CPU, since {gpu_problem}" if gpu_problem else "GPU"))
+    problems = [f"{name} cannot be imported: {reason}" for name, reason in broken.items()]
+    if "onnxruntime" in broken:
+        problems.append(
+            "without ONNX Runtime, from the extra onnx, no model runs, and nor does demo"
+        )
     if driver and gpu_problem:
         problems.append("there is an NVIDIA driver, but the GPU is not used")
     if versions.keys() >= _RUNTIMES:
         problems.append("onnxruntime and onnxruntime-gpu overwrite each other's files")
-    mends = remedies(versions, driver if gpu_problem else 0, bool(ros), problems)
     if arguments.live:
-        try:
-            from lidar_detection_py.ros.inspection import inspect
-        except ImportError as error:
-            raise InputError(f"--live needs a sourced ROS 2: {error}") from None
-        problems += inspect(arguments.live)
-    findings = [("Problem", text) for text in problems] + [("Run", command) for command in mends]
+        problems += _inspect_ros(arguments.live)
+    commands = remedies(versions, driver if gpu_problem else 0, bool(ros), list(broken))
+
+    findings = [("Problem", text) for text in problems] + [("Run", text) for text in commands]
     terminal.print_rows(rows + (findings or [("No problem", "")]))
-    return int(bool(findings))
+    return 1 if findings else 0
 
 
 def remedies(
-    versions: Mapping[str, str], cuda: int, has_ros: bool, problems: list[str]
+    versions: Mapping[str, str], cuda: int, has_ros: bool, broken: Sequence[str]
 ) -> list[str]:
-    """Return the commands that mend the packages. `cuda` is the driver's, if CuPy fails on it."""
-    pip, commands = [sys.executable, "-m", "pip"], []
-    numpy = tuple(map(int, versions.get("numpy", "0.0").split(".")[:2]))
+    """Return the shell commands that mend the packages.
+
+    Args:
+        versions: Of the installed distributions, by name.
+        cuda: The driver's CUDA major version if CuPy fails on it, or else 0.
+        has_ros: Whether a ROS 2 is sourced.
+        broken: The distributions that cannot be imported.
+    """
+    pip = [sys.executable, "-m", "pip"]
+    commands = []
     # The extensions of an apt ROS 2 need NumPy 1, and CuPy 14 needs NumPy 2.
-    wanted = ["numpy>=1.26,<2" if has_ros else "numpy>=1.26", "numba>=0.59", "scipy>=1.11"]
-    is_broken = numpy < (1, 26) or any(text.startswith(("num", "scipy")) for text in problems)
+    numpy = "numpy>=1.26,<2" if has_ros else "numpy>=1.26"
+    wanted = [numpy, "numba>=0.59", "scipy>=1.11"]
     if cuda:
         if installed := [name for name in versions if name.startswith("cupy")]:
             commands.append([*pip, "uninstall", "-y", *installed])
         major = min(cuda, 12)  # newer drivers run it too
-        wanted += [f"cupy-cuda{major}x{'<14' if has_ros or major < 12 else ''}"]
+        limit = "<14" if has_ros or major < 12 else ""
+        wanted.append(f"cupy-cuda{major}x{limit}")
         wanted += [f"nvidia-cuda-nvrtc-cu{major}", f"nvidia-cuda-runtime-cu{major}"]
-    if cuda or is_broken:
+    numpy_version = tuple(map(int, versions.get("numpy", "0.0").split(".")[:2]))
+    if cuda or numpy_version < (1, 26) or any(name in _NUMERICS for name in broken):
         commands.append([*pip, "install", "--upgrade", *wanted])
-    if versions.keys() >= _RUNTIMES:
+
+    others = [name for name in broken if name in _OTHERS]
+    if "onnxruntime-gpu" in versions and ("onnxruntime" in versions or "onnxruntime" in broken):
         commands.append([*pip, "uninstall", "-y", *sorted(_RUNTIMES)])
         gpu_build = f"onnxruntime-gpu[cuda,cudnn]=={versions['onnxruntime-gpu']}"
         commands.append([*pip, "install", gpu_build])
-    if any(text.startswith("open3d") for text in problems):
-        has_open3d = any(name.startswith("open3d") for name in versions)
-        libraries = ["sudo", "apt", "install", "libegl1", "libgl1", "libgomp1", "libusb-1.0-0"]
-        commands.append(libraries if has_open3d else [*pip, "install", "open3d"])
+        others = [name for name in others if name != "onnxruntime"]
+    if "open3d" in others and any(name.startswith("open3d") for name in versions):
+        commands.append(["sudo", "apt", "install", *_OPEN3D_LIBRARIES])
+        others.remove("open3d")
+    if others:
+        commands.append([*pip, "install", "--upgrade", *others, numpy])
     return [shlex.join(command) for command in commands]
+
+
+def _installed_versions() -> dict[str, str]:
+    versions: dict[str, str] = {}
+    for distribution in importlib.metadata.distributions():
+        name = (distribution.metadata["Name"] or "").lower()
+        if name.startswith(_SHOWN):
+            versions.setdefault(name, distribution.version)  # the first on the path is imported
+    return versions
+
+
+def _import_failures() -> dict[str, str]:
+    """Return why each needed distribution that cannot be imported fails."""
+    failures = {}
+    for name, module in (_NUMERICS | _OTHERS).items():
+        try:
+            importlib.import_module(module)
+        except Exception as error:  # a mismatched extension fails in many ways
+            failures[name] = str(error)
+    return failures
+
+
+def _numba_cache() -> str:
+    from lidar_detection_py.compute.numba_setup import cache_folders
+
+    for folder in cache_folders(caches.PACKAGE / "compute/jit.py"):
+        if caches.has_room(folder):
+            return f"in {caches.PACKAGE if folder.name == '__pycache__' else folder}"
+    return _cannot_cache("NUMBA_CACHE_DIR")
+
+
+def _cupy_cache() -> str:
+    if gpus.cupy_can_cache():
+        return f"in {gpus.cupy_cache_folder()}"
+    return _cannot_cache("CUPY_CACHE_DIR")
+
+
+def _cannot_cache(variable: str) -> str:
+    return (
+        "read-only or full. All runs, but what is not yet cached compiles at each start. "
+        f"To avoid that, set {variable} to a folder that can be written"
+    )
+
+
+def _inspect_ros(seconds: float) -> list[str]:
+    try:
+        from lidar_detection_py.ros.inspection import inspect
+    except ImportError as error:
+        raise InputError(f"--live needs a sourced ROS 2: {error}") from None
+    return inspect(seconds)
 
 
 def _driver_cuda() -> int:
     """Return the newest CUDA major version that the driver runs, or 0 without a GPU."""
-    version = ctypes.c_int()
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return 0
-    return (
-        0
-        if driver.cuInit(0) or driver.cuDriverGetVersion(ctypes.byref(version))
-        else version.value // 1000
-    )
+    version = ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDriverGetVersion(ctypes.byref(version)):
+        return 0
+    return version.value // 1000

@@ -24,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="FOLDER", help="where the results go")
     add("--map", help="a point-cloud map, or a folder of tiles: runs the localizer")
     add(
-        "--model", help="a model folder, a Hugging Face repository, or starter: detects from clouds"
+        "--model",
+        help="a model folder, hf://owner/name to download, or starter: detects from clouds",
     )
     add(
         "--initial-pose",

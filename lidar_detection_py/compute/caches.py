@@ -8,6 +8,8 @@ import functools
 import hashlib
 import os
 import re
+import shutil
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,6 +17,8 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1]
 
 _DIGEST_BYTES = 32
+_ROOM = 32 * 2**20  # bytes; more than all the kernels take, or a network's engine
+_SEAL = "seal"
 # A module of the package, then the names taken from it. A pattern is far quicker than `ast`.
 _IMPORT = re.compile(
     rf"^ *(?:from|import) {PACKAGE.name}([\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE
@@ -51,6 +55,42 @@ def store(folders: Iterable[Path], name: str, version: bytes, content: bytes) ->
             with contextlib.suppress(OSError):
                 partial.unlink()
     return None
+
+
+def has_room(folder: Path) -> bool:
+    """Make a folder for another library's cache, and return whether files can be written there."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(b"?")
+        return shutil.disk_usage(folder).free >= _ROOM
+    except OSError:
+        return False
+
+
+def seal(folder: Path) -> None:
+    """Note that the files which another library has put in a folder of ours are sound."""
+    with contextlib.suppress(OSError):
+        store([folder], _SEAL, _contents_digest(folder), b"")
+
+
+def reopen(folder: Path) -> bool:
+    """Empty a folder unless it is as it was sealed. Return whether it can serve as a cache."""
+    try:
+        if load([folder], _SEAL, _contents_digest(folder)) is not None:
+            return os.access(folder, os.W_OK)
+    except OSError:
+        pass
+    shutil.rmtree(folder, ignore_errors=True)
+    return has_room(folder) and not any(folder.iterdir())
+
+
+def _contents_digest(folder: Path) -> bytes:
+    digest = hashlib.sha256()
+    for file in sorted(folder.iterdir()):
+        if file.name != _SEAL:
+            digest.update(_checksum(os.fsencode(file.name), file.read_bytes()))
+    return digest.digest()
 
 
 def _checksum(version: bytes, content: bytes) -> bytes:

@@ -1,29 +1,87 @@
 """Choosing between GPU and CPU, and taking in the arrays of other libraries."""
 
 import contextlib
-import ctypes
 import functools
 import importlib
 import logging
 import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from lidar_detection_py.compute.gpus import gpu_problem, load_cupy
 from lidar_detection_py.core.errors import InputError
 
-Array = Any  # NumPy's or CuPy's
 DEVICES = ("auto", "cuda", "cpu")
 
+
+class DLPackArray(Protocol):
+    """An array of another library, such as CuPy, PyTorch or JAX."""
+
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+class Open3dCloud(Protocol):
+    """Open3D's PointCloud, legacy or tensor."""
+
+    def is_empty(self) -> bool: ...
+
+
+Array: TypeAlias = Any  # NumPy's or CuPy's, which has no type stubs
+ArrayInput: TypeAlias = ArrayLike | DLPackArray  # what a caller may pass for an array
+PointsInput: TypeAlias = ArrayInput | Open3dCloud
+
 _DLPACK_CUDA = (2, 13)  # device and managed memory
+_DRIVER_FILES = ("/dev/nvidiactl", "/etc/nv_tegra_release")
 _FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
-_AS_IT_IS = contextlib.nullcontext()
-_OLDEST_CAPABILITY = 75
+_NO_CHANGE = contextlib.nullcontext()
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """Where an object keeps its buffers and does its work, for as long as it lives."""
+
+    gpu: int | None  # the GPU's index, or None for the CPU
+
+    @classmethod
+    def choose(cls, requested: str) -> "Device":
+        """Return the CPU or the current GPU, for "auto", "cuda" or "cpu"."""
+        if choose_device(requested) == "cpu":
+            return cls(None)
+        return cls(_current_gpu())
+
+    @property
+    def name(self) -> str:
+        """Either "cuda" or "cpu"."""
+        return "cpu" if self.gpu is None else "cuda"
+
+    def backend(self, package: str) -> ModuleType:
+        """Return a package's cuda.py or cpu.py."""
+        return backend_of(package, self.name)
+
+    def check(self, gpu: int | None) -> None:
+        """Raise InputError if an array on this GPU, or on the host for None, cannot be read."""
+        if gpu is not None and self.gpu is not None and gpu != self.gpu:
+            raise InputError(f"an array is on GPU {gpu}, but this object works on GPU {self.gpu}")
+
+    def working_on(self, array: object = None) -> contextlib.AbstractContextManager[object]:
+        """Return a context that queues work on this device, on the stream of the array's owner.
+
+        Raises InputError for an array on another GPU. Pass any further arrays to `check`.
+        """
+        if self.gpu is None:
+            return callers_stream(array)
+        gpu = gpu_of(array)
+        if gpu is not None:
+            self.check(gpu)
+            return callers_stream(array)
+        return _NO_CHANGE if _current_gpu() == self.gpu else load_cupy().cuda.Device(self.gpu)
 
 
 def choose_device(requested: str) -> str:
@@ -33,61 +91,41 @@ def choose_device(requested: str) -> str:
     if requested == "cpu":
         return "cpu"
     problem = gpu_problem()
-    if problem and requested == "cuda":
+    if not problem:
+        _log.info("Using the GPU")
+        return "cuda"
+    if requested == "cuda":
         raise InputError(f"device is 'cuda', but {problem}")
-    if problem:
-        has_driver = any(map(Path.exists, (Path("/dev/nvidiactl"), Path("/etc/nv_tegra_release"))))
-        _log.log(logging.WARNING if has_driver else logging.INFO, "Using the CPU: %s", problem)
-        return "cpu"
-    _log.info("Using the GPU")
-    return "cuda"
+    has_driver = any(map(os.path.exists, _DRIVER_FILES))
+    _log.log(logging.WARNING if has_driver else logging.INFO, "Using the CPU: %s", problem)
+    return "cpu"
 
 
 @functools.cache
 def backend_of(package: str, device: str) -> ModuleType:
     """Return a package's cuda.py or cpu.py. Only the one in use is imported."""
+    if device == "cuda":
+        load_cupy()
     return importlib.import_module(f"{package}.{device}")
 
 
 def select_gpu(index: int) -> None:
     """Make one GPU the only one, for every thread and library that has not yet started."""
-    if index:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        choices = visible.split(",") if visible is not None else range(index + 1)
-        os.environ["CUDA_VISIBLE_DEVICES"] = str(choices[index]) if index < len(choices) else ""
+    if index == 0:
+        return
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    choices = range(index + 1) if visible is None else visible.split(",")
+    os.environ["CUDA_VISIBLE_DEVICES"] = str(choices[index]) if index < len(choices) else ""
 
 
-def load_compiler(cupy_version: str) -> None:
-    """Load the NVRTC that pip installed. CuPy finds it by itself only from version 14 on."""
-    if cupy_version.startswith("13."):
-        for folder in sys.path:
-            for library in Path(folder).glob("nvidia/cuda_nvrtc/lib/libnvrtc.so.*"):
-                ctypes.CDLL(str(library))
-
-
-@functools.cache
-def gpu_problem() -> str | None:
-    """Return why no GPU can be used, or None if one can."""
-    try:
-        import cupy
-
-        load_compiler(cupy.__version__)
-    except Exception as error:  # mismatched CUDA packages fail in many ways
-        return f"CuPy cannot be imported ({str(error).strip()})"
-    try:
-        capability = int(cupy.cuda.Device().compute_capability)
-        if capability < _OLDEST_CAPABILITY:
-            return f"the GPU's compute capability is {capability / 10}, and 7.5 is needed"
-        cupy.RawKernel('extern "C" __global__ void probe() {}', "probe").compile()
-    except Exception as error:  # driver, runtime and compiler each raise types of their own
-        return f"CuPy finds no usable GPU ({error})"
-    return None
-
-
-def on_gpu(array: object) -> bool:
+def gpu_of(array: Any) -> int | None:
+    """Return the index of the GPU that holds an array, or None for anything else."""
+    if type(array).__module__ == "cupy":
+        return array.data.device_id
     if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack_device__"):
-        return False
-    return array.__dlpack_device__()[0] in _DLPACK_CUDA
+        return None
+    kind, index = array.__dlpack_device__()
+    return index if kind in _DLPACK_CUDA else None
 
 
 def as_array(array: Any) -> Array:
@@ -96,30 +134,59 @@ def as_array(array: Any) -> Array:
         return array
     if hasattr(array, "detach"):  # tensors that track gradients refuse to be exported
         array = array.detach()
-    if not on_gpu(array):
+    if gpu_of(array) is not None:
+        return load_cupy().from_dlpack(array)
+    if open3d := sys.modules.get("open3d"):  # only a program that has imported it has its clouds
+        if isinstance(array, open3d.geometry.PointCloud):
+            return np.asarray(array.points)
+        if isinstance(array, open3d.t.geometry.PointCloud):
+            return _tensor_cloud_rows(array)
+    try:
         return np.asarray(array)
-    import cupy
-
-    return cupy.from_dlpack(array)
-
-
-def to_host(array: Any) -> np.ndarray:
-    array = as_array(array)
-    return array if isinstance(array, np.ndarray) else array.get()
+    except ValueError as error:  # rows of different lengths
+        raise InputError(f"this is no array: {error}") from None
 
 
-def as_floats(array: Any, name: str, columns: int | None = None, most: int = 2**31) -> Array:
-    """Return float32 or float64, as a vector or as rows of at least `columns` numbers."""
-    array = as_array(array)
-    dtype, shape = array.dtype, array.shape
+def _tensor_cloud_rows(cloud: Any) -> np.ndarray:
+    """Return rows of x, y, z, and of the intensity if Open3D's cloud has one."""
+    if "positions" not in cloud.point:
+        return np.empty((0, 3), np.float32)
+    positions = cloud.point["positions"].cpu().numpy()
+    if "intensity" not in cloud.point:
+        return positions
+    intensity = cloud.point["intensity"].cpu().numpy()
+    if intensity.size != len(positions):
+        raise InputError(f"the cloud has {len(positions)} points but {intensity.size} intensities")
+    return np.column_stack([positions, intensity])
+
+
+def to_host(array: object) -> np.ndarray:
+    """Return a NumPy array, copied from the GPU if need be."""
+    known = as_array(array)
+    return known if isinstance(known, np.ndarray) else known.get()
+
+
+def as_floats(given: object, name: str, columns: int | None = None, most: int = 2**31) -> Array:
+    """Return float32 or float64 numbers, where they lie.
+
+    Args:
+        given: The caller's array.
+        name: What error messages call it.
+        columns: The fewest columns that it may have, or None for a vector.
+        most: The most rows that it may have.
+    """
+    array = as_array(given)
+    dtype = array.dtype
+    shape = array.shape
     if dtype.kind not in "fiu":
         raise InputError(f"{name} must hold numbers, not {dtype}")
-    if columns is not None and shape == (0,):
+    if columns is None:
+        if len(shape) != 1:
+            raise InputError(f"{name} must have shape (N,), not {shape}")
+    elif shape == (0,):  # as an empty list gives
         array = array.reshape(0, columns)
-    elif len(shape) != (1 if columns is None else 2) or shape[-1] < (columns or 0):
-        raise InputError(
-            f"{name} must have shape (N,{f' {columns}' if columns else ''}), not {shape}"
-        )
+    elif len(shape) != 2 or shape[1] < columns:
+        raise InputError(f"{name} must have shape (N, {columns}), not {shape}")
     if shape[0] > most:
         raise InputError(f"there are {shape[0]:,} {name}, and the limit is {most:,}")
     if dtype not in _FLOATS:
@@ -127,31 +194,27 @@ def as_floats(array: Any, name: str, columns: int | None = None, most: int = 2**
     return array
 
 
-def callers_stream(array: Any) -> contextlib.AbstractContextManager[Any]:
+def callers_stream(array: Any) -> contextlib.AbstractContextManager[object]:
     """Queue GPU work on the device and stream where the owner of `array` queues its own."""
     if type(array).__module__ == "cupy":
-        return (
-            _AS_IT_IS
-            if array.data.device_id == sys.modules["cupy"].cuda.runtime.getDevice()
-            else array.device
-        )
-    return _foreign_stream(array) if on_gpu(array) else _AS_IT_IS
+        return _NO_CHANGE if array.data.device_id == _current_gpu() else array.device
+    return _NO_CHANGE if gpu_of(array) is None else _foreign_stream(array)
+
+
+def _current_gpu() -> int:
+    return load_cupy().cuda.runtime.getDevice()
 
 
 @contextlib.contextmanager
-def _foreign_stream(array: Any) -> Iterator[None]:
-    import cupy
-
-    with cupy.cuda.Device(array.__dlpack_device__()[1]):
+def _foreign_stream(array: object) -> Iterator[None]:
+    cuda = load_cupy().cuda
+    with cuda.Device(gpu_of(array)):
         torch = sys.modules.get("torch")
         if not (torch and isinstance(array, torch.Tensor)):
             yield
             return
-        ours, handle = (
-            cupy.cuda.get_current_stream(),
-            torch.cuda.current_stream(array.device).cuda_stream,
-        )
-        with cupy.cuda.ExternalStream(handle) as theirs:
+        ours = cuda.get_current_stream()
+        with cuda.ExternalStream(torch.cuda.current_stream(array.device).cuda_stream) as theirs:
             theirs.wait_event(ours.record())
             yield
             ours.wait_event(theirs.record())  # the result is a CuPy array, so may be read there

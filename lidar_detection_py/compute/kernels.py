@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lidar_detection_py.compute import structs
-from lidar_detection_py.compute.device import Array, load_compiler
+from lidar_detection_py.compute.device import Array
+from lidar_detection_py.compute.gpus import load_cupy
 from lidar_detection_py.compute.layout import MAX_BLOCKS, TABLE, THREADS
 
-load_compiler(cp.__version__)
+load_cupy()  # for its set-up of the compiler
 
 PACKAGE = Path(__file__).parents[1]
 OPTIONS = ("--std=c++17",)

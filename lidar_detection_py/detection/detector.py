@@ -35,7 +35,7 @@ class Detector:
     def load(
         cls, model: str | os.PathLike[str], device: str = "auto", **settings: Any
     ) -> "Detector":
-        """Load "starter", a folder or a Hugging Face repository. `settings` win over its own."""
+        """Load "starter", a folder or `hf://owner/name`. `settings` win over its own."""
         folder, device = find_model(model), choose_device(device)
         config = DetectorConfig().updated(read_autoware_settings(folder, pillars=True) | settings)
         return cls(OnnxNetwork(folder, config, device), config, device)

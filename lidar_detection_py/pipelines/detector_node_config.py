@@ -16,7 +16,7 @@ from lidar_detection_py.pipelines.node_config import NodeConfig
 @dataclass(frozen=True, kw_only=True)
 class DetectorNodeConfig(DetectorConfig, NodeConfig):
     model: str = setting(
-        "", "To detect from clouds: a model folder, a Hugging Face repository, or starter."
+        "", "To detect from clouds: a model folder, hf://owner/name to download, or starter."
     )
     autoware_params: str | tuple[str, ...] = setting(
         "", "Parameter files of Autoware's lidar_centerpoint. They win over the model's own."

@@ -6,6 +6,7 @@ import numpy as np
 import oracles
 import pytest
 
+from lidar_detection_py.compute import caches
 from lidar_detection_py.compute.device import to_host
 from lidar_detection_py.detection import Detector, Pillarizer
 from lidar_detection_py.detection.models import STARTER, find_model
@@ -66,9 +67,15 @@ def test_a_hugging_face_name_is_looked_up_in_its_cache(tmp_path, monkeypatch):
     folder = shutil.copytree(STARTER, cached / "snapshots" / ("0" * 40) / "tiny")
     (cached / "refs").mkdir()
     (cached / "refs/main").write_text("0" * 40)
-    assert find_model("owner/name/tiny") == folder
-    with pytest.raises(ValueError, match="owner/other is no folder, nor on Hugging Face"):
-        find_model("owner/other")
+    assert find_model("hf://owner/name/tiny") == folder
+    assert find_model(f"hf://owner/name@{'0' * 40}/tiny") == folder
+    assert constants.HF_HUB_DISABLE_TELEMETRY
+    with pytest.raises(ValueError, match="cannot download owner/other from Hugging Face"):
+        find_model("hf://owner/other")
+    with pytest.raises(ValueError, match="write hf://owner/name/tiny"):
+        find_model("owner/name/tiny")
+    with pytest.raises(ValueError, match="must read hf://owner/name"):
+        find_model("hf://owner/name/..")
 
 
 def test_networks_that_take_and_give_float16(tmp_path, street, device):
@@ -93,7 +100,7 @@ def test_networks_that_take_and_give_float16(tmp_path, street, device):
 
 
 def test_a_retrained_model_gets_its_own_tensorrt_engines(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     file = tmp_path / HEAD
     model, folders = onnx.load(STARTER / HEAD), []
     weights = model.graph.initializer[0]
@@ -102,6 +109,23 @@ def test_a_retrained_model_gets_its_own_tensorrt_engines(tmp_path, monkeypatch):
         onnx.save(model, file)
         folders.append(providers.tensorrt_options(file)["trt_engine_cache_path"])
     assert folders[0] == folders[1] != folders[2]
+
+
+def test_tensorrt_gets_only_sound_engines_and_a_folder_that_it_can_write(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    network = STARTER / HEAD
+    assert providers.tensorrt_options(network)["trt_engine_cache_enable"]
+    engine = providers.engine_folder(network) / "head.engine"
+    engine.write_text("built")
+    caches.seal(engine.parent)
+    assert providers.tensorrt_options(network)["trt_engine_cache_enable"]
+    assert engine.exists()
+    engine.write_text("")
+    assert providers.tensorrt_options(network)["trt_engine_cache_enable"]
+    assert not engine.exists()
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    assert providers.tensorrt_options(network) == {"trt_fp16_enable": True}
 
 
 def test_cuda_gives_the_cpus_tensors_and_the_same_each_time(onnx_gpu, street):

@@ -3,42 +3,51 @@
 import ctypes
 import hashlib
 from pathlib import Path
-from typing import Any
 
-CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
+from lidar_detection_py.compute import caches
+from lidar_detection_py.detection.networks.runtime import onnx_runtime
 
-Provider = tuple[str, dict[str, Any]]
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
+
+Options = dict[str, int | str]
+Provider = tuple[str, Options]
 
 
 def best_providers(network: Path, device: str, may_round: bool) -> list[Provider]:
     """Return those present, best first. `may_round` allows products of float16's precision."""
-    import onnxruntime
-
-    present = onnxruntime.get_available_providers()
+    runtime = onnx_runtime()
+    present = runtime.get_available_providers()
     if device == "cpu" or CUDA not in present:
         return [(CPU, {})]
     import cupy
 
-    onnxruntime.preload_dlls()  # pip puts CUDA and cuDNN where the loader does not look
-    gpu = {"device_id": cupy.cuda.Device().id}
+    runtime.preload_dlls()  # pip puts CUDA and cuDNN where the loader does not look
+    gpu: Options = {"device_id": cupy.cuda.Device().id}
     # Left to itself, it always rounds to TF32. That runs on tensor cores, which want channels last.
-    cuda = dict.fromkeys(("use_tf32", "prefer_nhwc"), int(may_round))
-    providers: list[Provider] = [(CUDA, gpu | cuda), (CPU, {})]
+    rounding: Options = {"use_tf32": int(may_round), "prefer_nhwc": int(may_round)}
+    providers: list[Provider] = [(CUDA, gpu | rounding), (CPU, {})]
     if may_round and TENSORRT in present and _has_tensorrt():  # it cannot be kept from rounding
         providers.insert(0, (TENSORRT, gpu | tensorrt_options(network)))
     return providers
 
 
-def tensorrt_options(network: Path) -> dict[str, Any]:
+def tensorrt_options(network: Path) -> Options:
+    """Return TensorRT's options, with a cache for its engines where one can be had."""
+    options: Options = {"trt_fp16_enable": True}
+    engines = engine_folder(network)
+    # TensorRT fails on a damaged engine, and does not build it again.
+    if caches.reopen(engines):
+        options["trt_engine_cache_enable"] = True
+        options["trt_engine_cache_path"] = str(engines)
+    return options
+
+
+def engine_folder(network: Path) -> Path:
+    """Return where a network's TensorRT engines are kept. Seal it once they have run."""
     # An engine's own name leaves out the weights, so a retrained model would get the old one.
-    digest = hashlib.sha256(network.read_bytes()).hexdigest()
-    engines = Path.home() / ".cache/lidar_detection_py" / digest
-    engines.mkdir(parents=True, exist_ok=True)
-    return {
-        "trt_fp16_enable": True,
-        "trt_engine_cache_enable": True,
-        "trt_engine_cache_path": str(engines),
-    }
+    return caches.user_folder() / hashlib.sha256(network.read_bytes()).hexdigest()
 
 
 def _has_tensorrt() -> bool:

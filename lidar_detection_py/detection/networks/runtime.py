@@ -1,0 +1,19 @@
+"""Importing ONNX Runtime, which is optional."""
+
+from types import ModuleType
+
+from lidar_detection_py.core.errors import InputError
+
+
+def onnx_runtime() -> ModuleType:
+    """Return the module, with its telemetry off. Raise InputError if it cannot be imported."""
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise InputError(
+            f"a model needs ONNX Runtime, which cannot be imported ({error}). Install this "
+            "package with its extra onnx, or run: pip install onnxruntime"
+        ) from None
+    # The package's ORT_DISABLE_TELEMETRY comes too late where the program imported it first.
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
