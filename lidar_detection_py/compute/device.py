@@ -78,10 +78,16 @@ class Device:
         if self.gpu is None:
             return callers_stream(array)
         gpu = gpu_of(array)
-        if gpu is not None:
-            self.check(gpu)
-            return callers_stream(array)
-        return _NO_CHANGE if _current_gpu() == self.gpu else load_cupy().cuda.Device(self.gpu)
+        if gpu is None:
+            return self.as_current()
+        self.check(gpu)
+        return callers_stream(array)
+
+    def as_current(self) -> contextlib.AbstractContextManager[object]:
+        """Return a context in which this GPU is CuPy's current one."""
+        if self.gpu is None or self.gpu == _current_gpu():
+            return _NO_CHANGE
+        return load_cupy().cuda.Device(self.gpu)
 
 
 def choose_device(requested: str) -> str:
@@ -107,6 +113,16 @@ def backend_of(package: str, device: str) -> ModuleType:
     if device == "cuda":
         load_cupy()
     return importlib.import_module(f"{package}.{device}")
+
+
+def backend_for(package: str, *arrays: Array | None) -> Any:
+    """Return the package's back end for NumPy or CuPy arrays, which must all lie in one place."""
+    gpus = {
+        None if isinstance(a, np.ndarray) else a.data.device_id for a in arrays if a is not None
+    }
+    if len(gpus) > 1:
+        raise InputError("the arrays must all be on the host, or all on one GPU")
+    return backend_of(package, "cpu" if None in gpus else "cuda")
 
 
 def select_gpu(index: int) -> None:

@@ -45,6 +45,7 @@ __device__ inline void sync_grid(unsigned* gate) {
   __syncthreads();
 }
 
+// An exclusive prefix sum, and the sum of all.
 struct Ranks {
   int before, total;
 };
@@ -72,7 +73,8 @@ __device__ inline Ranks rank_blocks(int value, int* block_totals, unsigned* gate
   int before = 0, total = 0;
   for (int block = threadIdx.x; block < gridDim.x; block += THREADS) {
     const int theirs = __ldcg(&block_totals[block]);
-    before += block < blockIdx.x ? theirs : 0, total += theirs;
+    if (block < blockIdx.x) before += theirs;
+    total += theirs;
   }
   return {rank_threads(before).total, rank_threads(total).total};
 }

@@ -4,7 +4,6 @@ import functools
 import importlib
 import math
 import re
-from pathlib import Path
 from typing import Any
 
 import cupy as cp
@@ -12,13 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lidar_detection_py.compute import structs
+from lidar_detection_py.compute.caches import PACKAGE
 from lidar_detection_py.compute.device import Array
 from lidar_detection_py.compute.gpus import load_cupy
 from lidar_detection_py.compute.layout import MAX_BLOCKS, TABLE, THREADS
 
 load_cupy()  # for its set-up of the compiler
 
-PACKAGE = Path(__file__).parents[1]
 OPTIONS = ("--std=c++17",)
 
 _NO_TABLE = np.zeros(1, TABLE)
@@ -50,11 +49,12 @@ def source_of(file: str) -> str:
         defined.update(lines)
         return "\n".join(lines)
 
-    lines = [paste(file)]
+    source = paste(file)
+    checks = []
     for name, dtype in layouts.items():
-        if f"FIELDS({name})" in lines[0]:
-            lines += structs.layout_checks(name, dtype)
-    return "\n".join(lines)
+        if f"FIELDS({name})" in source:
+            checks += structs.layout_checks(name, dtype)
+    return "\n".join([source, *checks])
 
 
 @functools.cache
@@ -70,16 +70,29 @@ class Struct:
         self._pointers = np.array([self.fields.ctypes.data], np.uintp)
         self.address = self._pointers.ctypes.data
 
+    def set(self, **values: object) -> None:
+        """Set fields by name."""
+        for name, value in values.items():
+            self.fields[name] = value
+
+    @functools.cached_property
+    def members(self) -> Any:
+        """The same fields as attributes, which are the quicker to set for each launch."""
+        return np.ctypeslib.as_ctypes_type(self.fields.dtype).from_address(self.fields.ctypes.data)
+
 
 class Kernel:
     """One `__global__` function, compiled at first use on each device."""
 
     def __init__(self, file: str, name: str) -> None:
-        self._file, self._name = file, name
-        self._loaded: dict[int, tuple[Any, int]] = {}
+        self._file = file
+        self._name = name
+        self._loaded: dict[int, tuple[cp.cuda.Function, int]] = {}  # by GPU
 
     def __call__(self, blocks: int | tuple[int, int], *args: object) -> None:
-        self._load()[0](blocks if isinstance(blocks, tuple) else (blocks,), (THREADS,), args)
+        """Launch a row or a grid of blocks, of THREADS threads each, on the current stream."""
+        function, _ = self._load()
+        function(blocks if isinstance(blocks, tuple) else (blocks,), (THREADS,), args)
 
     def together(self, blocks: int, *args: object) -> None:
         """Launch up to `blocks` blocks that all run at once, and so may wait for each other."""
@@ -90,24 +103,30 @@ class Kernel:
         """As `together`, for a kernel that takes one struct, without CuPy's look at arguments."""
         function, resident = self._load()
         cp.cuda.runtime.setDevice(cp.cuda.runtime.getDevice())  # gives a new thread its context
-        shape, stream = (min(blocks, resident), 1, 1, THREADS, 1, 1), cp.cuda.get_current_stream()
+        shape = (min(blocks, resident), 1, 1, THREADS, 1, 1)
+        stream = cp.cuda.get_current_stream()
         cp.cuda.driver.launchCooperativeKernel(
             function.ptr, *shape, 0, stream.ptr, argument.address
         )
 
-    def _load(self) -> tuple[Any, int]:
+    def _load(self) -> tuple["cp.cuda.Function", int]:
+        """Return the function on the current GPU, and how many of its blocks to run at once."""
         device = cp.cuda.runtime.getDevice()
         if device not in self._loaded:
             function = _module(self._file, device).get_function(self._name).kernel
-            fit = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, THREADS, 0)
+            most = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
+                function.ptr, THREADS, 0
+            )
             processors = cp.cuda.Device(device).attributes["MultiProcessorCount"]
             # More blocks only make their barriers slower.
-            self._loaded[device] = function, min(min(fit, 2) * processors, MAX_BLOCKS)
+            per_processor = min(most, 2)
+            self._loaded[device] = function, min(per_processor * processors, MAX_BLOCKS)
         return self._loaded[device]
 
 
 def blocks_for(items: int, per_block: int = THREADS) -> int:
-    return max(1, -(-items // per_block))
+    """Return how many blocks cover the items. A launch needs at least one."""
+    return max(1, (items + per_block - 1) // per_block)
 
 
 def by_value(array: np.ndarray) -> np.ndarray:
@@ -126,6 +145,7 @@ def _table(address: int, array: Array) -> np.ndarray:
 
 
 def synchronize() -> None:
+    """Wait for the work on the current stream."""
     cp.cuda.get_current_stream().synchronize()
 
 
@@ -151,10 +171,12 @@ class Upload:
             return _NO_TABLE
         if not isinstance(array, np.ndarray):
             return table(array)
+        # The bytes from its first number to its last.
         steps = zip(array.shape, array.strides, strict=True)
         span = array.itemsize + sum([(count - 1) * stride for count, stride in steps])
         if not array.flags.aligned or min(array.strides) < 0 or span > 4 * array.nbytes:
-            array, span = array.copy(), array.nbytes
+            array = array.copy()
+            span = array.nbytes
         if span > self._buffer.size:
             self._buffer = cp.empty(span + span // 4, np.uint8)
         self._buffer.data.copy_from_host_async(array.ctypes.data, span)

@@ -49,8 +49,7 @@ def definitions_in(module: ModuleType) -> list[str]:
         elif name.isupper() and isinstance(value, float):
             lines.append(f"constexpr float {name} = {value!r};")
         elif name.isupper() and isinstance(value, int):
-            suffix = "ull" if value >= 2**63 else "u" if 2**31 <= value < 2**32 else ""
-            lines.append(f"constexpr auto {name} = {value}{suffix};")
+            lines.append(f"constexpr auto {name} = {_integer_literal(value)};")
     for name, dtype in structs_in(module).items():
         members = " ".join(_declaration(field, dtype[field]) for field in dtype.names or ())
         lines.append(f"#define {name}_FIELDS {members}")
@@ -63,6 +62,15 @@ def layout_checks(name: str, dtype: np.dtype) -> list[str]:
     for field, (_, offset, *_) in (dtype.fields or {}).items():
         conditions.append(f"__INTADDR__(&(({name}*)0)->{field}) == {offset}")
     return [f'static_assert({condition}, "{name} differs in Python");' for condition in conditions]
+
+
+def _integer_literal(value: int) -> str:
+    """Make a number unsigned where it fills its 32 or 64 bits, as a hash factor does."""
+    if value >= 2**63:
+        return f"{value}ull"
+    if 2**31 <= value < 2**32:
+        return f"{value}u"
+    return str(value)
 
 
 def _declaration(name: str, dtype: np.dtype) -> str:

@@ -1,8 +1,9 @@
 """Reading the parameter files of Autoware's lidar_centerpoint."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +38,7 @@ _PILLAR_SETTINGS = {
     "cloud_capacity": "cloud_capacity",
     "trt_precision": "precision",
 }
-_BINNED = (
+_BINNED_THRESHOLDS = (
     "post_process_params.detection_score_thresholds",
     "model_params.detection_score_thresholds",
 )
@@ -45,31 +46,35 @@ _MATRICES = ("allow_remapping_by_area_matrix", "min_area_matrix", "max_area_matr
 
 
 def autoware_label(class_name: str) -> int:
+    """Return the index in LABELS of a class, or that of UNKNOWN."""
     name = _SYNONYMS.get(class_name.upper(), class_name.upper())
     return LABELS.index(name) if name in LABELS else 0
 
 
 def read_autoware_settings(*paths: str | os.PathLike[str], pillars: bool = False) -> dict[str, Any]:
-    """Return arguments for DecoderConfig, or with `pillars` for DetectorConfig. Later files win.
+    """Translate Autoware's parameter files into this package's settings.
 
-    A folder stands for the ml_package.param.yaml in it.
+    Args:
+        paths: The files, of which later ones win. A folder stands for its ml_package.param.yaml.
+        pillars: Whether to read the settings that only DetectorConfig has.
+
+    Returns:
+        Arguments for DecoderConfig, or with `pillars` for DetectorConfig.
     """
     known = _SETTINGS | _PILLAR_SETTINGS if pillars else _SETTINGS
     settings: dict[str, Any] = {}
-    by_class: dict[str, Any] = {}
+    # Binned thresholds go by class name, and the names may come from another file.
+    thresholds: dict[str, object] = {}
     for path in map(Path, paths):
         file = path / PACKAGE_FILE if path.is_dir() else path
         theirs = read_parameters(file)
         found = {ours: theirs[key] for key, ours in known.items() if key in theirs}
-        if "score_threshold" in found:
-            by_class, found["distance_bins"] = {}, ()
-        for group in _BINNED:
+        if "score_threshold" in found:  # it replaces an earlier file's bins
+            found["distance_bins"] = ()
+        for group in _BINNED_THRESHOLDS:
             if f"{group}.distance_bin_upper_limits" in theirs:
                 found["distance_bins"] = theirs[f"{group}.distance_bin_upper_limits"]
-                prefix = f"{group}.min_confidence_scores."
-                by_class = {
-                    k.removeprefix(prefix): v for k, v in theirs.items() if k.startswith(prefix)
-                }
+                thresholds = _under(theirs, f"{group}.min_confidence_scores.")
         if _MATRICES[0] in theirs:
             found["class_remapper"] = file
         elif remapper := str(theirs.get("class_remapper_param_path", "")):
@@ -79,14 +84,35 @@ def read_autoware_settings(*paths: str | os.PathLike[str], pillars: bool = False
         settings |= found
     if settings.get("distance_bins"):
         names = settings.get("class_names", DecoderConfig.class_names)
-        if missing := [name for name in names if name not in by_class]:
+        if missing := [name for name in names if name not in thresholds]:
             raise InputError(f"min_confidence_scores has no entry for {missing[0]}")
-        settings["score_threshold"] = [by_class[name] for name in names]
+        settings["score_threshold"] = [thresholds[name] for name in names]
     return settings
 
 
+def _under(parameters: Mapping[str, object], prefix: str) -> dict[str, object]:
+    return {
+        name.removeprefix(prefix): value
+        for name, value in parameters.items()
+        if name.startswith(prefix)
+    }
+
+
+class _Rule(NamedTuple):
+    old_label: int
+    new_label: int
+    smallest_area: np.float32
+    largest_area: np.float32
+
+
 class AreaRemapper:
-    """Relabels objects by the area of their footprint, such as a huge car as a truck."""
+    """Relabels objects by the area of their footprint, such as a huge car as a truck.
+
+    Args:
+        path: Autoware's file, whose matrices have a row for each old and a column for each new
+            entry of LABELS.
+        class_names: The head's. The attribute of that name adds those that only remapping gives.
+    """
 
     def __init__(self, path: str, class_names: tuple[str, ...]) -> None:
         parameters = read_parameters(path)
@@ -97,20 +123,27 @@ class AreaRemapper:
             raise InputError(
                 f"{path} must hold {', '.join(_MATRICES)}, of 64 numbers each"
             ) from None
-        smallest, largest = (np.where(np.isfinite(m), m, np.inf) for m in (smallest, largest))
-        names, labels = list(class_names), [autoware_label(name) for name in class_names]
-        self._rules = []
-        for old, row in enumerate(labels[:]):
+        smallest = np.where(np.isfinite(smallest), smallest, np.inf)
+        largest = np.where(np.isfinite(largest), largest, np.inf)
+
+        names = list(class_names)
+        autoware_labels = [autoware_label(name) for name in names]
+        self._rules: list[_Rule] = []
+        for old_label in range(len(class_names)):
+            row = autoware_labels[old_label]
             for column in np.flatnonzero(allowed[row]).tolist():
-                if column not in labels:
+                if column not in autoware_labels:
                     names.append(LABELS[column])
-                    labels.append(column)
-                bounds = np.float32(smallest[row, column]), np.float32(largest[row, column])
-                self._rules.append((old, labels.index(column), *bounds))
-        self.class_names = tuple(names)  # the head's, then those that only remapping gives
+                    autoware_labels.append(column)
+                new_label = autoware_labels.index(column)
+                areas = np.float32(smallest[row, column]), np.float32(largest[row, column])
+                self._rules.append(_Rule(old_label, new_label, *areas))
+        self.class_names = tuple(names)
 
     def relabel(self, labels: np.ndarray, areas: np.ndarray) -> np.ndarray:
+        """Return the new labels of objects with these footprints, in square metres."""
         result = labels.copy()
-        for old, new, smallest, largest in reversed(self._rules):  # so that the first one wins
-            result[(labels == old) & (areas >= smallest) & (areas <= largest)] = new
+        for rule in reversed(self._rules):  # so that the first one wins
+            fits = (areas >= rule.smallest_area) & (areas <= rule.largest_area)
+            result[fits & (labels == rule.old_label)] = rule.new_label
         return result

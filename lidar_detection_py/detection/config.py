@@ -1,4 +1,4 @@
-"""The decoder's settings. The defaults are those of Autoware's base CenterPoint model."""
+"""The detector's settings. The defaults are those of Autoware's base CenterPoint model."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,9 +10,12 @@ from lidar_detection_py.core.settings import Settings, setting
 
 MAX_CELLS = 2048 * 2048
 MAX_SWEEPS = 16
+FEATURES_WITH_INTENSITY = 11  # the most that a point has
 
 
 class Convention(NamedTuple):
+    """How a training framework encodes a box."""
+
     width_first: bool  # dim holds width, length, height, and the yaw is -angle - pi/2
     cosine_first: bool
 
@@ -27,6 +30,8 @@ CONVENTIONS = {
 
 @dataclass(frozen=True, kw_only=True)
 class DecoderConfig(Settings):
+    """How a head's tensors become objects."""
+
     convention: str = setting(
         "autoware",
         "The framework whose order of sizes and angle the head follows.",
@@ -97,6 +102,7 @@ class DecoderConfig(Settings):
             )
         if (np.diff(self.distance_bins) <= 0).any():
             raise InputError(f"distance_bins must rise, not {self.distance_bins}")
+        # These raise where the thresholds do not fit the classes.
         self.score_table()
         self.yaw_norm_table()
 
@@ -104,8 +110,9 @@ class DecoderConfig(Settings):
     def pillar_grid(self) -> tuple[int, int]:
         """The pillars' rows (along y) and columns (along x)."""
         low, high = self.point_cloud_range[:3], self.point_cloud_range[3:]
-        rows, columns = (round(min((high[i] - low[i]) / self.voxel_size[i], 1e9)) for i in (1, 0))
-        return rows, columns
+        columns = (high[0] - low[0]) / self.voxel_size[0]
+        rows = (high[1] - low[1]) / self.voxel_size[1]
+        return round(min(max(rows, 0), 1e9)), round(min(max(columns, 0), 1e9))  # never infinite
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -121,11 +128,11 @@ class DecoderConfig(Settings):
 
     def score_table(self) -> np.ndarray:
         """Return the thresholds by class and distance bin."""
-        classes, bins = len(self.class_names), len(self.distance_bins) or 1
+        classes = len(self.class_names)
+        bins = len(self.distance_bins) or 1
         given = np.array(self.score_threshold, dtype=object)
-        if given.shape not in ((), (classes,), (classes * bins,), (classes, bins)) or any(
-            isinstance(value, tuple) for value in given.flat
-        ):
+        is_ragged = any(isinstance(value, tuple) for value in given.flat)
+        if is_ragged or given.shape not in ((), (classes,), (classes * bins,), (classes, bins)):
             raise InputError(
                 f"score_threshold must be one number, one for each of the {classes} classes, or "
                 f"for each class one per entry of distance_bins; it has shape {given.shape}"
@@ -134,6 +141,7 @@ class DecoderConfig(Settings):
         return np.broadcast_to(rows, (classes, bins))
 
     def yaw_norm_table(self) -> np.ndarray:
+        """Return the yaw norm thresholds by class."""
         classes = len(self.class_names)
         if np.shape(self.yaw_norm_thresholds) not in ((), (classes,)):
             raise InputError(
@@ -145,11 +153,13 @@ class DecoderConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorConfig(DecoderConfig):
+    """Adds how points become pillars, and how the networks run."""
+
     point_features: int = setting(
         9,
         "The encoder's features for each point: 9, 10, or 11 with intensity.",
         at_least=9,
-        at_most=11,
+        at_most=FEATURES_WITH_INTENSITY,
     )
     max_pillars: int = setting(
         40_000, "The most pillars. Those with the largest x are kept.", at_least=1, at_most=10**6

@@ -1,31 +1,33 @@
 """Box operations in Numba."""
 
+import functools
 import math
 
 import numpy as np
-from numba import prange
 
-from lidar_detection_py.compute.jit import frozen, jit, scramble
+from lidar_detection_py.compute.jit import frozen, jit
+from lidar_detection_py.compute.threads import in_parallel
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.ops.geometry import (
-    COS,
-    HALF_LENGTH,
-    HALF_WIDTH,
-    RADIUS,
-    SIN,
-    X,
-    Y,
-    area_of,
-    footprints,
-    over_union,
-    overlap_area,
-)
-from lidar_detection_py.ops.kinds import Measure, Shape
+from lidar_detection_py.ops.cells import bucket_of, cell_of, size_levels
+from lidar_detection_py.ops.geometry import area_of, footprints, iou, over_union, overlap_area
+from lidar_detection_py.ops.layout import BOX_HEIGHT, BOX_Z, SAFE_HALF, Measure, Shape
+
+# What a thread takes at a time.
+_PAIRS_PER_PIECE = 2**17
+_POINTS_PER_PIECE = 2**14
+
+_MOST_CELLS_PER_BOX = 16  # 3 x 3, and a fourth column and row where rounding goes against it
 
 
 def pairwise(a: np.ndarray, b: np.ndarray, measure: Measure) -> np.ndarray:
     out = np.zeros((len(a), len(b)), np.float32)
-    _pairwise(frozen(a, np.float64), frozen(b, np.float64), int(measure), out)
+    if out.size:
+        a = frozen(a, np.float64)
+        b = frozen(b, np.float64)
+        fill = functools.partial(
+            _fill_rows, a, *footprints(a, True), b, *footprints(b, True), int(measure), out
+        )
+        in_parallel(fill, len(a), math.ceil(_PAIRS_PER_PIECE / len(b)))
     return out
 
 
@@ -35,134 +37,204 @@ def nms(
     if np.isnan(scores).any():
         raise InputError("scores hold NaN")
     groups = np.zeros(len(boxes), np.int64) if labels is None else labels
-    return sweep(boxes, np.argsort(-scores, kind="stable"), groups, shape, limit)
+    return suppress(boxes, np.argsort(-scores, kind="stable"), groups, shape, limit)
 
 
-def sweep(
+def suppress(
     boxes: np.ndarray, order: np.ndarray, groups: np.ndarray, shape: Shape, limit: float
 ) -> np.ndarray:
     """Return the part of `order` that greedy NMS keeps. Only boxes of one group compete."""
-    return _sweep(frozen(boxes, np.float64), order, frozen(groups, np.int64), int(shape), limit)
+    return _suppress(frozen(boxes, np.float64), order, frozen(groups, np.int64), int(shape), limit)
 
 
 def points_in_boxes(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    return _points_in_boxes(frozen(points[:, :3], np.float64), frozen(boxes, np.float64))
-
-
-@jit(parallel=True)
-def _pairwise(a: np.ndarray, b: np.ndarray, measure: int, out: np.ndarray) -> None:
-    first, second = footprints(a, True), footprints(b, True)
-    xs, ys, radii = second[:, X].copy(), second[:, Y].copy(), second[:, RADIUS].copy()
-    for i in prange(len(a)):
-        x, y, radius = first[i, X], first[i, Y], first[i, RADIUS]
-        for j in range(len(b) if radius > 0 else 0):
-            if (xs[j] - x) ** 2 + (ys[j] - y) ** 2 <= (radii[j] + radius) ** 2 and radii[j] > 0:
-                out[i, j] = _measure_pair(a[i], first[i], b[j], second[j], measure)
-
-
-@jit()
-def _measure_pair(
-    a: np.ndarray, first: np.ndarray, b: np.ndarray, second: np.ndarray, measure: int
-) -> np.float32:
-    area = overlap_area(first, second)
-    if measure == Measure.OVERLAP_BEV:
-        return np.float32(area)
-    if measure == Measure.IOU_BEV:
-        return over_union(area, area_of(first), area_of(second))
-    rise = abs(a[2] - b[2])
-    if not (a[5] > 0 and b[5] > 0 and math.isfinite(a[5] + b[5] + rise)):
-        return np.float32(0)
-    shared = min((a[5] + b[5]) / 2 - rise, a[5], b[5])
-    return over_union(area * shared, area_of(first) * a[5], area_of(second) * b[5])
-
-
-@jit(inline="always")
-def _bucket(x: float, y: float, per_metre: float, dx: int, dy: int, buckets: int) -> int:
-    column = math.floor(min(max(x * per_metre, -1e15), 1e15)) + dx
-    row = math.floor(min(max(y * per_metre, -1e15), 1e15)) + dy
-    return scramble(column * 0x1000003 + row) * buckets >> 32
-
-
-@jit()
-def _sweep(
-    boxes: np.ndarray, order: np.ndarray, groups: np.ndarray, shape: int, limit: float
-) -> np.ndarray:
-    if shape == Shape.CIRCLE:
-        shapes = np.zeros((len(boxes), 7))
-        for i in order:
-            x, y = boxes[i, 0], boxes[i, 1]
-            if math.isfinite(x + y):
-                shapes[i, X], shapes[i, Y], shapes[i, RADIUS] = x, y, 0.50001 * limit
-    else:
-        shapes = footprints(boxes, shape == Shape.ROTATED)
-    # Kept boxes are chained in cells so wide that a box's rivals lie in the 3 x 3 around it.
-    per_metre = 0.5 / shapes[:, RADIUS].max() if len(boxes) else 0.0
-    latest, earlier = np.full(2 * len(boxes), -1), np.empty(len(boxes), np.int64)
-    kept, count = np.empty(len(order), np.int64), 0
-    for i in order:
-        x, y, radius = shapes[i, X], shapes[i, Y], shapes[i, RADIUS]
-        removed = False
-        for cell in range(4, 13 if radius > 0 else 0):  # its own cell first
-            j = latest[_bucket(x, y, per_metre, cell % 3 - 1, cell % 9 // 3 - 1, len(latest))]
-            while j >= 0 and not removed:
-                apart = (shapes[j, X] - x) ** 2 + (shapes[j, Y] - y) ** 2
-                if groups[j] == groups[i] and apart <= (shapes[j, RADIUS] + radius) ** 2:
-                    if shape == Shape.CIRCLE:
-                        removed = apart < limit * limit
-                    else:
-                        area = overlap_area(shapes[j], shapes[i])
-                        iou = over_union(area, area_of(shapes[j]), area_of(shapes[i]))
-                        removed = bool(iou > np.float32(limit))
-                j = earlier[j]
-            if removed:
-                break
-        if not removed:
-            kept[count] = i
-            count += 1
-            if radius > 0:
-                bucket = _bucket(x, y, per_metre, 0, 0, len(latest))
-                earlier[i], latest[bucket] = latest[bucket], i
-    return kept[:count]
-
-
-@jit(parallel=True)
-def _points_in_boxes(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    shapes = footprints(boxes, True)
-    # Each box is chained into the 3 x 3 cells around it, lowest index on top.
-    per_metre = 1 / shapes[:, RADIUS].max() if len(boxes) else 0.0
-    latest, earlier = np.full(64 * len(boxes) + 1, -1), np.empty(9 * len(boxes), np.int64)
-    for link in range(9 * len(boxes) - 1, -1, -1):
-        j, cell = divmod(link, 9)
-        if shapes[j, RADIUS] > 0 and 0 < boxes[j, 5] < math.inf:
-            at = _bucket(
-                shapes[j, X], shapes[j, Y], per_metre, cell % 3 - 1, cell // 3 - 1, len(latest)
-            )
-            earlier[link], latest[at] = latest[at], link
-    out = np.empty(len(points), np.int32)
-    for i in prange(len(points)):
-        out[i] = _first_holder(points[i], boxes, shapes, per_metre, latest, earlier)
+    boxes = frozen(boxes, np.float64)
+    xyz = frozen(points[:, :3], np.float64)
+    out = np.empty(len(xyz), np.int32)
+    find = functools.partial(_find_holders, xyz, boxes, *_index_boxes(boxes), out)
+    in_parallel(find, len(xyz), _POINTS_PER_PIECE)
     return out
 
 
-@jit(inline="always")
-def _first_holder(
-    point: np.ndarray,
+@jit()
+def _fill_rows(
+    a: np.ndarray,
+    a_shapes: np.ndarray,
+    a_radii: np.ndarray,
+    b: np.ndarray,
+    b_shapes: np.ndarray,
+    b_radii: np.ndarray,
+    measure: int,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """Measure the pairs whose circles touch. The others stay zero."""
+    for i in range(start, stop):
+        first = a_shapes[i]
+        x, y = first.x, first.y
+        radius = a_radii[i]
+        if radius == 0:
+            continue
+        for j in range(len(b)):
+            second = b_shapes[j]
+            squared_distance = (second.x - x) ** 2 + (second.y - y) ** 2
+            if not squared_distance <= (b_radii[j] + radius) ** 2 or b_radii[j] == 0:
+                continue
+            area = overlap_area(first, second)
+            if measure == Measure.OVERLAP_BEV:
+                out[i, j] = area
+            elif measure == Measure.IOU_BEV:
+                out[i, j] = over_union(area, area_of(first), area_of(second))
+            else:
+                a_height, b_height = a[i, BOX_HEIGHT], b[j, BOX_HEIGHT]
+                shared = area * _shared_height(a_height, b_height, abs(a[i, BOX_Z] - b[j, BOX_Z]))
+                if shared > 0:
+                    a_volume = area_of(first) * a_height
+                    out[i, j] = over_union(shared, a_volume, area_of(second) * b_height)
+
+
+@jit()
+def _shared_height(a_height: float, b_height: float, rise: float) -> float:
+    if not (a_height > 0 and b_height > 0 and math.isfinite(a_height + b_height + rise)):
+        return 0.0
+    return min((a_height + b_height) / 2 - rise, a_height, b_height)
+
+
+@jit()
+def _suppress(
+    boxes: np.ndarray, order: np.ndarray, groups: np.ndarray, shape: int, limit: float
+) -> np.ndarray:
+    shapes, radii = footprints(boxes, shape == Shape.ROTATED)
+    if shape == Shape.CIRCLE:
+        for i in range(len(boxes)):
+            radii[i] = SAFE_HALF * limit if math.isfinite(shapes[i].x + shapes[i].y) else 0.0
+    levels, largest = size_levels(radii)
+
+    # Each kept box joins two linked lists: that of its cell, and that of its whole level.
+    buckets = 2 * len(boxes)
+    cell_heads = np.full(buckets, -1)
+    cell_links = np.full(len(boxes), -1)
+    level_heads = np.full(len(largest), -1)
+    level_links = np.full(len(boxes), -1)
+    level_counts = np.full(len(largest), 0)
+
+    def any_removes(i: int, j: int, links: np.ndarray) -> bool:
+        """Return whether a kept box, in the list that starts at j, removes box i."""
+        box = shapes[i]
+        while j >= 0:
+            other = shapes[j]
+            squared_distance = (other.x - box.x) ** 2 + (other.y - box.y) ** 2
+            if groups[j] == groups[i] and squared_distance <= (radii[j] + radii[i]) ** 2:
+                if shape == Shape.CIRCLE:
+                    if squared_distance < limit * limit:
+                        return True
+                elif iou(other, box) > np.float32(limit):
+                    return True
+            j = links[j]
+        return False
+
+    def is_removed_by_level(i: int, level: int) -> bool:
+        per_metre = 0.5 / largest[level]
+        reach = radii[i] + largest[level]
+        left = cell_of(shapes[i].x - reach, per_metre)
+        right = cell_of(shapes[i].x + reach, per_metre)
+        bottom = cell_of(shapes[i].y - reach, per_metre)
+        top = cell_of(shapes[i].y + reach, per_metre)
+        if (right - left + 1.0) * (top - bottom + 1.0) > level_counts[level]:
+            return any_removes(i, level_heads[level], level_links)  # fewer boxes than cells
+        for column in range(left, right + 1):
+            for row in range(bottom, top + 1):
+                if any_removes(i, cell_heads[bucket_of(level, column, row, buckets)], cell_links):
+                    return True
+        return False
+
+    kept = np.full(len(order), -1)
+    count = 0
+    for i in order:
+        own = levels[i]
+        if own >= 0:
+            per_metre = 0.5 / largest[own]
+            column = cell_of(shapes[i].x, per_metre)
+            row = cell_of(shapes[i].y, per_metre)
+            bucket = bucket_of(own, column, row, buckets)
+            # Most boxes are removed by one in their own cell, so that is tried first.
+            is_removed = any_removes(i, cell_heads[bucket], cell_links)
+            for level in range(len(largest)):
+                is_removed = is_removed or is_removed_by_level(i, level)
+            if is_removed:
+                continue
+            cell_links[i] = cell_heads[bucket]
+            cell_heads[bucket] = i
+            level_links[i] = level_heads[own]
+            level_heads[own] = i
+            level_counts[own] += 1
+        kept[count] = i
+        count += 1
+    return kept[:count]
+
+
+@jit()
+def _index_boxes(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """List each box in every cell that its circle touches, with the lowest index first.
+
+    Returns the footprints, each level's cells per metre, each bucket's first entry, and each
+    entry's next one. Entry e stands for box e // _MOST_CELLS_PER_BOX.
+    """
+    shapes, radii = footprints(boxes, True)
+    levels, largest = size_levels(radii)
+    cells_per_metre = np.empty(len(largest))
+    for level in range(len(largest)):
+        cells_per_metre[level] = 1 / largest[level]
+    heads = np.full(64 * len(boxes) + 1, -1)
+    links = np.full(_MOST_CELLS_PER_BOX * len(boxes), -1)
+    for j in range(len(boxes) - 1, -1, -1):
+        level = levels[j]
+        if level < 0 or not 0 < boxes[j, BOX_HEIGHT] < math.inf:
+            continue
+        per_metre = cells_per_metre[level]
+        left = cell_of(shapes[j].x - radii[j], per_metre)
+        right = min(cell_of(shapes[j].x + radii[j], per_metre), left + 3)
+        bottom = cell_of(shapes[j].y - radii[j], per_metre)
+        top = min(cell_of(shapes[j].y + radii[j], per_metre), bottom + 3)
+        entry = j * _MOST_CELLS_PER_BOX
+        for column in range(left, right + 1):
+            for row in range(bottom, top + 1):
+                bucket = bucket_of(level, column, row, len(heads))
+                links[entry] = heads[bucket]
+                heads[bucket] = entry
+                entry += 1
+    return shapes, cells_per_metre, heads, links
+
+
+@jit()
+def _find_holders(
+    points: np.ndarray,
     boxes: np.ndarray,
     shapes: np.ndarray,
-    per_metre: float,
-    latest: np.ndarray,
-    earlier: np.ndarray,
-) -> int:
-    x, y, z = point[0], point[1], point[2]
-    link = latest[_bucket(x, y, per_metre, 0, 0, len(latest))] if math.isfinite(x + y) else -1
-    while link >= 0:
-        j = link // 9
-        dx, dy = x - shapes[j, X], y - shapes[j, Y]
-        if (
-            abs(dx * shapes[j, COS] + dy * shapes[j, SIN]) <= shapes[j, HALF_LENGTH]
-            and abs(dy * shapes[j, COS] - dx * shapes[j, SIN]) <= shapes[j, HALF_WIDTH]
-            and abs(z - boxes[j, 2]) <= boxes[j, 5] / 2
-        ):
-            return j
-        link = earlier[link]
-    return -1
+    cells_per_metre: np.ndarray,
+    heads: np.ndarray,
+    links: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    for i in range(start, stop):
+        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+        holder = len(boxes)
+        for level in range(len(cells_per_metre)):
+            column = cell_of(x, cells_per_metre[level])
+            row = cell_of(y, cells_per_metre[level])
+            entry = heads[bucket_of(level, column, row, len(heads))]
+            while 0 <= entry < holder * _MOST_CELLS_PER_BOX:
+                j = entry // _MOST_CELLS_PER_BOX
+                box = shapes[j]
+                dx, dy = x - box.x, y - box.y
+                if (
+                    abs(dx * box.cos + dy * box.sin) <= box.half_length
+                    and abs(dy * box.cos - dx * box.sin) <= box.half_width
+                    and abs(z - boxes[j, BOX_Z]) <= boxes[j, BOX_HEIGHT] / 2
+                ):
+                    holder = j
+                entry = links[entry]
+        out[i] = holder if holder < len(boxes) else -1

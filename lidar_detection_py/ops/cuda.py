@@ -7,13 +7,20 @@ import cupy as cp
 import numpy as np
 
 from lidar_detection_py.compute.kernels import Kernel, Pinned, blocks_for, synchronize, table
+from lidar_detection_py.compute.layout import WARPS
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.ops.kinds import Measure, Shape
+from lidar_detection_py.ops.layout import (
+    ARENA_SHARE,
+    FOOTPRINT,
+    NMS_STATE,
+    NMS_SUMMARY,
+    TILE_ROWS,
+    Measure,
+    Shape,
+)
 
-ARENA_BYTES = 120  # for each contender; see Arena in greedy.cuh
-_FOOTPRINT_BYTES = 48
-_COUNTER_BYTES = 60
-_TILE_ROWS = 32
+_NMS_BYTES_PER_BOX = FOOTPRINT.itemsize + ARENA_SHARE.itemsize
+_INDEX_BYTES = np.dtype(np.int64).itemsize
 # The kernel orders the kept boxes by counting, which beats a sort only up to here.
 _MOST_TO_ORDER = 16384
 
@@ -22,20 +29,18 @@ _nms = Kernel("ops/boxes.cu", "nms")
 _points_in_boxes = Kernel("ops/boxes.cu", "points_in_boxes")
 
 
-class _Counters:
-    """Two sets: a launch uses one and clears the other, which saves a call to clear it."""
+class _NmsState:
+    """What the NMS kernel keeps from one launch to the next."""
 
     def __init__(self) -> None:
-        self.memory, self.summary, self.turn = (
-            cp.zeros(_COUNTER_BYTES, np.uint8),
-            Pinned(2, np.int32),
-            0,
-        )
+        self.memory = cp.zeros(NMS_STATE.itemsize, np.uint8)
+        self.summary = Pinned(1, NMS_SUMMARY)
+        self.turn = 0  # which set of counters the next launch uses
 
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.counters: dict[int, _Counters] = collections.defaultdict(_Counters)  # by device
+        self.nms_by_gpu: dict[int, _NmsState] = collections.defaultdict(_NmsState)
 
 
 _per_thread = _PerThread()
@@ -44,7 +49,7 @@ _per_thread = _PerThread()
 def pairwise(a: cp.ndarray, b: cp.ndarray, measure: Measure) -> cp.ndarray:
     out = cp.empty((len(a), len(b)), np.float32)
     if out.size:
-        tiles = blocks_for(len(a), _TILE_ROWS) * blocks_for(len(b))
+        tiles = blocks_for(len(a), TILE_ROWS) * blocks_for(len(b))
         _pairwise(tiles, table(a), table(b), int(measure), out)
     return out
 
@@ -52,18 +57,29 @@ def pairwise(a: cp.ndarray, b: cp.ndarray, measure: Measure) -> cp.ndarray:
 def nms(
     boxes: cp.ndarray, scores: cp.ndarray, labels: cp.ndarray | None, shape: Shape, limit: float
 ) -> cp.ndarray:
-    count, counters = len(boxes), _per_thread.counters[boxes.data.device_id]
+    count = len(boxes)
+    state = _per_thread.nms_by_gpu[boxes.data.device_id]
     # 0 is a null pointer. CuPy 13 would pass None as a wild one.
     classes = 0 if labels is None else cp.ascontiguousarray(labels, np.int64)
-    out, memory = cp.cuda.alloc(8 * count), cp.cuda.alloc(count * (_FOOTPRINT_BYTES + ARENA_BYTES))
+    out = cp.cuda.alloc(count * _INDEX_BYTES)
+    scratch = cp.cuda.alloc(count * _NMS_BYTES_PER_BOX)
     _nms.together(
-        blocks_for(count, per_block=8),
-        *(table(boxes), table(scores), classes, int(shape), limit, _MOST_TO_ORDER),
-        *(memory.ptr, counters.memory, counters.turn, out.ptr, counters.summary.pointer),
+        blocks_for(count, per_block=WARPS),  # a warp for each box
+        table(boxes),
+        table(scores),
+        classes,
+        int(shape),
+        limit,
+        _MOST_TO_ORDER,
+        scratch.ptr,
+        state.memory,
+        state.turn,
+        out.ptr,
+        state.summary.pointer,
     )
-    counters.turn ^= 1
+    state.turn ^= 1
     synchronize()
-    kept_count, nan_scores = counters.summary.array.tolist()
+    kept_count, nan_scores = state.summary.array.item()
     if nan_scores:
         raise InputError("scores hold NaN")
     kept = cp.ndarray(kept_count, np.int64, out)

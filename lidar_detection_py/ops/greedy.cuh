@@ -1,18 +1,24 @@
 // Exact greedy NMS without a sort and without a pair matrix, for kernels launched together.
 //
 // A box is kept once all its better rivals are removed, and removed once one of them is kept.
-// Boxes settle in whatever order they can; the outcome is always that of the sequential sweep.
+// Boxes settle in whatever order they can; the outcome is always that of the sequential algorithm.
 #include "compute/grid.cuh"
+#include "ops/layout.py"
 
 struct alignas(16) Contender {
-  double x, y;
-  i64 rank;      // higher is better
-  float radius;  // rivals' circles overlap; 0 for a box that can have none
-  int index;
+  FIELDS(Contender)
 
   __device__ bool beats(const Contender& other) const {
     return rank > other.rank || (rank == other.rank && index < other.index);
   }
+};
+
+struct RosterTally {
+  FIELDS(RosterTally)
+};
+
+struct alignas(8) Bucket {
+  FIELDS(Bucket)
 };
 
 // Returns an integer that sorts as `score` does.
@@ -26,17 +32,21 @@ __device__ inline bool closer_than(const Contender& a, const Contender& b, doubl
   return __dmul_rn(dx, dx) + __dmul_rn(dy, dy) < distance * distance;  // unfused, as on the CPU
 }
 
-// All zero when its roster is empty.
-struct Tally {
-  int count;
-  int largest_radius;  // a float's bits, which sort alike when it is positive
-  int placed;          // how many have room in Arena.by_cell
-};
+__device__ inline bool circles_touch(const Contender& a, const Contender& b) {
+  const float dx = a.x - b.x, dy = a.y - b.y;
+  const float reach = a.radius + b.radius;
+  return dx * dx + dy * dy <= reach * reach;
+}
+
+__device__ inline float largest_in_warp(float value) {
+  for (int step = 16; step; step /= 2) value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, step));
+  return value;
+}
 
 // A list that any thread may add to.
 struct Roster {
   Contender* members;
-  Tally* tally;
+  RosterTally* tally;
 
   __device__ void add(const Contender& box) const {
     members[atomicAdd(&tally->count, 1)] = box;
@@ -44,58 +54,127 @@ struct Roster {
   }
 };
 
-// Working memory: ARENA_BYTES in cuda.py for each contender.
+// The array for one field of ArenaShare.
+#define ARENA_ARRAY(type, field) (type*)(memory + capacity * __INTADDR__(&((ArenaShare*)0)->field))
+
+#pragma pack(push, 8)  // no such struct is stored, so it needs no padding for its Contenders
+struct ArenaShare {
+  FIELDS(ArenaShare)
+};
+#pragma pack(pop)
+
+// Working memory, of one ArenaShare for each contender.
 struct Arena {
-  Contender *first, *second, *by_cell;
-  int2* buckets;  // start and length in by_cell, twice as many as contenders
-  int *place, *state;
+  Contender *first, *second;  // room for two rosters
+  Contender* by_cell;         // the contenders, bucket after bucket
+  Bucket* buckets;            // twice as many as there are contenders
+  int* place;                 // of each roster member within its bucket
+  int* state;                 // of each entry of by_cell
   unsigned* gate;
 
   __device__ Arena(char* memory, i64 capacity, unsigned* gate)
-      : first((Contender*)memory), second(first + capacity), by_cell(second + capacity),
-        buckets((int2*)(by_cell + capacity)), place((int*)(buckets + 2 * capacity)),
-        state(place + capacity), gate(gate) {}
+      : first(ARENA_ARRAY(Contender, first)),
+        second(ARENA_ARRAY(Contender, second)),
+        by_cell(ARENA_ARRAY(Contender, by_cell)),
+        buckets(ARENA_ARRAY(Bucket, buckets)),
+        place(ARENA_ARRAY(int, place)),
+        state(ARENA_ARRAY(int, state)),
+        gate(gate) {}
 
   __device__ void empty_buckets(int contenders) const {
-    FOR_EACH(i, 2 * contenders) buckets[i].y = 0;
+    FOR_EACH(i, 2 * contenders) buckets[i].length = 0;
   }
 };
 
-// Cells so wide that a box's rivals lie in the 3 x 3 cells around it.
+// Hashed square cells, so wide that a box's rivals lie in the 3 x 3 cells around it.
+//
+// A few outsize boxes must not widen them all. Those share one bucket, which every box looks into,
+// and they themselves look at every box.
 struct Cells {
+  static constexpr unsigned OUTSIZE_BUCKET = 0;
+
+  float widest_radius;  // of the boxes that are not outsize
   double per_metre;
   unsigned buckets;
 
-  __device__ unsigned bucket(const Contender& box, int dx = 0, int dy = 0) const {
-    const i64 x = floor(fmin(fmax(box.x * per_metre, -1e15), 1e15));
-    const i64 y = floor(fmin(fmax(box.y * per_metre, -1e15), 1e15));
-    return __umulhi(scramble(u64(x + dx) * 0x1000003 + u64(y + dy)), buckets);
+  __device__ explicit Cells(const Roster& all) {
+    const float largest = __int_as_float(all.tally->largest_radius);
+    const float usual = usual_radius(all);
+    widest_radius = usual > 0 && largest > 8 * usual ? 2 * usual : largest;
+    per_metre = 0.5 / widest_radius;
+    buckets = 2u * all.tally->count;
+  }
+
+  // Returns a radius that about nine boxes in ten are within: the third largest of 32 samples.
+  __device__ static float usual_radius(const Roster& all) {
+    const int count = all.tally->count;
+    if (count < 1024) return 0;  // so few are quickly compared in any case
+    float sample = all.members[count / 32 * lane()].radius;
+    for (int dropped = 0; dropped < 2; ++dropped) {
+      const unsigned holders = __ballot_sync(ALL_LANES, sample == largest_in_warp(sample));
+      if (lane() == __ffs(holders) - 1) sample = 0;
+    }
+    return largest_in_warp(sample);
+  }
+
+  __device__ bool is_outsize(const Contender& box) const { return box.radius > widest_radius; }
+
+  // Returns the column for an x, or the row for a y.
+  __device__ i64 cell_of(double metres) const {
+    return floor(fmin(fmax(metres * per_metre, -double(FARTHEST_CELL)), double(FARTHEST_CELL)));
+  }
+
+  // Returns the bucket of the cell that is dx columns and dy rows from the box's.
+  __device__ unsigned bucket_near(const Contender& box, int dx, int dy) const {
+    const u64 key = u64(cell_of(box.x) + dx) * CELL_KEY_STRIDE + u64(cell_of(box.y) + dy);
+    return OUTSIZE_BUCKET + 1 + __umulhi(scramble(key), buckets - 1);
+  }
+
+  __device__ unsigned own_bucket(const Contender& box) const {
+    return is_outsize(box) ? OUTSIZE_BUCKET : bucket_near(box, 0, 0);
   }
 };
 
-// Any other state is the place of the rival that the box waits for.
+// A box's state. Any other value is the place of the rival that it waits for.
 enum : int { FRESH = -1, KEPT = -2, REMOVED = -3 };
+
+constexpr int SEARCHED_BUCKETS = 10;  // 3 x 3 cells, and the outsize boxes
+
+// Gives each of a warp's first lanes one stretch of by_cell that may hold rivals of the box.
+__device__ inline Bucket stretch_to_search(const Arena& arena, const Cells& cells, int count,
+                                           const Contender& box) {
+  Bucket stretch{};
+  if (cells.is_outsize(box)) {
+    if (lane() == 0) stretch.length = count;
+  } else if (lane() < SEARCHED_BUCKETS) {
+    const unsigned cell = cells.bucket_near(box, lane() % 3 - 1, lane() / 3 - 1);
+    stretch = arena.buckets[lane() < 9 ? cell : Cells::OUTSIZE_BUCKET];
+  }
+  return stretch;
+}
 
 // The whole warp looks at one box's neighbours, and returns its new state.
 template <class Rule>
-__device__ int judge(const Arena& arena, const Cells& cells, const Contender& box, Rule removes) {
-  int2 span{0, 0};
-  if (lane() < 9) span = arena.buckets[cells.bucket(box, lane() % 3 - 1, lane() / 3 - 1)];
-  const int end = warp_running_sum(span.y), total = __shfl_sync(ALL_LANES, end, 8);
+__device__ int judge(const Arena& arena, const Cells& cells, int count, const Contender& box,
+                     Rule removes) {
+  // The stretches are walked as if they lay end to end, 32 neighbours at a time.
+  const Bucket stretch = stretch_to_search(arena, cells, count, box);
+  const int end = warp_running_sum(stretch.length);
+  const int total = __shfl_sync(ALL_LANES, end, SEARCHED_BUCKETS - 1);
   const volatile int* state = arena.state;
   Contender awaited = box;
   int verdict = KEPT;
   for (int done = 0; done < total; done += 32) {
     const int k = done + lane();
-    int cell = 0;
-    for (int c = 0; c < 8; ++c) cell += k >= __shfl_sync(ALL_LANES, end, c);
-    const int at = k + __shfl_sync(ALL_LANES, span.x + span.y - end, cell);
+    int owner = 0;  // the lane whose stretch holds neighbour k
+    for (int c = 0; c < SEARCHED_BUCKETS - 1; ++c) owner += k >= __shfl_sync(ALL_LANES, end, c);
+    const int at = k + __shfl_sync(ALL_LANES, stretch.start + stretch.length - end, owner);
     if (k < total) {
       const Contender other = arena.by_cell[at];
       const int fate = state[at];
-      const float dx = other.x - box.x, dy = other.y - box.y, reach = other.radius + box.radius;
-      const bool matters = fate == KEPT ? other.beats(box) : fate != REMOVED && other.beats(awaited);
-      if (matters && dx * dx + dy * dy <= reach * reach && removes(other, box)) {
+      const bool is_open = fate != KEPT && fate != REMOVED;
+      const bool matters = (fate == KEPT && other.beats(box)) || (is_open && other.beats(awaited));
+      if (matters && circles_touch(other, box) && removes(other, box)) {
         verdict = fate == KEPT ? REMOVED : at;
         awaited = other;
       }
@@ -108,11 +187,15 @@ __device__ int judge(const Arena& arena, const Cells& cells, const Contender& bo
     theirs.rank = __shfl_xor_sync(ALL_LANES, awaited.rank, step);
     theirs.index = __shfl_xor_sync(ALL_LANES, awaited.index, step);
     const int their_verdict = __shfl_xor_sync(ALL_LANES, verdict, step);
-    if (theirs.beats(awaited)) awaited = theirs, verdict = their_verdict;
+    if (theirs.beats(awaited)) {
+      awaited = theirs;
+      verdict = their_verdict;
+    }
   }
   return verdict;
 }
 
+// Judges the `count` boxes of by_cell until each is kept or removed.
 template <class Rule, class Keep>
 __device__ void settle(const Arena& arena, const Cells& cells, int count, Rule removes, Keep keep) {
   volatile int* state = arena.state;
@@ -121,15 +204,18 @@ __device__ void settle(const Arena& arena, const Cells& cells, int count, Rule r
     open = false;
     for (int first = warp_index(); first < count; first += 32 * warp_count()) {
       const int mine = first + lane() * warp_count();
-      const int now = mine < count ? state[mine] : REMOVED;
-      const int rival = now >= 0 ? state[now] : FRESH;
-      if (rival == KEPT) state[mine] = REMOVED;
-      else open |= now >= FRESH;
-      unsigned due = __ballot_sync(ALL_LANES, now == FRESH || rival == REMOVED);
+      const int own_state = mine < count ? state[mine] : REMOVED;
+      const int rival_state = own_state >= 0 ? state[own_state] : FRESH;
+      if (rival_state == KEPT) {
+        state[mine] = REMOVED;
+      } else {
+        open |= own_state >= FRESH;
+      }
+      unsigned due = __ballot_sync(ALL_LANES, own_state == FRESH || rival_state == REMOVED);
       for (; due; due &= due - 1) {
         const int owner = __ffs(due) - 1;
         const Contender box = arena.by_cell[first + owner * warp_count()];
-        const int verdict = judge(arena, cells, box, removes);
+        const int verdict = judge(arena, cells, count, box, removes);
         if (lane() != owner) continue;
         state[mine] = verdict;
         if (verdict == KEPT) keep(box);
@@ -143,23 +229,28 @@ __device__ void settle(const Arena& arena, const Cells& cells, int count, Rule r
 template <class Rule, class Keep>
 __device__ void suppress(const Arena& arena, const Roster& all, Rule removes, Keep keep) {
   const int count = all.tally->count;
-  const Cells cells{0.5 / __int_as_float(all.tally->largest_radius), 2u * count};
+  const Cells cells(all);
+  // A counting sort by bucket: count, give each bucket its stretch, and fill them.
   FOR_EACH(i, count) {
     const Contender box = all.members[i];
-    arena.place[i] = box.radius > 0 ? atomicAdd(&arena.buckets[cells.bucket(box)].y, 1) : -1;
+    Bucket& bucket = arena.buckets[cells.own_bucket(box)];
+    arena.place[i] = box.radius > 0 ? atomicAdd(&bucket.length, 1) : -1;
     arena.state[i] = FRESH;
   }
   sync_grid(arena.gate);
   FOR_EACH(i, count) {
     if (arena.place[i] != 0) continue;
-    int2& bucket = arena.buckets[cells.bucket(all.members[i])];
-    bucket.x = atomicAdd(&all.tally->placed, bucket.y);
+    Bucket& bucket = arena.buckets[cells.own_bucket(all.members[i])];
+    bucket.start = atomicAdd(&all.tally->placed, bucket.length);
   }
   sync_grid(arena.gate);
   FOR_EACH(i, count) {
     const Contender box = all.members[i];
-    if (box.radius > 0) arena.by_cell[arena.buckets[cells.bucket(box)].x + arena.place[i]] = box;
-    else keep(box);
+    if (box.radius > 0) {
+      arena.by_cell[arena.buckets[cells.own_bucket(box)].start + arena.place[i]] = box;
+    } else {
+      keep(box);
+    }
   }
   sync_grid(arena.gate);
   settle(arena, cells, all.tally->placed, removes, keep);
@@ -172,7 +263,7 @@ __device__ void in_order(const Roster& kept, int limit, Emit emit) {
   const int count = kept.tally->count;
   for (int i = warp_index(); i < count; i += warp_count()) {
     const Contender box = kept.members[i];
-    int position = 0;
+    int position = 0;  // the number of better boxes
     for (int done = 0; done < count && position < limit; done += 1024) {
       int better = 0;
       const int end = min(count, done + 1024);

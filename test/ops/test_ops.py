@@ -139,6 +139,38 @@ def test_points_in_boxes(put, rng, shift):
     assert found.tolist() == np.where(inside.any(axis=1), inside.argmax(axis=1), -1).tolist()
 
 
+def test_a_few_huge_boxes_among_many(put, rng):
+    """With cells as wide as the largest box, this took minutes."""
+    boxes = scatter(rng, 60_000, half=1500)
+    boxes[[5, 30_000], 3:6] = [[2000, 2000, 9], [2001, 2000, 9]]
+    boxes[[5, 30_000], :3] = boxes[[5, 30_000], 6:] = 0
+    scores = rng.random(len(boxes))
+    small = np.delete(np.arange(len(boxes)), [5, 30_000])
+    scores[[5, 30_000]] = -2, -1
+    kept = ops.nms_rotated(put(boxes), put(scores), 0.1).tolist()
+    alone = ops.nms_rotated(boxes[small], scores[small], 0.1)
+    assert kept == [*small[alone], 30_000]
+
+    points = boxes[small, :3]
+    expected = small[ops.points_in_boxes(points, boxes[small])]
+    expected[(np.abs(points[:, :2]) <= 1000).all(axis=1) & (expected > 5)] = 5
+    found = to_host(ops.points_in_boxes(put(points), put(boxes)))
+    is_at_the_rim = (np.abs(np.abs(points[:, 0]) - 1000) < 1) & (expected > 30_000)
+    np.testing.assert_array_equal(found[~is_at_the_rim], expected[~is_at_the_rim])
+
+
+@pytest.mark.parametrize("share", [0.002, 0.05, 0.5])
+def test_nms_of_boxes_of_any_size(put, rng, share):
+    boxes = scatter(rng, 2000, half=150)
+    odd = rng.random(len(boxes)) < share
+    boxes[odd, 3:5] *= 10 ** rng.uniform(-4, 2, (odd.sum(), 1))
+    scores = rng.random(len(boxes))
+    ious = to_host(ops.iou_bev(put(boxes), put(boxes)))
+    for limit in (0, 0.01):
+        kept = ops.nms_rotated(put(boxes), put(scores), limit)
+        assert kept.tolist() == oracles.greedy(scores, ious > np.float32(limit)).tolist()
+
+
 def test_strided_arrays_with_more_columns(put, rng):
     boxes = scatter(rng, 64)
     wide = put(np.asfortranarray(np.pad(boxes, ((0, 0), (1, 3)))))[::-2, 1:]

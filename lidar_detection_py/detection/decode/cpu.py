@@ -1,100 +1,150 @@
-"""Decoding in Numba. Mirrors decode.cu."""
+"""Decoding in Numba."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
+from lidar_detection_py.compute.device import Array, to_host
 from lidar_detection_py.compute.jit import frozen, jit
-from lidar_detection_py.detection.decode.heads import Layout
-from lidar_detection_py.detection.decode.plan import (
+from lidar_detection_py.detection.decode import plan as contract
+from lidar_detection_py.detection.decode.heads import CHANNELS, HeadLayout, hot_cells
+from lidar_detection_py.detection.decode.layout import (
     IS_PEDESTRIAN,
     LABEL,
     LARGEST_OFFSET,
     LARGEST_SIZE,
+    LEAST_SQUARED_NORM,
     LOWEST_LOGITS,
     ROW_LENGTH,
     SCORE,
     VARIANCES,
     VELOCITY,
     YAW_NORM,
-    Decoded,
-    Plan,
 )
-from lidar_detection_py.ops.cpu import sweep
-from lidar_detection_py.ops.kinds import Shape
+from lidar_detection_py.detection.decode.plan import Decoded, Placement, Plan
+from lidar_detection_py.ops.cpu import suppress
+from lidar_detection_py.ops.layout import (
+    BOX_COLUMNS,
+    BOX_HEIGHT,
+    BOX_LENGTH,
+    BOX_WIDTH,
+    BOX_X,
+    BOX_Y,
+    BOX_YAW,
+    BOX_Z,
+    Shape,
+)
+
+# Where each tensor starts among the channels after the heatmap. With variances, it is twice that.
+_REG = 0
+_HEIGHT = _REG + CHANNELS["reg"]
+_DIM = _HEIGHT + CHANNELS["height"]
+_ROT = _DIM + CHANNELS["dim"]
+_VEL = _ROT + CHANNELS["rot"]
 
 
-class Backend:
-    def decode(
-        self, plan: Plan, layout: Layout, arrays: list[np.ndarray], cells: np.ndarray
+class _Encoding(NamedTuple):
+    """How a head's channels describe a box."""
+
+    has_velocity: bool
+    has_variance: bool
+    width_first: bool
+    cosine_first: bool
+
+
+class Backend(contract.Backend):
+    def decode_dense(self, plan: Plan, layout: HeadLayout, arrays: list[Array]) -> Decoded:
+        cells, columns = hot_cells(layout, [to_host(array) for array in arrays], plan.lowest_logit)
+        return self.decode_cells(plan, layout, columns, cells)
+
+    def decode_cells(
+        self, plan: Plan, layout: HeadLayout, arrays: list[np.ndarray], cells: np.ndarray
     ) -> Decoded:
-        """Take the columns of `cells`."""
         config = plan.config
-        rows, logits, tasks, bad_scores, bad_boxes = _decode(
+        rows, logits, tasks, bad_scores, bad_boxes = _candidates(
             frozen(np.concatenate(arrays, dtype=np.float32)),
             frozen(cells, np.int64),
             np.array(layout.class_counts),
             plan.classes,
             plan.bin_limits,
             plan.placement,
-            config.grid[1],
-            (layout.has_velocity, layout.has_variance, plan.width_first, plan.cosine_first),
+            plan.grid_width,
+            _Encoding(
+                layout.has_velocity, layout.has_variance, plan.width_first, plan.cosine_first
+            ),
         )
+        boxes = frozen(rows[:, :BOX_COLUMNS], np.float64)
         order = np.argsort(-logits, kind="stable")
         if config.circle_nms_distance is not None:
-            order = sweep(rows[:, :7], order, tasks, Shape.CIRCLE, config.circle_nms_distance)
+            order = suppress(boxes, order, tasks, Shape.CIRCLE, config.circle_nms_distance)
         if config.iou_nms_threshold is not None:
+            # Within a task, pedestrians compete only with each other.
             groups = 2 * tasks + plan.classes[rows[:, LABEL].astype(int), IS_PEDESTRIAN]
-            order = sweep(rows[:, :7], order, groups, Shape.ROTATED, config.iou_nms_threshold)
+            order = suppress(boxes, order, groups, Shape.ROTATED, config.iou_nms_threshold)
         best = rows[order[: config.max_objects]]
         return Decoded(best, len(order), len(rows), bad_scores, bad_boxes)
 
 
 @jit()
-def _decode(
+def _candidates(
     values: np.ndarray,
     cells: np.ndarray,
     class_counts: np.ndarray,
     classes: np.ndarray,
     bin_limits: np.ndarray,
-    placement: np.ndarray,
+    placement: Placement,
     grid_width: int,
-    form: tuple[bool, bool, bool, bool],
+    encoding: _Encoding,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, int]:
+    """Decode `values`, which has every channel of every task as a row, and a column for each cell.
+
+    Returns the rows, logits and tasks of what passes the thresholds, and the counts of bad scores
+    and bad boxes.
+    """
     most = len(class_counts) * len(cells)
     rows = np.zeros((most, ROW_LENGTH), np.float32)
-    logits, tasks = np.empty(most, np.float32), np.empty(most, np.int64)
+    logits = np.empty(most, np.float32)
+    tasks = np.empty(most, np.int64)
     box_channels = (len(values) - len(classes)) // len(class_counts)
     count = bad_scores = bad_boxes = first_class = 0
     for task, class_count in enumerate(class_counts):
         heatmap = first_class + task * box_channels
         for column, cell in enumerate(cells):
-            logit, label, sound = np.float32(-np.inf), first_class, True
+            logit = np.float32(-np.inf)
+            label = first_class
+            is_sound = True
             for c in range(class_count):
                 value = values[heatmap + c, column]
-                sound &= value < np.inf
+                is_sound &= value < np.inf
                 if value > logit:
-                    logit, label = value, first_class + c
-            bad_scores += not sound
-            if not sound or logit < classes[label, LOWEST_LOGITS:].min():
+                    logit = value
+                    label = first_class + c
+            if not is_sound:
+                bad_scores += 1
                 continue
-            row, box = rows[count], values[heatmap + class_count :, column]
-            norm = _decode_box(box, cell % grid_width, cell // grid_width, placement, form, row)
-            if not (math.isfinite(norm) and _is_possible(row)):
+            if logit < classes[label, LOWEST_LOGITS:].min():
+                continue
+
+            row = rows[count]
+            channels = values[heatmap + class_count :, column]
+            yaw_norm = _decode_box(
+                channels, cell % grid_width, cell // grid_width, placement, encoding, row
+            )
+            if not (math.isfinite(yaw_norm) and _is_possible(row)):
                 bad_boxes += 1
                 continue
-            squared_range = np.float64(row[0]) ** 2 + np.float64(row[1]) ** 2
-            at = 0
-            while at < len(bin_limits) and squared_range >= bin_limits[at]:
-                at += 1
-            limits = classes[label]
+
+            distance_bin = _distance_bin(row[BOX_X], row[BOX_Y], bin_limits)
             if (
-                at < len(bin_limits)
-                and logit >= limits[LOWEST_LOGITS + at]
-                and norm >= limits[YAW_NORM]
+                distance_bin < len(bin_limits)
+                and logit >= classes[label, LOWEST_LOGITS + distance_bin]
+                and yaw_norm >= classes[label, YAW_NORM]
             ):
-                row[SCORE], row[LABEL] = 1 / (1 + math.exp(-logit)), label
-                logits[count], tasks[count] = logit, task
+                row[SCORE] = 1 / (1 + math.exp(-logit))
+                row[LABEL] = label
+                logits[count] = logit
+                tasks[count] = task
                 count += 1
         first_class += class_count
     return rows[:count], logits[:count], tasks[:count], bad_scores, bad_boxes
@@ -102,53 +152,75 @@ def _decode(
 
 @jit(inline="always")
 def _decode_box(
-    box: np.ndarray,
-    column: int,
-    line: int,
-    placement: np.ndarray,
-    form: tuple[bool, bool, bool, bool],
+    channels: np.ndarray,
+    grid_x: int,
+    grid_y: int,
+    placement: Placement,
+    encoding: _Encoding,
     row: np.ndarray,
 ) -> np.float32:
     """Fill `row` from one cell's channels after the heatmap. Return the yaw vector's length."""
-    has_velocity, has_variance, width_first, cosine_first = form
-    step = 1 + has_variance
-    height, dim, rot, vel = 2 * step, 3 * step, 6 * step, 8 * step
-    sine, cosine = np.float64(box[rot + cosine_first]), np.float64(box[rot + 1 - cosine_first])
-    norm = sine * sine + cosine * cosine
-    angle = math.atan2(sine, cosine)
-    if width_first:
-        angle = -angle - math.pi / 2 + (2 * math.pi if angle > math.pi / 2 else 0)
-    row[0] = placement[0] * (column + np.float64(box[0])) + placement[2]
-    row[1] = placement[1] * (line + np.float64(box[1])) + placement[3]
-    row[2], row[6] = box[height], angle
-    row[3] = math.exp(box[dim + width_first])
-    row[4] = math.exp(box[dim + 1 - width_first])
-    row[5] = math.exp(box[dim + 2])
-    if has_velocity:
-        row[VELOCITY], row[VELOCITY + 1] = box[vel], box[vel + 1]
-    if has_variance:
+    step = 2 if encoding.has_variance else 1
+    height, dim, rot, vel = step * _HEIGHT, step * _DIM, step * _ROT, step * _VEL
+    length_at, width_at = (dim + 1, dim) if encoding.width_first else (dim, dim + 1)
+    sine_at, cosine_at = (rot + 1, rot) if encoding.cosine_first else (rot, rot + 1)
+
+    sine = np.float64(channels[sine_at])
+    cosine = np.float64(channels[cosine_at])
+    squared_norm = sine * sine + cosine * cosine
+    yaw = math.atan2(sine, cosine)
+    if encoding.width_first:
+        yaw = -yaw - math.pi / 2
+        if yaw < -math.pi:
+            yaw += 2 * math.pi
+
+    row[BOX_X] = placement.cell_x * (grid_x + np.float64(channels[_REG])) + placement.min_x
+    row[BOX_Y] = placement.cell_y * (grid_y + np.float64(channels[_REG + 1])) + placement.min_y
+    row[BOX_Z] = channels[height]
+    row[BOX_LENGTH] = math.exp(channels[length_at])
+    row[BOX_WIDTH] = math.exp(channels[width_at])
+    row[BOX_HEIGHT] = math.exp(channels[dim + 2])
+    row[BOX_YAW] = yaw
+    if encoding.has_velocity:
+        row[VELOCITY] = channels[vel]
+        row[VELOCITY + 1] = channels[vel + 1]
+
+    if encoding.has_variance:  # each tensor's values are followed by their log variances
         out = row[VARIANCES:]
-        out[0], out[1] = placement[0] * math.exp(box[2]), placement[1] * math.exp(box[3])
-        out[2] = math.exp(box[height + 1])
-        out[3] = math.exp(box[dim + 3 + width_first])
-        out[4] = math.exp(box[dim + 4 - width_first])
-        out[5] = math.exp(box[dim + 5])
-        of_sine, of_cosine = (
-            math.exp(box[rot + 2 + cosine_first]),
-            math.exp(box[rot + 3 - cosine_first]),
-        )
-        spread = cosine * cosine * of_sine + sine * sine * of_cosine
-        out[6] = spread / norm**2 if norm > 1e-12 else math.pi**2 / 3  # any heading
-        if has_velocity:
-            out[7], out[8] = math.exp(box[vel + 2]), math.exp(box[vel + 3])
-    return np.float32(math.sqrt(norm))
+        out[BOX_X] = placement.cell_x * math.exp(channels[_REG + 2])
+        out[BOX_Y] = placement.cell_y * math.exp(channels[_REG + 3])
+        out[BOX_Z] = math.exp(channels[height + 1])
+        out[BOX_LENGTH] = math.exp(channels[length_at + 3])
+        out[BOX_WIDTH] = math.exp(channels[width_at + 3])
+        out[BOX_HEIGHT] = math.exp(channels[dim + 5])
+        # var(atan2(s, c)) = (c^2 var(s) + s^2 var(c)) / (s^2 + c^2)^2, to first order.
+        spread = cosine**2 * math.exp(channels[sine_at + 2])
+        spread += sine**2 * math.exp(channels[cosine_at + 2])
+        if squared_norm > LEAST_SQUARED_NORM:
+            out[BOX_YAW] = spread / squared_norm**2
+        else:
+            out[BOX_YAW] = math.pi**2 / 3  # that of a uniform heading
+        if encoding.has_velocity:
+            out[BOX_COLUMNS] = math.exp(channels[vel + 2])
+            out[BOX_COLUMNS + 1] = math.exp(channels[vel + 3])
+    return np.float32(math.sqrt(squared_norm))
 
 
 @jit(inline="always")
 def _is_possible(row: np.ndarray) -> bool:
     return (
         math.isfinite(row.sum())
-        and abs(row[0]) + abs(row[1]) + abs(row[2]) <= LARGEST_OFFSET
-        and min(row[3], row[4], row[5]) > 0
-        and max(row[3], row[4], row[5]) <= LARGEST_SIZE
+        and abs(row[BOX_X]) + abs(row[BOX_Y]) + abs(row[BOX_Z]) <= LARGEST_OFFSET
+        and min(row[BOX_LENGTH], row[BOX_WIDTH], row[BOX_HEIGHT]) > 0
+        and max(row[BOX_LENGTH], row[BOX_WIDTH], row[BOX_HEIGHT]) <= LARGEST_SIZE
     )
+
+
+@jit(inline="always")
+def _distance_bin(x: float, y: float, squared_limits: np.ndarray) -> int:
+    """Return the bin of a position, or the number of bins if it is past the last."""
+    squared_range = np.float64(x) ** 2 + np.float64(y) ** 2
+    index = 0
+    while index < len(squared_limits) and squared_range >= squared_limits[index]:
+        index += 1
+    return index

@@ -1,28 +1,17 @@
-"""The decoder: checks a head against the settings, runs a backend, and labels the result."""
+"""The decoder: checks a head against the settings, runs a back end, and labels the result."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from lidar_detection_py.compute.device import backend_of, choose_device, to_host
+from lidar_detection_py.compute.device import Device, to_host
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection.autoware import AreaRemapper
 from lidar_detection_py.detection.config import DecoderConfig
-from lidar_detection_py.detection.decode.heads import (
-    Layout,
-    SparseTensors,
-    Tensors,
-    arrange,
-    hot_cells,
-)
-from lidar_detection_py.detection.decode.plan import (
-    LABEL,
-    SCORE,
-    VARIANCES,
-    VELOCITY,
-    Decoded,
-    Plan,
-)
+from lidar_detection_py.detection.decode.heads import HeadLayout, SparseTensors, Tensors, arrange
+from lidar_detection_py.detection.decode.layout import LABEL, SCORE, VARIANCES, VELOCITY, Tensor
+from lidar_detection_py.detection.decode.plan import Backend, Decoded, Plan
+from lidar_detection_py.ops.layout import BOX_COLUMNS, BOX_LENGTH, BOX_WIDTH
 
 _TOLERATED_BAD_BOXES = 32  # a few objects' worth of cells
 
@@ -47,12 +36,18 @@ class Detections:
 
 
 class BoxDecoder:
-    """Turns the tensors of a CenterPoint head into objects. For one thread at a time."""
+    """Turns the tensors of a CenterPoint head into objects. For one thread at a time.
+
+    Args:
+        config: The head's settings. The default is that of Autoware's base model.
+        device: "auto", "cuda" or "cpu".
+    """
 
     def __init__(self, config: DecoderConfig | None = None, device: str = "auto") -> None:
         self.config = config or DecoderConfig()
-        self.device = choose_device(device)
-        self._backend = backend_of(__package__, self.device).Backend()
+        self._device = Device.choose(device)
+        self.device = self._device.name
+        self._backend: Backend = self._device.backend(__package__).Backend()
 
     @property
     def config(self) -> DecoderConfig:
@@ -61,10 +56,11 @@ class BoxDecoder:
 
     @config.setter
     def config(self, config: DecoderConfig) -> None:
-        path, names = config.class_remapper, config.class_names
-        self._remapper = AreaRemapper(path, names) if path else None
-        self._plan, self._grid = Plan.of(config), config.grid
-        self._fitting: tuple[Layout, tuple[int, ...]] | None = None
+        path = config.class_remapper
+        self._remapper = AreaRemapper(path, config.class_names) if path else None
+        self._plan = Plan.of(config)
+        self._grid = config.grid
+        self._checked: tuple[HeadLayout, tuple[int, ...]] | None = None  # the last frame's form
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -72,53 +68,64 @@ class BoxDecoder:
         return self._remapper.class_names if self._remapper else self.config.class_names
 
     def decode(self, tensors: Tensors | SparseTensors) -> Detections:
-        """Return the objects, or raise ValueError where an empty list would be a lie."""
+        """Find the objects in a head's output.
+
+        Args:
+            tensors: heatmap, reg, height, dim, rot and perhaps vel by name, each (C, H, W) or
+                (1, C, H, W), on the host or the GPU; a list of such mappings, one for each task;
+                or what `sparsify` returns.
+
+        Returns:
+            The objects, best first.
+
+        Raises:
+            InputError: The tensors do not fit the settings, or are so full of NaN or impossible
+                boxes that few or no objects would be a wrong answer.
+        """
         layout, arrays = arrange(tensors)
-        cells, grid = (
-            (tensors.cells, tensors.grid)
-            if isinstance(tensors, SparseTensors)
-            else (None, layout.extent)
-        )
-        if (layout, grid) != self._fitting:
-            self._check_fit(layout, grid)
-            self._fitting = layout, grid
-        if cells is not None or self.device == "cpu" or layout.any_on_host:
-            arrays = [to_host(array) for array in arrays]
-            if cells is None:  # finding the few hot cells here is faster than an upload
-                cells, arrays = hot_cells(layout, arrays, self._plan.lowest_logit)
-        decoded: Decoded = self._backend.decode(self._plan, layout, arrays, cells)
+        with self._device.as_current():
+            if isinstance(tensors, SparseTensors):
+                self._check_fit(layout, tensors.grid)
+                arrays = [to_host(array) for array in arrays]
+                decoded = self._backend.decode_cells(self._plan, layout, arrays, tensors.cells)
+            else:
+                self._check_fit(layout, layout.extent)
+                decoded = self._backend.decode_dense(self._plan, layout, arrays)
         if decoded.bad_scores or decoded.bad_boxes:
             self._check_sanity(layout, decoded)
 
         rows = decoded.rows
         labels = rows[:, LABEL].astype(np.int64)
         if self._remapper:
-            labels = self._remapper.relabel(labels, areas=rows[:, 3] * rows[:, 4])
+            labels = self._remapper.relabel(labels, areas=rows[:, BOX_LENGTH] * rows[:, BOX_WIDTH])
+        boxes = rows[:, :BOX_COLUMNS]
+        scores = rows[:, SCORE]
+        velocities = rows[:, VELOCITY:VARIANCES] if layout.has_velocity else None
+        variances = rows[:, VARIANCES:] if layout.has_variance else None
+        invalid_cells = decoded.bad_scores + decoded.bad_boxes
+        overflow = decoded.survivors - len(rows)
         return Detections(
-            rows[:, :7],
-            rows[:, SCORE],
-            labels,
-            self.class_names,
-            rows[:, VELOCITY:VARIANCES] if layout.has_velocity else None,
-            rows[:, VARIANCES:] if layout.has_variance else None,
-            decoded.bad_scores + decoded.bad_boxes,
-            decoded.survivors - len(rows),
+            boxes, scores, labels, self.class_names, velocities, variances, invalid_cells, overflow
         )
 
-    def _check_fit(self, layout: Layout, grid: tuple[int, ...]) -> None:
+    def _check_fit(self, layout: HeadLayout, grid: tuple[int, ...]) -> None:
+        if (layout, grid) == self._checked:
+            return
+        self._device.check(layout.gpu)
         config = self.config
-        given, needed = (sum(layout.class_counts), *grid), (len(config.class_names), *self._grid)
+        given = (sum(layout.class_counts), *grid)
+        needed = (len(config.class_names), *self._grid)
         if given != needed:
             raise InputError(
                 f"the heatmap has shape {given}, but class_names, point_cloud_range, voxel_size "
                 f"and downsample_factor call for {needed}"
             )
-        if layout.keys[1].startswith("center") and config.convention != "openpcdet":
-            raise InputError(
-                f"{layout.keys[1]} is OpenPCDet's name, but convention is {config.convention!r}"
-            )
+        reg = layout.keys[Tensor.REG]
+        if reg.startswith("center") and config.convention != "openpcdet":
+            raise InputError(f"{reg} is OpenPCDet's name, but convention is {config.convention!r}")
+        self._checked = layout, grid
 
-    def _check_sanity(self, layout: Layout, decoded: Decoded) -> None:
+    def _check_sanity(self, layout: HeadLayout, decoded: Decoded) -> None:
         cells = self._grid[0] * self._grid[1]
         if 2 * decoded.bad_scores > cells:
             raise InputError(

@@ -4,23 +4,27 @@ import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numba import prange
 from scipy.special import logit
 
-from lidar_detection_py.compute.device import Array, as_array, to_host
+from lidar_detection_py.compute.device import Array, ArrayInput, as_array, callers_stream, to_host
 from lidar_detection_py.compute.jit import jit
+from lidar_detection_py.compute.threads import in_parallel
 from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.detection.decode.layout import MAX_TASKS, Tensor
 
-NAMES = ("heatmap", "reg", "height", "dim", "rot", "vel")
+NAMES = tuple(tensor.name.lower() for tensor in Tensor)
 CHANNELS = {"reg": 2, "height": 1, "dim": 3, "rot": 2, "vel": 2}  # twice as many with variances
-MAX_TASKS = 16
 
 _ALIASES = {"hm": "heatmap", "center": "reg", "center_z": "height"}
+_LOGITS_PER_PIECE = 300_000  # what a thread takes at a time
+_CELLS_PER_PASS = 1024  # few, so that interleaved channels stay in the cache
 
-Tensors = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+# A head by its tensors' names, or one such mapping for each task.
+Tensors = Mapping[str, ArrayInput] | Sequence[Mapping[str, ArrayInput]]
+# All that a layout depends on: each tensor's name, shape, dtype and GPU.
+_Signature = tuple[tuple[str, tuple[int, ...], np.dtype, int | None], ...]
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,16 @@ class SparseTensors:
     grid: tuple[int, int]
 
     def __post_init__(self) -> None:
-        cells, size = self.cells, self.grid[0] * self.grid[1]
-        if len(cells) and (cells[0] < 0 or cells[-1] >= size or (cells[1:] <= cells[:-1]).any()):
+        cells = self.cells
+        if not len(cells):
+            return
+        is_within_grid = cells[0] >= 0 and cells[-1] < self.grid[0] * self.grid[1]
+        if not is_within_grid or (cells[1:] <= cells[:-1]).any():
             raise InputError(f"sparse cells must rise, each once, within the grid of {self.grid}")
 
 
 @dataclass(frozen=True)
-class Layout:
+class HeadLayout:
     """Which tensors make up a head, and what they hold."""
 
     keys: tuple[str, ...]  # the caller's names, task by task, in the order of NAMES
@@ -49,53 +56,81 @@ class Layout:
     has_variance: bool
     dtypes: frozenset[np.dtype]
     any_on_host: bool
+    gpu: int | None  # that holds the others
 
     @property
     def per_task(self) -> int:
-        return len(NAMES) - (not self.has_velocity)
+        """The number of tensors in a task."""
+        return len(NAMES) if self.has_velocity else len(NAMES) - 1
 
     @property
     def standard_names(self) -> list[str]:
+        """What this package calls the tensors of `keys`."""
         tasks = len(self.class_counts)
         suffixes = [f"_{task}" for task in range(tasks)] if tasks > 1 else [""]
         return [name + suffix for suffix in suffixes for name in NAMES[: self.per_task]]
 
 
-def arrange(tensors: Tensors | SparseTensors) -> tuple[Layout, list[Array]]:
+def arrange(tensors: Tensors | SparseTensors) -> tuple[HeadLayout, list[Array]]:
     """Check that the tensors form a head. Return its layout, and its arrays in that order."""
-    named, sparse_cells = tensors, None
+    named: object = tensors
+    sparse_cells = None
     if isinstance(tensors, SparseTensors):
-        named, sparse_cells = tensors.tensors, len(tensors.cells)
-    elif isinstance(named, (list, tuple)) and all(isinstance(task, Mapping) for task in named):
-        named = {f"{name}_{i}": t for i, task in enumerate(named) for name, t in task.items()}
-    if not isinstance(named, (dict, Mapping)):
+        named = tensors.tensors
+        sparse_cells = len(tensors.cells)
+    elif isinstance(tensors, (list, tuple)) and all(isinstance(task, Mapping) for task in tensors):
+        named = {
+            f"{name}_{number}": tensor
+            for number, task in enumerate(tensors)
+            for name, tensor in task.items()
+        }
+    if not isinstance(named, (dict, Mapping)):  # dict is the quicker to check
         raise InputError("tensors must be a mapping from names to arrays, or one for each task")
-    arrays = dict(zip(named, map(as_array, named.values()), strict=True))
-    signature: Any = tuple([(name, a.shape, a.dtype, type(a)) for name, a in arrays.items()])
-    layout = _layout_of(signature, sparse_cells)
+    arrays = {name: as_array(tensor) for name, tensor in named.items()}
+    signature = [
+        (name, a.shape, a.dtype, None if isinstance(a, np.ndarray) else a.data.device_id)
+        for name, a in arrays.items()
+    ]
+    layout = _layout_of(tuple(signature), sparse_cells)
     return layout, [arrays[key] for key in layout.keys]
 
 
 def sparsify(tensors: Tensors, min_score: float = 0.1) -> SparseTensors:
-    """Keep the cells that score at least `min_score`, and those with NaN, which must be counted."""
+    """Cut a head down to the cells that matter, for sending or storing it.
+
+    Args:
+        tensors: A dense head, on the host or a GPU.
+        min_score: Cells that score less in every class are dropped. Those with NaN stay, since the
+            decoder counts them.
+
+    Returns:
+        The remaining cells, on the host.
+    """
     if not 0 <= min_score <= 1:
         raise InputError(f"min_score must be between 0 and 1, not {min_score}")
     layout, arrays = arrange(tensors)
-    cells, columns = hot_cells(layout, arrays, lowest_logits(min_score))
-    named = dict(zip(layout.standard_names, map(to_host, columns), strict=True))
-    return SparseTensors(named, to_host(cells), (layout.extent[0], layout.extent[1]))
+    if layout.any_on_host:
+        arrays = [to_host(array) for array in arrays]
+    with callers_stream(arrays[0]):
+        cells, columns = hot_cells(layout, arrays, np.float32(lowest_logits(min_score)))
+        named = dict(zip(layout.standard_names, map(to_host, columns), strict=True))
+        return SparseTensors(named, to_host(cells), (layout.extent[0], layout.extent[1]))
 
 
-def hot_cells(layout: Layout, arrays: list[Array], lowest: np.ndarray) -> tuple[Array, list[Array]]:
+def hot_cells(
+    layout: HeadLayout, arrays: list[Array], lowest: np.float32
+) -> tuple[Array, list[Array]]:
     """Return the cells where any logit is not below `lowest`, and every tensor's values there."""
     flat = [array.reshape(c, -1) for array, c in zip(arrays, layout.channels, strict=True)]
-    hot = np.zeros_like(flat[0][0], dtype=bool)
+    is_hot = np.zeros_like(flat[0][0], dtype=bool)  # NumPy hands this to CuPy for a GPU's array
     for heatmap in flat[:: layout.per_task]:
-        if isinstance(heatmap, np.ndarray):
-            _mark_hot(heatmap.astype(np.float32, copy=False), np.float32(lowest), hot)
+        logits = heatmap.astype(np.float32, copy=False)
+        if isinstance(logits, np.ndarray):
+            mark = functools.partial(_mark_hot, logits, lowest, is_hot)
+            in_parallel(mark, len(is_hot), max(_LOGITS_PER_PIECE // len(logits), 1))
         else:
-            hot |= ~(heatmap.astype(np.float32, copy=False).max(axis=0) < float(lowest))
-    (cells,) = hot.nonzero()
+            is_hot |= ~(logits.max(axis=0) < float(lowest))
+    (cells,) = is_hot.nonzero()
     # take is the quicker, but would first copy a whole interleaved tensor.
     return cells, [a.take(cells, axis=1) if a.flags.c_contiguous else a[:, cells] for a in flat]
 
@@ -105,71 +140,106 @@ def lowest_logits(scores: float | np.ndarray) -> np.ndarray:
     return np.maximum(logit(scores), np.finfo(np.float32).min).astype(np.float32)
 
 
-@jit(parallel=True)
-def _mark_hot(heatmap: np.ndarray, lowest: np.float32, hot: np.ndarray) -> None:
-    for piece in prange(-(-len(hot) // 1024)):  # small, so that interleaved channels stay cached
-        start = np.int64(piece) * 1024
-        marks = hot[start : start + 1024]
+@jit()
+def _mark_hot(
+    heatmap: np.ndarray, lowest: np.float32, is_hot: np.ndarray, start: int, stop: int
+) -> None:
+    for first in range(start, stop, _CELLS_PER_PASS):
+        end = min(first + _CELLS_PER_PASS, stop)
+        marks = is_hot[first:end]
         for channel in range(len(heatmap)):
-            logits = heatmap[channel, start : start + 1024]
+            logits = heatmap[channel, first:end]
             for i in range(len(marks)):
-                marks[i] |= not logits[i] < lowest
+                marks[i] |= not logits[i] < lowest  # true for NaN too
 
 
 @functools.lru_cache(maxsize=32)
-def _layout_of(
-    signature: tuple[tuple[str, tuple[int, ...], np.dtype, type], ...], sparse_cells: int | None
-) -> Layout:
-    shapes = {key: shape for key, shape, *_ in signature}
-    tasks = _keys_by_task(list(shapes))
+def _layout_of(signature: _Signature, sparse_cells: int | None) -> HeadLayout:
+    given = [key for key, *_ in signature]
+    tasks = _keys_by_task(given)
     has_velocity = any("vel" in task for task in tasks)
     names = NAMES if has_velocity else NAMES[:-1]
     for number, task in enumerate(tasks):
         if missing := [name for name in names if name not in task]:
             where = f" of task {number}" if len(tasks) > 1 else ""
-            raise InputError(f"the tensor {missing[0]}{where} is missing among {list(shapes)}")
-
+            raise InputError(f"the tensor {missing[0]}{where} is missing among {given}")
     keys = tuple(task[name] for task in tasks for name in names)
-    rank = 3 if sparse_cells is None else 2
-    for key, shape, dtype, _ in signature:
-        if key in keys and dtype.kind != "f":
+
+    shapes = {}
+    dtypes = set()
+    places = set()
+    for key, shape, dtype, gpu in signature:
+        if key not in keys:
+            continue
+        if dtype.kind != "f":
             raise InputError(f"the tensor {key} must hold floating-point numbers")
-        if key in keys and (
-            len(shape) < rank or shape[:-rank] not in ((), (1,)) or not shape[-rank]
-        ):
-            form = "(C, H, W) or (1, C, H, W)" if sparse_cells is None else "(C, cells)"
-            raise InputError(f"the tensor {key} has shape {shape}, but must be {form}")
-    shapes = {key: shapes[key][-rank:] for key in keys}
-    extent = shapes[keys[0]][1:] if sparse_cells is None else (sparse_cells,)
-    has_variance = shapes[keys[1]][0] == 2 * CHANNELS["reg"]
+        shapes[key] = _without_batch(key, shape, is_sparse=sparse_cells is not None)
+        dtypes.add(dtype)
+        places.add(gpu)
+    gpus = places - {None}
+    if len(gpus) > 1:
+        raise InputError("the tensors are on more than one GPU")
+
+    extent = shapes[keys[Tensor.HEATMAP]][1:] if sparse_cells is None else (sparse_cells,)
+    has_variance = shapes[keys[Tensor.REG]][0] == 2 * CHANNELS["reg"]
     for task in tasks:
-        for name in names:
-            shape = shapes[task[name]]
-            channels = CHANNELS[name] * (1 + has_variance) if name in CHANNELS else shape[0]
-            if shape != (channels, *extent):
-                raise InputError(
-                    f"the tensor {task[name]} has shape {shape}, "
-                    f"but must be {(channels, *extent)} to fit the others"
-                )
-    counts = tuple(shapes[key][0] for key in keys)
-    dtypes = frozenset(dtype for key, _, dtype, _ in signature if key in keys)
-    on_host = any(issubclass(kind, np.ndarray) for key, *_, kind in signature if key in keys)
-    return Layout(
-        keys, counts, counts[:: len(names)], extent, has_velocity, has_variance, dtypes, on_host
+        _check_shapes(task, shapes, extent, has_variance)
+    return HeadLayout(
+        keys=keys,
+        channels=tuple(shapes[key][0] for key in keys),
+        class_counts=tuple(shapes[task["heatmap"]][0] for task in tasks),
+        extent=extent,
+        has_velocity=has_velocity,
+        has_variance=has_variance,
+        dtypes=frozenset(dtypes),
+        any_on_host=None in places,
+        gpu=gpus.pop() if gpus else None,
     )
 
 
 def _keys_by_task(keys: list[str]) -> list[dict[str, str]]:
+    """Return, for each task, the caller's key for each of NAMES. Other tensors are ignored."""
     tasks: list[dict[str, str]] = [{}]
     for key in keys:
-        match = re.fullmatch(r"([a-z_]+?)(?:_(\d+))?", str(key))
-        name = _ALIASES.get(match[1], match[1]) if match else None
-        if match is None or name not in NAMES:
+        match = re.fullmatch(r"(?P<name>[a-z_]+?)(?:_(?P<task>\d+))?", str(key))
+        if match is None:
             continue
-        number = int(match[2] or 0)
+        name = _ALIASES.get(match["name"], match["name"])
+        if name not in NAMES:
+            continue
+        number = int(match["task"] or 0)
         if number >= MAX_TASKS:
             raise InputError(f"the tensor {key} is past the limit of {MAX_TASKS} tasks")
-        tasks += [{} for _ in range(number + 1 - len(tasks))]
-        if tasks[number].setdefault(name, key) != key:
+        while len(tasks) <= number:
+            tasks.append({})
+        if name in tasks[number]:
             raise InputError(f"{tasks[number][name]} and {key} name the same tensor")
+        tasks[number][name] = key
     return tasks
+
+
+def _without_batch(key: str, shape: tuple[int, ...], is_sparse: bool) -> tuple[int, ...]:
+    rank = 2 if is_sparse else 3
+    has_one_sample = len(shape) >= rank and shape[:-rank] in ((), (1,))
+    if not has_one_sample or shape[-rank] == 0:
+        form = "(C, cells)" if is_sparse else "(C, H, W) or (1, C, H, W)"
+        raise InputError(f"the tensor {key} has shape {shape}, but must be {form}")
+    return shape[-rank:]
+
+
+def _check_shapes(
+    task: dict[str, str],
+    shapes: dict[str, tuple[int, ...]],
+    extent: tuple[int, ...],
+    has_variance: bool,
+) -> None:
+    for name, key in task.items():
+        if name == "heatmap":
+            channels = shapes[key][0]
+        else:
+            channels = 2 * CHANNELS[name] if has_variance else CHANNELS[name]
+        if shapes[key] != (channels, *extent):
+            raise InputError(
+                f"the tensor {key} has shape {shapes[key]}, "
+                f"but must be {(channels, *extent)} to fit the others"
+            )

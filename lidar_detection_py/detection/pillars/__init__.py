@@ -3,17 +3,25 @@
 import collections
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lidar_detection_py.clouds import as_points
-from lidar_detection_py.compute.device import Array, as_array, as_floats, backend_of, choose_device
+from lidar_detection_py.compute.device import (
+    Array,
+    ArrayInput,
+    Device,
+    PointsInput,
+    as_array,
+    as_floats,
+    gpu_of,
+)
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.detection.config import DetectorConfig
-from lidar_detection_py.detection.pillars.layout import Sweep
+from lidar_detection_py.detection.config import FEATURES_WITH_INTENSITY, DetectorConfig
+from lidar_detection_py.detection.pillars.layout import Backend, Sweep
 
 _OLDEST_SWEEP = 2.0  # seconds
 _IDENTITY = np.eye(4)
@@ -27,73 +35,97 @@ class Pillars:
     count: int
     dropped: int  # for max_pillars
     index_of_cell: Array  # (rows, columns): the pillar there, or -1
-    _backend: Any
+    _backend: Backend
+    _device: Device
 
     @property
     def features(self) -> Array:
         """The pillars in use, and at least one, since networks refuse an empty batch."""
         return self.padded[: max(self.count, 1)]
 
-    def scatter(self, encoded: Any) -> Array:
+    def scatter(self, encoded: ArrayInput) -> Array:
         """Spread (pillars, C) or (pillars, 1, C) over a zero (1, C, rows, columns) canvas."""
-        encoded = as_array(encoded)
-        if encoded.ndim < 2 or encoded.shape[1:-1] not in ((), (1,)) or len(encoded) < self.count:
-            raise InputError(f"the encoder gave shape {encoded.shape} for {self.count} pillars")
-        return self._backend.scatter(encoded.reshape(len(encoded), -1), self.index_of_cell)
+        rows = as_array(encoded)
+        if rows.ndim < 2 or rows.shape[1:-1] not in ((), (1,)) or len(rows) < self.count:
+            raise InputError(f"the encoder gave shape {rows.shape} for {self.count} pillars")
+        with self._device.working_on(rows):
+            return self._backend.scatter(rows.reshape(len(rows), -1), self.index_of_cell)
+
+
+class _PastCloud(NamedTuple):
+    stamp: float
+    T_world_sensor: np.ndarray
+    points: Array
 
 
 class Pillarizer:
-    """Joins each cloud with the ones before it, and sorts them into pillars."""
+    """Joins each cloud with the ones before it, and sorts them into pillars.
+
+    Args:
+        config: The model's grid, features and sweeps.
+        device: "auto", "cuda" or "cpu".
+    """
 
     def __init__(self, config: DetectorConfig, device: str = "auto") -> None:
-        self.config, self.device = config, choose_device(device)
-        self._backend = backend_of(__package__, self.device).Backend(config)
-        self._past: collections.deque[tuple[float, np.ndarray, Array]] = collections.deque(
-            maxlen=config.past_sweeps
-        )
+        self.config = config
+        self._device = Device.choose(device)
+        self.device = self._device.name
+        self._backend: Backend = self._device.backend(__package__).Backend(config)
+        self._past = collections.deque[_PastCloud](maxlen=config.past_sweeps)  # newest first
 
     def __call__(
         self,
-        points: Any,
+        points: PointsInput,
         stamp: float | None = None,
         T_world_sensor: ArrayLike | None = None,
         T_target_sensor: ArrayLike | None = None,
-        intensity: Any = None,
+        intensity: ArrayInput | None = None,
     ) -> Pillars:
-        """Earlier clouds join only where they and this one came with a stamp and a pose."""
-        T_now = (
-            _IDENTITY
-            if T_target_sensor is None
-            else transforms.checked(T_target_sensor, "T_target_sensor")
-        )
-        sweeps = [Sweep(self._pack(points, intensity), T_now, 0.0)]
-        if stamp is None or T_world_sensor is None:
-            self._past.clear()
-        else:
-            if not math.isfinite(stamp):
-                raise InputError(f"the stamp must be finite, not {stamp}")
-            pose = transforms.checked(T_world_sensor, "T_world_sensor")
-            T_target_world, total = T_now @ transforms.inverse(pose), len(sweeps[0].points)
-            for then, earlier_pose, earlier in self._past:
-                total += len(earlier)
-                if not 0 < stamp - then <= _OLDEST_SWEEP or total > self.config.cloud_capacity:
-                    break
-                sweeps.append(Sweep(earlier, T_target_world @ earlier_pose, stamp - then))
-            self._past.appendleft((stamp, pose, sweeps[0].points))
-        padded, index_of_cell, occupied = self._backend.gather(sweeps)
+        """Return the pillars of a cloud. The arguments are those of `Detector.detect`."""
+        T_target = _IDENTITY
+        if T_target_sensor is not None:
+            T_target = transforms.checked(T_target_sensor, "T_target_sensor")
+        with self._device.as_current():
+            sweeps = [Sweep(self._pack(points, intensity), T_target, 0.0)]
+            if stamp is None or T_world_sensor is None:
+                self._past.clear()
+            else:
+                sweeps += self._join_past(sweeps[0], stamp, T_world_sensor)
+            padded, index_of_cell, occupied = self._backend.gather(sweeps)
         count = min(occupied, self.config.max_pillars)
-        return Pillars(padded, count, occupied - count, index_of_cell, self._backend)
+        return Pillars(padded, count, occupied - count, index_of_cell, self._backend, self._device)
 
-    def _pack(self, points: Any, intensity: Any) -> Array:
-        xyz, capacity = as_points(points), self.config.cloud_capacity
-        if len(xyz) > capacity:
+    def _join_past(self, newest: Sweep, stamp: float, T_world_sensor: ArrayLike) -> list[Sweep]:
+        """Return the earlier sweeps that go with the newest, and keep it for later frames."""
+        if not math.isfinite(stamp):
+            raise InputError(f"the stamp must be finite, not {stamp}")
+        T_world_sensor = transforms.checked(T_world_sensor, "T_world_sensor")
+        T_target_world = newest.T_target_sensor @ transforms.inverse(T_world_sensor)
+        sweeps = []
+        total = len(newest.points)
+        for past in self._past:
+            total += len(past.points)
+            lag = stamp - past.stamp
+            if not 0 < lag <= _OLDEST_SWEEP or total > self.config.cloud_capacity:
+                break
+            sweeps.append(Sweep(past.points, T_target_world @ past.T_world_sensor, lag))
+        self._past.appendleft(_PastCloud(stamp, T_world_sensor, newest.points))
+        return sweeps
+
+    def _pack(self, points: PointsInput, intensity: ArrayInput | None) -> Array:
+        rows = as_points(points)
+        self._device.check(gpu_of(rows))
+        capacity = self.config.cloud_capacity
+        if len(rows) > capacity:
             raise InputError(
-                f"the cloud has {len(xyz):,} points, and cloud_capacity is {capacity:,}"
+                f"the cloud has {len(rows):,} points, and cloud_capacity is {capacity:,}"
             )
-        if self.config.point_features < 11 or not len(xyz):
-            return self._backend.pack(xyz, None)
-        if intensity is None and xyz.shape[1] > 3:
-            intensity = xyz[:, 3]
-        if intensity is None or len(intensity) != len(xyz):
+        if self.config.point_features != FEATURES_WITH_INTENSITY or not len(rows):
+            return self._backend.pack(rows, None)
+        if intensity is None and rows.shape[1] > 3:
+            intensity = rows[:, 3]
+        values = None if intensity is None else as_floats(intensity, "intensity")
+        if values is None or len(values) != len(rows):
             raise InputError("a model with 11 point features needs an intensity for each point")
-        return self._backend.pack(xyz, as_floats(intensity, "intensity"))
+        self._device.check(gpu_of(values))
+        return self._backend.pack(rows, values)

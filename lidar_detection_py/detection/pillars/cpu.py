@@ -1,34 +1,44 @@
-"""Pillars in Numba. Mirrors pillars.cu."""
+"""Pillars in Numba."""
 
 import numpy as np
 
 from lidar_detection_py.compute.device import Array, to_host
 from lidar_detection_py.compute.jit import jit
-from lidar_detection_py.detection.config import DetectorConfig
+from lidar_detection_py.detection.config import FEATURES_WITH_INTENSITY, DetectorConfig
+from lidar_detection_py.detection.pillars import layout
 from lidar_detection_py.detection.pillars.layout import SHUFFLE, SLOTS, Sweep
 
+# The columns of a point after its x, y and z.
+_INTENSITY, _LAG = 3, 4
+_INDEX_BITS = 25  # hold any index below cloud_capacity
 
-class Backend:
+
+class Backend(layout.Backend):
     def __init__(self, config: DetectorConfig) -> None:
-        self._config, self._used = config, 0
+        self._low = np.array(config.point_cloud_range[:3], np.float32)
+        self._high = np.array(config.point_cloud_range[3:], np.float32)
+        self._size = np.array(config.voxel_size, np.float32)
+        self._grid = config.pillar_grid
         self._features = np.zeros((config.max_pillars, SLOTS, config.point_features), np.float32)
+        self._used = 0
 
     def pack(self, points: Array, intensity: Array | None) -> np.ndarray:
         packed = np.zeros((len(points), 4), np.float32)
-        with np.errstate(over="ignore"):
-            packed[:, :3], packed[:, 3] = (
-                to_host(points)[:, :3],
-                0 if intensity is None else to_host(intensity),
-            )
+        with np.errstate(over="ignore"):  # what float32 cannot hold is dropped as infinite
+            packed[:, :3] = to_host(points)[:, :3]
+            if intensity is not None:
+                packed[:, _INTENSITY] = to_host(intensity)
         return packed
 
     def gather(self, sweeps: list[Sweep]) -> tuple[np.ndarray, np.ndarray, int]:
-        config = self._config
-        rows = np.concatenate([_move(*sweep) for sweep in sweeps])
-        bounds, size = np.array(config.point_cloud_range, "f4"), np.array(config.voxel_size, "f4")
+        points = np.concatenate([_move(*sweep) for sweep in sweeps])
+        cells = _find_cells(points, self._low, self._high, self._size, self._grid)
+        index_of_cell, occupied = _number_pillars(cells, self._grid, len(self._features))
         self._features[: self._used] = 0
-        index_of_cell, self._used = _gather(rows, bounds, size, config.pillar_grid, self._features)
-        return self._features, index_of_cell, self._used
+        self._used = min(occupied, len(self._features))
+        members, counts = _sample_points(cells, index_of_cell, self._used)
+        _write_features(points, cells, members, counts, self._low, self._size, self._features)
+        return self._features, index_of_cell, occupied
 
     def scatter(self, encoded: Array, index_of_cell: np.ndarray) -> np.ndarray:
         canvas = np.zeros((1, encoded.shape[1], *index_of_cell.shape), np.float32)
@@ -44,59 +54,101 @@ def _move(points: np.ndarray, T: np.ndarray, lag: float) -> np.ndarray:
     for i in range(len(points)):
         x, y, z, intensity = points[i]
         if abs(x) + abs(y) + abs(z) > 0 and np.isfinite(intensity):
-            for a in range(3):
-                rows[i, a] = T[a, 0] * x + T[a, 1] * y + T[a, 2] * z + T[a, 3]
-            rows[i, 3], rows[i, 4] = intensity, lag
+            for axis in range(3):
+                rows[i, axis] = T[axis, 0] * x + T[axis, 1] * y + T[axis, 2] * z + T[axis, 3]
+            rows[i, _INTENSITY] = intensity
+            rows[i, _LAG] = lag
     return rows
 
 
 @jit()
-def _gather(
-    rows: np.ndarray, bounds: np.ndarray, size: np.ndarray, grid: tuple[int, int], out: np.ndarray
-) -> tuple[np.ndarray, int]:
-    height, width = grid
-    index_of_cell, cells = np.full(grid, -1, np.int32), np.full((len(rows), 2), -1, np.int32)
-    for i, row in enumerate(rows):
-        if (
-            bounds[0] <= row[0] < bounds[3]
-            and bounds[1] <= row[1] < bounds[4]
-            and bounds[2] <= row[2] < bounds[5]
-        ):
-            x = cells[i, 0] = min(int((row[0] - bounds[0]) / size[0]), width - 1)
-            y = cells[i, 1] = min(int((row[1] - bounds[1]) / size[1]), height - 1)
-            index_of_cell[y, x] = 0
-    occupied = 0
-    for x in range(width - 1, -1, -1):
-        for y in range(height):
-            if index_of_cell[y, x] == 0:
-                index_of_cell[y, x] = occupied if occupied < len(out) else -1
-                occupied += 1
+def _find_cells(
+    points: np.ndarray, low: np.ndarray, high: np.ndarray, size: np.ndarray, grid: tuple[int, int]
+) -> np.ndarray:
+    """Return each point's column and row in the grid, or -1 outside the range."""
+    rows, columns = grid
+    cells = np.full((len(points), 2), -1, np.int32)
+    for i in range(len(points)):
+        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+        if low[0] <= x < high[0] and low[1] <= y < high[1] and low[2] <= z < high[2]:
+            cells[i, 0] = min(int((x - low[0]) / size[0]), columns - 1)
+            cells[i, 1] = min(int((y - low[1]) / size[1]), rows - 1)
+    return cells
 
-    # Each pillar's lowest keys, kept in order by insertion, with the point's index below them.
-    counts = np.zeros(min(occupied, len(out)), np.int64)
-    chosen = np.empty((len(counts), SLOTS + 1), np.int64)
-    for i in range(len(rows)):
+
+@jit()
+def _number_pillars(cells: np.ndarray, grid: tuple[int, int], most: int) -> tuple[np.ndarray, int]:
+    """Number the occupied cells from the largest x down. Return the numbers, and their count."""
+    index_of_cell = np.full(grid, -1, np.int32)
+    for i in range(len(cells)):
+        if cells[i, 0] >= 0:
+            index_of_cell[cells[i, 1], cells[i, 0]] = 0
+    rows, columns = grid
+    occupied = 0
+    for column in range(columns - 1, -1, -1):
+        for row in range(rows):
+            if index_of_cell[row, column] == 0:
+                index_of_cell[row, column] = occupied if occupied < most else -1
+                occupied += 1
+    return index_of_cell, occupied
+
+
+@jit()
+def _sample_points(
+    cells: np.ndarray, index_of_cell: np.ndarray, pillars: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices of each pillar's points with the lowest keys, and how many it has."""
+    counts = np.zeros(pillars, np.int64)
+    # An insertion sort of keys that have the index in their low bits. The last slot is a spare.
+    members = np.empty((pillars, SLOTS + 1), np.int64)
+    for i in range(len(cells)):
         pillar = index_of_cell[cells[i, 1], cells[i, 0]] if cells[i, 0] >= 0 else -1
         if pillar < 0:
             continue
-        entry, at = (i * SHUFFLE) % 2**32 << 25 | i, counts[pillar]
-        while at and chosen[pillar, at - 1] > entry:
-            chosen[pillar, at] = chosen[pillar, at - 1]
-            at -= 1
-        chosen[pillar, at], counts[pillar] = entry, min(counts[pillar] + 1, SLOTS)
+        key = i * SHUFFLE % 2**32
+        entry = (key << _INDEX_BITS) | i
+        slot = counts[pillar]
+        while slot > 0 and members[pillar, slot - 1] > entry:
+            members[pillar, slot] = members[pillar, slot - 1]
+            slot -= 1
+        members[pillar, slot] = entry
+        counts[pillar] = min(counts[pillar] + 1, SLOTS)
+    for pillar in range(pillars):
+        for slot in range(counts[pillar]):
+            members[pillar, slot] &= (1 << _INDEX_BITS) - 1
+    return members, counts
 
-    first_offset = 4 + (out.shape[2] == 11)
+
+@jit()
+def _write_features(
+    points: np.ndarray,
+    cells: np.ndarray,
+    members: np.ndarray,
+    counts: np.ndarray,
+    low: np.ndarray,
+    size: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    feature_count = out.shape[2]
+    has_intensity = feature_count == FEATURES_WITH_INTENSITY
+    lag_at = 4 if has_intensity else 3
+    from_mean_at = lag_at + 1
+    from_centre_at = from_mean_at + 3
     for pillar, count in enumerate(counts):
-        for a in range(3):
+        for slot in range(count):
+            i = members[pillar, slot]
+            out[pillar, slot, lag_at] = points[i, _LAG]
+            if has_intensity:
+                out[pillar, slot, 3] = points[i, _INTENSITY]
+        for axis in range(3):
             mean = 0.0
             for slot in range(count):
-                mean += rows[chosen[pillar, slot] % 2**25, a] / count
+                mean += points[members[pillar, slot], axis] / count
+            cell = cells[members[pillar, 0], axis] if axis < 2 else 0
+            centre = low[axis] + (cell + 0.5) * size[axis]
             for slot in range(count):
-                i = chosen[pillar, slot] % 2**25
-                value, feature = rows[i, a], out[pillar, slot]
-                feature[a], feature[3], feature[first_offset - 1] = value, rows[i, 3], rows[i, 4]
-                feature[first_offset + a] = value - mean
-                if first_offset + 3 + a < len(feature):
-                    cell = cells[i, a] if a < 2 else 0
-                    feature[first_offset + 3 + a] = value - (bounds[a] + (cell + 0.5) * size[a])
-    return index_of_cell, occupied
+                value = points[members[pillar, slot], axis]
+                out[pillar, slot, axis] = value
+                out[pillar, slot, from_mean_at + axis] = value - mean
+                if from_centre_at + axis < feature_count:
+                    out[pillar, slot, from_centre_at + axis] = value - centre

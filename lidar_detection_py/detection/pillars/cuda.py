@@ -13,68 +13,78 @@ from lidar_detection_py.compute.kernels import (
     synchronize,
 )
 from lidar_detection_py.compute.layout import MAX_BLOCKS
-from lidar_detection_py.detection.config import MAX_SWEEPS, DetectorConfig
-from lidar_detection_py.detection.pillars.layout import SLOTS, Sweep
-
-# Mirror Sweep and Job in pillars.cu.
-_SWEEP = np.dtype([("points", "u8"), ("T", "f8", (3, 4)), ("lag", "f4"), ("end", "i4")])
-_JOB = np.dtype(
-    [
-        ("sweeps", _SWEEP, MAX_SWEEPS),
-        ("buffers", "u8", 11),
-        ("geometry", "f4", 9),
-        ("sizes", "i4", 4),
-        ("points", "i4"),
-        ("used_before", "i4"),
-    ],
-    align=True,
-)
+from lidar_detection_py.detection.config import DetectorConfig
+from lidar_detection_py.detection.pillars import layout
+from lidar_detection_py.detection.pillars.layout import JOB, PLACE, SLOTS, Sweep
 
 _pack = Kernel("detection/pillars/pillars.cu", "pack")
 _gather = Kernel("detection/pillars/pillars.cu", "gather")
 _scatter = Kernel("detection/pillars/pillars.cu", "scatter")
 
 
-class Backend:
+class Backend(layout.Backend):
     def __init__(self, config: DetectorConfig) -> None:
-        points, pillars, grid = config.cloud_capacity, config.max_pillars, config.pillar_grid
+        points = config.cloud_capacity
+        pillars = config.max_pillars
+        grid = config.pillar_grid
         self._features = cp.zeros((pillars, SLOTS, config.point_features), np.float32)
-        self._index_of_cell, self._occupied = cp.empty(grid, np.int32), Pinned(1, np.int32)
-        self._buffers = [
-            *(cp.empty((points, width), np.int32) for width in (4, 2, 1)),
-            *(cp.zeros(grid, np.int32), cp.empty(grid, np.int32), self._index_of_cell),
-            *(cp.empty(pillars, np.int32), self._features),
-            *(cp.empty(2 * MAX_BLOCKS, np.int32), cp.zeros(1, np.uint32)),
-        ]
-        self._argument = Struct(_JOB)
-        self._job = job = self._argument.fields
-        job["buffers"] = [*(buffer.data.ptr for buffer in self._buffers), self._occupied.pointer]
-        job["geometry"] = config.point_cloud_range + config.voxel_size
-        job["sizes"] = *grid, pillars, config.point_features
-        self._upload_points, self._upload_intensity = Upload(), Upload()
+        self._index_of_cell = cp.empty(grid, np.int32)
+        self._occupied = Pinned(1, np.int32)
+        self._buffers = {
+            "moved": cp.empty((points, 4), np.float32),
+            "places": cp.empty(points * PLACE.itemsize, np.uint8),
+            "keys": cp.empty(points, np.uint32),
+            "counts": cp.zeros(grid, np.int32),
+            "starts": cp.empty(grid, np.int32),
+            "index_of_cell": self._index_of_cell,
+            "cell_of_pillar": cp.empty(pillars, np.int32),
+            "features": self._features,
+            "block_totals": cp.empty(2 * MAX_BLOCKS, np.int32),  # of pillars, and of points
+            "gate": cp.zeros(1, np.uint32),
+        }
+        self._job = Struct(JOB)
+        self._job.set(**{name: buffer.data.ptr for name, buffer in self._buffers.items()})
+        self._job.set(
+            occupied=self._occupied.pointer,
+            low=config.point_cloud_range[:3],
+            high=config.point_cloud_range[3:],
+            size=config.voxel_size,
+            rows=grid[0],
+            columns=grid[1],
+            max_pillars=pillars,
+            feature_count=config.point_features,
+        )
+        self._upload_points = Upload()
+        self._upload_intensity = Upload()
         self._canvas = cp.empty((1, 0), np.float32)
 
     def pack(self, points: Array, intensity: Array | None) -> cp.ndarray:
         packed = cp.empty((len(points), 4), np.float32)
-        tables = self._upload_points(points), self._upload_intensity(intensity)
-        _pack(blocks_for(len(points)), *tables, packed)
+        _pack(
+            blocks_for(len(points)),
+            self._upload_points(points),
+            self._upload_intensity(intensity),
+            packed,
+        )
         return packed
 
     def gather(self, sweeps: list[Sweep]) -> tuple[cp.ndarray, cp.ndarray, int]:
-        job, end = self._job, 0
-        for i, (points, T, lag) in enumerate(sweeps):
-            end += len(points)
-            job["sweeps"][i] = points.data.ptr, T[:3], lag, end
-        job["points"] = end
-        _gather.together_on(MAX_BLOCKS, self._argument)
+        entries = self._job.fields["sweeps"]
+        end = 0
+        for i, sweep in enumerate(sweeps):
+            end += len(sweep.points)
+            entries[i] = sweep.points.data.ptr, sweep.T_target_sensor[:3], sweep.lag, end
+        self._job.members.points = end
+        _gather.together_on(MAX_BLOCKS, self._job)
         synchronize()
-        occupied = int(self._occupied.array[0])
-        job["used_before"] = min(occupied, len(self._features))
+        occupied = self._occupied.array.item()
+        self._job.members.used_before = min(occupied, len(self._features))
         return self._features, self._index_of_cell, occupied
 
     def scatter(self, encoded: Array, index_of_cell: cp.ndarray) -> cp.ndarray:
-        encoded, cells = cp.asarray(encoded, np.float32, order="C"), index_of_cell.size
+        encoded = cp.asarray(encoded, np.float32, order="C")
         channels = encoded.shape[1]
+        cells = index_of_cell.size
         if channels != self._canvas.shape[1]:
             self._canvas = cp.empty((1, channels, *index_of_cell.shape), np.float32)
         _scatter(
