@@ -108,7 +108,7 @@ def drive_on(map_points):
         all_times += times
         for estimate, T_true in zip(estimates, dataset.drive.poses, strict=True):
             check_pose(estimate.T_map_base, T_true, 0.1)
-    memory = (localizer.grid.slots.nbytes + localizer.grid.voxels.nbytes) / 1e6
+    memory = (localizer.map.slots.nbytes + localizer.map.voxels.nbytes) / 1e6
     return Row(
         f"The drive on a map of {len(map_points):,} points",
         np.array(all_times),

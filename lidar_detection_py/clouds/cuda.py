@@ -3,56 +3,51 @@
 import cupy as cp
 import numpy as np
 
-from lidar_detection_py.clouds.sieve import NUMBERS, Sieve
+from lidar_detection_py.clouds.layout import JOB
+from lidar_detection_py.clouds.sieve import Sieve, SiftedCloud
 from lidar_detection_py.compute.device import Array
 from lidar_detection_py.compute.kernels import Kernel, Struct, Upload, blocks_for
-from lidar_detection_py.compute.layout import MAX_BLOCKS, TABLE
-
-# Mirrors Job in sieve.cu.
-_JOB = np.dtype(
-    [
-        ("tables", TABLE, 2),
-        ("sieve", "f8", NUMBERS),
-        ("buffers", "u8", 6),
-        ("slot_mask", "i8"),
-    ]
-)
+from lidar_detection_py.compute.layout import MAX_BLOCKS
 
 _sift = Kernel("clouds/sieve.cu", "sift")
 
 
 class Sifter:
-    """Holds what passed the last sieve, as float32 rows of x, y, z, time."""
-
     def __init__(self) -> None:
-        self.points, self.count = cp.empty((0, 4), np.float32), cp.zeros(1, np.int32)
-        self._argument = Struct(_JOB)
+        self._argument = Struct(JOB)
         self._job = self._argument.fields
-        self._tables = self._job["tables"]
-        self._upload_points, self._upload_times = Upload(), Upload()
-        self._block_totals, self._gate = cp.zeros(MAX_BLOCKS, np.int32), cp.zeros(1, np.uint32)
+        self._upload_points = Upload()
+        self._upload_times = Upload()
+        self._block_totals = cp.zeros(MAX_BLOCKS, np.int32)
+        self._gate = cp.zeros(1, np.uint32)
+        self._job["block_totals"] = self._block_totals.data.ptr
+        self._job["gate"] = self._gate.data.ptr
         self._capacity = 0
+        self._sieve: Sieve | None = None
 
-    def sift(self, points: Array, times: np.ndarray | None, sieve: Sieve) -> None:
-        if len(points) >= self._capacity or sieve.most > len(self.points):
-            self._grow(len(points), sieve.most)
-        self._tables[:1], self._tables[1:] = self._upload_points(points), self._upload_times(times)
-        self._job["sieve"] = sieve.numbers
+    def sift(self, points: Array, times: np.ndarray | None, sieve: Sieve) -> SiftedCloud:
+        if len(points) >= self._capacity:
+            self._grow(2 ** len(points).bit_length())
+        job = self._job
+        if sieve is not self._sieve:
+            job["sieve"] = sieve.packed
+            self._sieve = sieve
+        rows = cp.ndarray((sieve.most, 4), np.float32)
+        count = cp.ndarray(1, np.int32)
+        job["kept"] = rows.data.ptr
+        job["count"] = count.data.ptr
+        job["points"] = self._upload_points(points)[0]
+        job["times"] = self._upload_times(times)[0]
         _sift.together_on(blocks_for(len(points)), self._argument)
+        return SiftedCloud(rows, count)
 
-    def kept(self) -> np.ndarray:
-        return self.points[: int(self.count[0])].get()
-
-    def _grow(self, count: int, most: int) -> None:
-        capacity = max(self._capacity, 2 ** count.bit_length())
-        buffers = (
-            cp.full(2 * capacity, -1, np.int64),
-            cp.empty(capacity, np.int32),
-            self._block_totals,
-            self._gate,
-            cp.empty((max(most, len(self.points)), 4), np.float32),
-            self.count,
-        )
-        self._buffers, self.points, self._capacity = buffers, buffers[4], capacity
-        self._job["buffers"] = [buffer.data.ptr for buffer in buffers]
-        self._job["slot_mask"] = 2 * capacity - 1
+    def _grow(self, capacity: int) -> None:
+        firsts = cp.empty(2 * capacity, np.int64)
+        firsts.data.memset_async(0xFF, firsts.nbytes)
+        slots = cp.empty(capacity, np.int32)
+        # Only now, since memory may run out on the way.
+        self._buffers = firsts, slots
+        self._capacity = capacity
+        self._job["firsts"] = firsts.data.ptr
+        self._job["slot_mask"] = len(firsts) - 1
+        self._job["slots"] = slots.data.ptr

@@ -1,47 +1,36 @@
-// Cropping and thinning a scan in one launch. Mirrors cpu.py.
+// Cropping and thinning a scan in one launch.
 #include "compute/grid.cuh"
+#include "clouds/layout.py"
 
-constexpr int KEY_BITS = 13, INDEX_BITS = 25;
 constexpr u64 EMPTY = ~0ull;
 constexpr int DROPPED = -1;
 
-// Mirrors Sieve.numbers.
-struct Sieve {
-  double most, per_metre, nearest, farthest, centre[3], body[3][4];
-};
+struct Sieve { FIELDS(Sieve) };
+struct Job { FIELDS(Job) };
 
-struct Job {
-  Table points, times;
-  Sieve sieve;
-  u64* firsts;  // the first point of each voxel, hashed; EMPTY between launches
-  int* slots;   // each point's place in `firsts`, or DROPPED
-  int* block_totals;
-  unsigned* gate;
-  float4* kept;
-  int* count;
-  i64 slot_mask;
-};
-
+// Gives the point's offset from the sieve's centre, and returns whether it survives the crop.
 __device__ bool passes(const Job& job, int i, double* p) {
   const Sieve& sieve = job.sieve;
   double size = 0, range = 0;
   for (int axis = 0; axis < 3; ++axis) {
     const double value = job.points(i, axis);
     p[axis] = value - sieve.centre[axis];
-    size += fabs(value), range += p[axis] * p[axis];
+    size += fabs(value);
+    range += p[axis] * p[axis];
   }
   bool in_body = true;
   for (const auto& row : sieve.body)
     in_body &= fabs(row[0] * p[0] + row[1] * p[1] + row[2] * p[2] + row[3]) <= 1;
   const bool timed = !job.times.rows || isfinite(job.times(i));
-  return size > 0 && timed && range >= sieve.nearest && range <= sieve.farthest && !in_body;
+  const bool in_range = range >= sieve.min_squared_range && range <= sieve.max_squared_range;
+  return size > 0 && timed && in_range && !in_body;
 }
 
 // Returns the slot of the point's voxel, which ends up naming the lowest index in that voxel.
 __device__ int claim_voxel(const Job& job, int i, const double* p) {
   u64 key = 0;
   for (int axis = 0; axis < 3; ++axis)
-    key = key << KEY_BITS | ((i64)floor(p[axis] * job.sieve.per_metre) & ((1 << KEY_BITS) - 1));
+    key = key << KEY_BITS | ((i64)floor(p[axis] * job.sieve.voxels_per_metre) & ((1 << KEY_BITS) - 1));
   const u64 entry = key << INDEX_BITS | i;
   for (int slot = scramble(key) & job.slot_mask;; slot = (slot + 1) & job.slot_mask) {
     const u64 before = atomicCAS(&job.firsts[slot], EMPTY, entry);
@@ -53,7 +42,7 @@ __device__ int claim_voxel(const Job& job, int i, const double* p) {
 }
 
 KERNEL sift(Job job) {
-  const bool thins = job.sieve.per_metre > 0;
+  const bool thins = job.sieve.voxels_per_metre > 0;
   // Each block takes one stretch of the scan, so that the points keep their order.
   const int stretch = (job.points.rows + gridDim.x - 1) / gridDim.x;
   const int begin = blockIdx.x * stretch, end = min(begin + stretch, job.points.rows);
@@ -72,7 +61,7 @@ KERNEL sift(Job job) {
   }
   const Ranks ranks = rank_blocks(mine, job.block_totals, job.gate);
 
-  const i64 total = ranks.total, count = min(total, (i64)job.sieve.most);
+  const i64 total = ranks.total, count = min(total, job.sieve.most);
   if (is_first_thread()) *job.count = count;
   int done = ranks.before;
   for (int base = begin; base < end; base += THREADS) {
@@ -82,6 +71,7 @@ KERNEL sift(Job job) {
     done += round.total;
     if (slot == DROPPED) continue;
     if (thins) job.firsts[slot] = EMPTY;
+    // One from each stretch, and not always its first, which could be the same beam each time.
     const i64 j = ((rank + 1) * count - 1) / total;
     const i64 start = j * total / count, stop = (j + 1) * total / count;
     if (rank != start + scramble(j) % (stop - start)) continue;

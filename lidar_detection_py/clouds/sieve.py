@@ -2,20 +2,17 @@
 
 import functools
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from lidar_detection_py.compute.device import Array, as_floats
+from lidar_detection_py.clouds.layout import SIEVE
+from lidar_detection_py.compute.device import Array, as_floats, backend_of, to_host
 
 MAX_POINTS = 2**24
 
-# The entries of Sieve.numbers. Mirrors sieve.cu.
-MOST, PER_METRE, NEAREST, FARTHEST, CENTRE, BODY, NUMBERS = 0, 1, 2, 3, 4, 7, 19
-KEY_BITS = 13  # of each axis, in a voxel's key
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sieve:
     """Non-finite points and (0, 0, 0) non-returns never pass. The rest keep their order."""
 
@@ -27,11 +24,40 @@ class Sieve:
     body: np.ndarray | None = None  # 3 x 4: drops the points that it maps into the cube of +-1
 
     @functools.cached_property
-    def numbers(self) -> np.ndarray:
-        body = np.tile([0, 0, 0, 2], 3) if self.body is None else self.body.ravel()
-        per_metre = 1 / self.voxel if self.voxel else 0
-        ranges = self.min_range**2, self.max_range**2
-        return np.array([self.most, per_metre, *ranges, *self.centre, *body], np.float64)
+    def packed(self) -> np.void:
+        """The same as a struct for the kernels."""
+        packed = np.zeros(1, SIEVE)[0]
+        packed["most"] = self.most
+        packed["voxels_per_metre"] = 1 / self.voxel if self.voxel else 0
+        packed["min_squared_range"] = self.min_range**2
+        packed["max_squared_range"] = self.max_range**2
+        packed["centre"] = self.centre
+        packed["body"] = (0, 0, 0, 2) if self.body is None else self.body
+        return packed
+
+
+@dataclass(frozen=True, eq=False)
+class SiftedCloud:
+    """The points that passed a sieve, on the device that sifted them."""
+
+    rows: Array  # float32 x, y, z, time; only the first `count` are in use
+    count: Array  # one int32. It stays on the device, so that nothing has to wait for it.
+
+    @functools.cached_property
+    def on_host(self) -> np.ndarray:
+        """The rows in use."""
+        return to_host(self.rows[: to_host(self.count)[0]])
+
+
+class Sifter(Protocol):
+    """The contract of cpu.py and cuda.py. For one thread at a time."""
+
+    def sift(self, points: Array, times: np.ndarray | None, sieve: Sieve) -> SiftedCloud:
+        """Crop and thin (N, 3) points. `times` are float32; a point with a NaN time is dropped."""
+
+
+def sifter_for(device: str) -> Sifter:
+    return backend_of(__package__, device).Sifter()
 
 
 def as_points(points: Any) -> Array:

@@ -6,9 +6,12 @@ IntEnums, and the members of each of its structs, as in `struct Job { FIELDS(Job
 
 import enum
 from types import ModuleType
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
+
+Record: TypeAlias = Any  # one struct inside compiled code, where its fields are attributes
 
 _C_TYPES = {
     "f4": "float",

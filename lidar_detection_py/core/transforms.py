@@ -1,4 +1,7 @@
-"""Rigid transforms as float64 4 x 4 matrices. `T_a_b` takes points from frame b to frame a."""
+"""Rigid transforms as float64 4 x 4 matrices. `T_a_b` takes points from frame b to frame a.
+
+A twist is a linear and then an angular velocity, in the moving body's own frame.
+"""
 
 import math
 
@@ -8,14 +11,25 @@ from scipy.spatial.transform import Rotation
 
 from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.core.linalg import cross, zeros
+
+_IDENTITY = np.eye(4)
+_SMALLEST_ANGLE = 1e-4  # radians: below it, the factors that depend on the angle no longer change
 
 
 def checked(matrix: ArrayLike, name: str, stacked: bool = False) -> np.ndarray:
-    """Return a copy of one transform or a stack of them, with rounding errors removed."""
-    T = np.array(matrix, dtype=np.float64, order="C")
+    """Return a copy of one transform or a stack of them, with rounding errors removed.
+
+    Raises InputError, under `name`, for anything that is no rigid transform.
+    """
+    try:
+        T = np.array(matrix, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers: {error}") from None
     if T.shape[stacked:] != (4, 4):
-        raise InputError(f"{name} must have shape ({'N, ' * stacked}4, 4), not {T.shape}")
-    if not _straighten(T.reshape(-1, 4, 4)):
+        needed = "(N, 4, 4)" if stacked else "(4, 4)"
+        raise InputError(f"{name} must have shape {needed}, not {T.shape}")
+    if not _orthogonalize(T.reshape(-1, 4, 4)):
         cause = "is not a rotation and a translation" if np.isfinite(T).all() else "holds NaN"
         raise InputError(f"{name} {cause}")
     return T
@@ -24,14 +38,17 @@ def checked(matrix: ArrayLike, name: str, stacked: bool = False) -> np.ndarray:
 def from_xyz_rpy(
     x: float = 0, y: float = 0, z: float = 0, roll: float = 0, pitch: float = 0, yaw: float = 0
 ) -> np.ndarray:
+    """Return the transform for a position and ROS's roll, pitch and yaw, in radians."""
     return _compose(Rotation.from_euler("xyz", (roll, pitch, yaw)).as_matrix(), (x, y, z))
 
 
 def from_position_quaternion(position: ArrayLike, quaternion_xyzw: ArrayLike) -> np.ndarray:
+    """Return the transform for a position and a quaternion, which need not be normalised."""
     if not (np.isfinite(position).all() and np.isfinite(quaternion_xyzw).all()):
         raise InputError("the pose holds NaN or infinity")
-    if np.linalg.norm(np.asarray(quaternion_xyzw)) < 1e-6:
-        raise InputError("the pose's quaternion is zero")
+    length = math.hypot(*np.asarray(quaternion_xyzw).tolist())
+    if not 1e-6 <= length < 1e100:
+        raise InputError(f"the pose's quaternion is {'zero' if length < 1 else 'huge'}")
     return _compose(Rotation.from_quat(quaternion_xyzw).as_matrix(), position)
 
 
@@ -44,92 +61,130 @@ def yaw_of(T: np.ndarray) -> float:
     return math.atan2(T[1, 0], T[0, 0])
 
 
+def apply(T: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Return (N, 3) points in the transform's target frame."""
+    return points @ T[:3, :3].T + T[:3, 3]
+
+
 @jit()
 def inverse(T: np.ndarray) -> np.ndarray:
-    out = np.eye(4)
+    inverted = zeros(4, 4)
+    inverted[3, 3] = 1
     for a in range(3):
         for b in range(3):
-            out[a, b] = T[b, a]
-            out[a, 3] -= T[b, a] * T[b, 3]
-    return out
-
-
-def apply(T: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return points @ T[:3, :3].T + T[:3, 3]
+            inverted[a, b] = T[b, a]
+            inverted[a, 3] -= T[b, a] * T[b, 3]
+    return inverted
 
 
 @jit()
 def separation(T_a: np.ndarray, T_b: np.ndarray) -> tuple[float, float]:
     """Return the metres and radians between two poses."""
-    squares = (T_a - T_b) ** 2
-    return math.sqrt(squares[:3, 3].sum()), 2 * math.asin(
-        min(1, math.sqrt(squares[:3, :3].sum() / 8))
-    )
+    shift = chord = 0.0  # both squared
+    for a in range(3):
+        shift += (T_a[a, 3] - T_b[a, 3]) * (T_a[a, 3] - T_b[a, 3])
+        for b in range(3):
+            chord += (T_a[a, b] - T_b[a, b]) * (T_a[a, b] - T_b[a, b])
+    return math.sqrt(shift), 2 * math.asin(min(1.0, math.sqrt(chord / 8)))
 
 
 @jit()
 def exp(twist: np.ndarray) -> np.ndarray:
-    """Return where a constant body velocity (linear, angular) leads in unit time: an arc."""
-    angle, K, KK = _turn(twist[3:])
-    a, b = math.sin(angle) / angle, 2 * (math.sin(angle / 2) / angle) ** 2
-    T = np.eye(4)
-    T[:3, :3] += a * K + b * KK
-    T[:3, 3] = twist[:3] + ((b * K + (1 - a) / angle**2 * KK) * twist[:3]).sum(axis=1)
+    """Return where a constant twist leads in unit time: along an arc."""
+    velocity = twist[0], twist[1], twist[2]
+    turn = twist[3], twist[4], twist[5]
+    angle = max(math.hypot(math.hypot(turn[0], turn[1]), turn[2]), _SMALLEST_ANGLE)
+    # Rodrigues' formula, with K = [turn]x:  R = I + a K + b K²,  t = (I + b K + c K²) velocity
+    half_sine = math.sin(angle / 2) / angle
+    a = math.sin(angle) / angle
+    b = 2 * half_sine * half_sine
+    c = (1 - a) / (angle * angle)
+
+    T = zeros(4, 4)
+    T[3, 3] = 1
+    for column in range(3):
+        axis = 1.0 * (column == 0), 1.0 * (column == 1), 1.0 * (column == 2)
+        once = cross(turn, axis)
+        twice = cross(turn, once)
+        for row in range(3):
+            T[row, column] = axis[row] + a * once[row] + b * twice[row]
+            T[row, 3] += (axis[row] + b * once[row] + c * twice[row]) * velocity[column]
     return T
 
 
 def log(T: np.ndarray) -> np.ndarray:
     """Return the twist whose `exp` is T."""
-    return _twist(T[:3, 3].copy(), rotation_vector(T[:3, :3]))
+    turn = rotation_vector(T[:3, :3])
+    x, y, z = turn.tolist()
+    angle = max(math.hypot(x, y, z), _SMALLEST_ANGLE)
+    # velocity = (I - K / 2 + c K²) t
+    c = (1 - angle / 2 / math.tan(angle / 2)) / angle**2
+    position = tuple(T[:3, 3].tolist())
+    once = cross((x, y, z), position)
+    twice = cross((x, y, z), once)
+    velocity = [position[a] - once[a] / 2 + c * twice[a] for a in range(3)]
+    return np.array([*velocity, x, y, z])
+
+
+def difference(T_a: np.ndarray, T_b: np.ndarray) -> np.ndarray:
+    """Return the motion from pose b to pose a, along and about their parent frame's axes.
+
+    The rotation is about the body's own origin. Covariances are over these six numbers.
+    """
+    turn = rotation_vector(T_a[:3, :3] @ T_b[:3, :3].T)
+    return np.concatenate([T_a[:3, 3] - T_b[:3, 3], turn])
+
+
+def shifted(T: np.ndarray, motion: np.ndarray) -> np.ndarray:
+    """Return the pose whose `difference` from T is this motion."""
+    moved = exp(motion) @ T
+    moved[:3, 3] = T[:3, 3] + motion[:3]
+    return moved
 
 
 def rotation_vector(R: np.ndarray) -> np.ndarray:
+    """Return a rotation matrix's axis times its angle."""
     (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = R.tolist()
-    cosine, axis = (xx + yy + zz - 1) / 2, (zy - yz, xz - zx, yx - xy)
+    cosine = (xx + yy + zz - 1) / 2
     if cosine < 0:  # the short formula below, ten times faster, fails near half a turn
         return Rotation.from_matrix(R).as_rotvec()
+    axis = zy - yz, xz - zx, yx - xy
     sine = math.hypot(*axis) / 2
-    return np.multiply(axis, math.atan2(sine, cosine) / (2 * sine) if sine else 0)
+    scale = math.atan2(sine, cosine) / (2 * sine) if sine else 0.0
+    return np.array([axis[0] * scale, axis[1] * scale, axis[2] * scale])
 
 
 def cross_matrix(vector: np.ndarray) -> np.ndarray:
-    x, y, z = vector
+    """Return the matrix K for which K v is vector x v."""
+    x, y, z = vector.tolist()
     return np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
-
-
-_IDENTITY = np.eye(4)
-
-
-@jit()
-def _straighten(Ts: np.ndarray) -> bool:
-    """Make each rotation orthogonal. Return False if one is far from any."""
-    for T in Ts:
-        R = T[:3, :3].copy()
-        stretch = R.T @ R - np.eye(3)
-        rigid = (np.abs(stretch) < 0.01).all() and (np.abs(T[3] - _IDENTITY[3]) < 1e-6).all()
-        if not (rigid and (np.abs(T[:3, 3]) < 1e12).all() and np.linalg.det(R) > 0):
-            return False
-        T[:3, :3] = R - 0.5 * R @ stretch
-    return True
 
 
 def _compose(R: np.ndarray, position: ArrayLike) -> np.ndarray:
     T = _IDENTITY.copy()
-    T[:3, :3], T[:3, 3] = R, position
+    T[:3, :3] = R
+    T[:3, 3] = position
     return T
 
 
 @jit()
-def _turn(vector: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-    """Return a rotation vector's angle, its cross-product matrix, and the square of that."""
-    x, y, z = vector
-    K = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
-    # Below this angle the factors that depend on it no longer change.
-    return max(math.sqrt(x * x + y * y + z * z), 1e-4), K, K @ K
-
-
-@jit()
-def _twist(position: np.ndarray, turn: np.ndarray) -> np.ndarray:
-    angle, K, KK = _turn(turn)
-    bend = (1 - angle / 2 / math.tan(angle / 2)) / angle**2
-    return np.concatenate((position + (bend * KK - K / 2) @ position, turn))
+def _orthogonalize(Ts: np.ndarray) -> bool:
+    """Make each rotation orthogonal, in place. Return False if one is far from any rotation."""
+    stretch = zeros(3, 3)  # Rᵀ R - I
+    for i in range(len(Ts)):
+        T = Ts[i]
+        normal = cross((T[0, 0], T[0, 1], T[0, 2]), (T[1, 0], T[1, 1], T[1, 2]))
+        determinant = normal[0] * T[2, 0] + normal[1] * T[2, 1] + normal[2] * T[2, 2]
+        is_rigid = determinant > 0 and abs(T[3, 3] - 1) < 1e-6
+        for a in range(3):
+            is_rigid &= abs(T[3, a]) < 1e-6 and abs(T[a, 3]) < 1e12
+            for b in range(3):
+                stretch[a, b] = T[0, a] * T[0, b] + T[1, a] * T[1, b] + T[2, a] * T[2, b] - (a == b)
+                is_rigid &= abs(stretch[a, b]) < 0.01
+        if not is_rigid:
+            return False
+        for a in range(3):
+            x, y, z = T[a, 0], T[a, 1], T[a, 2]
+            for b in range(3):
+                T[a, b] -= (x * stretch[0, b] + y * stretch[1, b] + z * stretch[2, b]) / 2
+    return True

@@ -1,24 +1,26 @@
 """Following a vehicle through a map, scan by scan."""
 
 import math
-import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lidar_detection_py.clouds import read_points
-from lidar_detection_py.compute.device import callers_stream
+from lidar_detection_py.compute.device import callers_stream, choose_device
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.localization.acceptance import (
+    FEWEST_POINTS,
+    TOO_FEW_POINTS,
+    Acceptance,
+    Verdict,
+)
 from lidar_detection_py.localization.config import LocalizerConfig
-from lidar_detection_py.localization.fit import Fit, base_covariance
-from lidar_detection_py.localization.layout import Sweep
+from lidar_detection_py.localization.covariance import base_covariance
+from lidar_detection_py.localization.maps.sources import open_map
 from lidar_detection_py.localization.maps.tiles import TiledMap
-from lidar_detection_py.localization.maps.voxel_map import VoxelMap
-from lidar_detection_py.localization.matcher import Matcher
+from lidar_detection_py.localization.maps.voxel_map import Voxeliser, VoxelMap
 from lidar_detection_py.localization.motion import (
     STILL,
     Gyro,
@@ -27,8 +29,10 @@ from lidar_detection_py.localization.motion import (
     advanced,
     twist_of_part,
 )
-from lidar_detection_py.localization.scans import ScanFeed
-from lidar_detection_py.localization.tracker import FEWEST_POINTS, TOO_FEW_POINTS, Tracker, Verdict
+from lidar_detection_py.localization.ndt.fit import Fit
+from lidar_detection_py.localization.ndt.matcher import Matcher
+from lidar_detection_py.localization.ndt.scan import PreparedScan
+from lidar_detection_py.localization.scans import ScanPreparer
 
 ROUGH_POSE = 4.0  # metres by which a given pose may be off, unless it says more
 
@@ -79,10 +83,14 @@ class Localizer:
         device: str = "auto",
         wait_for_tiles: bool = False,
     ) -> None:
-        self.config, self.gyro = config or LocalizerConfig(), Gyro()
-        self.matcher = Matcher(self.config, device)
-        self.device, self._wait_for_tiles = self.matcher.device, wait_for_tiles
-        self._feed = ScanFeed(self.config, self.matcher.backend.sifter)
+        self.config = config or LocalizerConfig()
+        self.device = choose_device(device)
+        self.gyro = Gyro()
+        self._wait_for_tiles = wait_for_tiles
+        self._prepare = ScanPreparer(self.config, self.device)
+        self._matcher = Matcher(self.config, self.device)
+        self._voxelise = Voxeliser(self.config.resolution, self.device)
+        self._accepted: tuple[PreparedScan, Fit] | None = None
         self._first_hint: _Hint | None = None
         self._first_stamp: float | None = None
         self._last_stamp, self._has_tracked_ever = -math.inf, False
@@ -91,19 +99,15 @@ class Localizer:
 
     def set_map(self, source: Any) -> None:
         """Replace the map and keep the pose. If that fails, the old map stays."""
-        path = Path(source) if isinstance(source, str | os.PathLike) else None
-        self.tiles: TiledMap | None
-        self.grid: VoxelMap | None
-        if path and (path.is_dir() or path.suffix.lower() == ".yaml"):
-            self.tiles, self.grid = (
-                TiledMap(path, self.config.map_radius, self.matcher.voxelise),
-                None,
-            )
-        else:
-            self.tiles, self.grid = (
-                None,
-                self.matcher.voxelise(read_points(path) if path else source),
-            )
+        opened = open_map(source, self._voxelise, self.config.map_radius)
+        self.tiles = opened if isinstance(opened, TiledMap) else None
+        self.map = opened if isinstance(opened, VoxelMap) else None
+
+    def aligned_points(self) -> np.ndarray:
+        """Return the last scan that got a pose, thinned and deskewed, in the map frame."""
+        if not (self.map and self._accepted):
+            return np.zeros((0, 3))
+        return self._matcher.placed(self.map, *self._accepted)
 
     def set_pose(
         self,
@@ -173,25 +177,28 @@ class Localizer:
         odometry = None if T_odom_base is None else transforms.checked(T_odom_base, "T_odom_base")
         outside = None if guess is None else transforms.checked(guess, "the guess")
         with callers_stream(points):
-            first, last = self._feed.load(points, stamp, mounting, point_times)
-            scan = _Scan(stamp, mounting, odometry, (first + last) / 2, last - first)
+            prepared = self._prepare(points, stamp, mounting, point_times)
+            scan = _Scan(stamp, mounting, odometry, prepared.time, prepared.duration)
             self._notice_time(stamp)
-            if not self.has_tracked and len(self.matcher.backend.sifter.kept()) < FEWEST_POINTS:
+            if not self.has_tracked and len(prepared.cloud.on_host) < FEWEST_POINTS:
                 return Estimate(False, TOO_FEW_POINTS)
             prediction = self._predict(scan, outside)
             if problem := self._fetch_map(prediction):
                 return Estimate(False, problem)
-            self.matcher.sweep = self._sweep(scan, prediction)
-            verdict = self._judge(scan, prediction)
+            prepared = prepared.moving_at(self._sweep(scan, prediction))
+            verdict = self._judge(scan, prepared, prediction)
             if verdict.fit is None:
                 return Estimate(False, verdict.reason)
+            self._accepted = prepared, verdict.fit
             return self._accept(scan, verdict.fit, verdict.jumped, prediction)
 
     def _restart(self, hint: _Hint | None) -> None:
         self._hint = hint
         self._track: Track | None = None
         self._middle: tuple[float, np.ndarray] | None = None  # the last pose in mid-sweep
-        self._tracker = Tracker(self.matcher, self.config.max_speed, self.config.search_radius)
+        self._acceptance = Acceptance(
+            self._matcher, self.config.max_speed, self.config.search_radius
+        )
 
     def _notice_time(self, stamp: float) -> None:
         if self._first_stamp is None:
@@ -222,35 +229,36 @@ class Localizer:
             if not prediction and not self.tiles.is_searchable:
                 return "the tiled map is too large to search whole; give a rough position"
             position = prediction.T_map_base[:3, 3] if prediction else None
-            self.grid = self.tiles.around(position, self._wait_for_tiles or not self.has_tracked)
-            if self.grid is None and self._hint and self._hint.tentative:
+            self.map = self.tiles.around(position, self._wait_for_tiles or not self.has_tracked)
+            if self.map is None and self._hint and self._hint.tentative:
                 self._restart(None)
-            if self.grid is None:
+            if self.map is None:
                 return self.tiles.problem
-        assert self.grid
-        self.matcher.grid = self.grid
         return ""
 
-    def _sweep(self, scan: _Scan, prediction: Prediction | None) -> Sweep:
+    def _sweep(self, scan: _Scan, prediction: Prediction | None) -> np.ndarray:
         """Points are moved to mid-sweep, where a wrong velocity shifts the pose least."""
         if not scan.duration:
-            return Sweep(time=scan.middle)
+            return STILL
         twist, middle = prediction.twist if prediction else STILL, scan.stamp + scan.middle
         spin = self.gyro.mean(middle - scan.duration / 2, middle + scan.duration / 2)
         if spin is not None:
             twist = np.concatenate([twist[:3], spin])
-        return Sweep(twist_of_part(twist, scan.T_base_sensor), scan.middle, scan.duration)
+        return twist_of_part(twist, scan.T_base_sensor)
 
-    def _judge(self, scan: _Scan, prediction: Prediction | None) -> Verdict:
+    def _judge(self, scan: _Scan, prepared: PreparedScan, prediction: Prediction | None) -> Verdict:
+        assert self.map
         if prediction is None:
-            return self._tracker.anywhere(scan.T_base_sensor[:3, :3])
+            return self._acceptance.anywhere(self.map, prepared, scan.T_base_sensor[:3, :3])
         at_stamp = prediction.T_map_base @ scan.T_base_sensor
-        T_map_sensor = advanced(at_stamp, self.matcher.sweep.twist, scan.middle)
+        T_map_sensor = advanced(at_stamp, prepared.twist, scan.middle)
         if self._hint is None:
-            return self._tracker.follow(T_map_sensor, prediction, scan.stamp)
+            return self._acceptance.follow(self.map, prepared, T_map_sensor, prediction, scan.stamp)
         is_stale = prediction.spread > self._hint.radius + 2  # the vehicle may have moved on since
         unrivalled = self._hint.unrivalled or is_stale
-        verdict = self._tracker.near_given_pose(T_map_sensor, prediction.spread, unrivalled)
+        verdict = self._acceptance.near_given_pose(
+            self.map, prepared, T_map_sensor, prediction.spread, unrivalled
+        )
         if verdict.fit is None and self._hint.tentative:
             self._restart(None)
         return verdict

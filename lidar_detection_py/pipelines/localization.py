@@ -182,8 +182,7 @@ class LocalizationPipeline(Pipeline):
 
     def aligned_points(self) -> np.ndarray:
         """Return the scan just accepted, thinned and deskewed, as (N, 3) in the map frame."""
-        assert self._estimate.fit
-        return self.localizer.matcher.placed(self._estimate.fit)
+        return self.localizer.aligned_points()
 
     def map_points(self) -> np.ndarray:
         """Return the mean of each voxel of the loaded map, as (N, 3)."""
@@ -195,7 +194,7 @@ class LocalizationPipeline(Pipeline):
     @property
     def _voxel_map(self) -> VoxelMap | None:
         """None while no tile is loaded."""
-        return self.localizer.grid
+        return self.localizer.map
 
     @property
     def _tile_problem(self) -> str:

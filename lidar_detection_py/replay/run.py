@@ -147,7 +147,7 @@ class Replay:
         """Write the summary, the report and the picture."""
         result = results.Result.read(self._out.path)
         localizer = self._nodes.localizer
-        voxel_map = localizer.localizer.grid if localizer else None
+        voxel_map = localizer.localizer.map if localizer else None
         map_points = voxel_map.surface[0] if voxel_map else np.zeros((0, 3))
         result.summary.update(
             status=status, seconds=round(seconds, 2), timed=self._recording.is_timed

@@ -144,7 +144,7 @@ def test_tiles_follow_the_vehicle(device, drive, tiled, given, wait):
     estimates, sizes = [], set()
     for i in range(123):
         estimates += play(localizer, drive, [i])
-        sizes.add(len(localizer.grid.voxels))
+        sizes.add(len(localizer.map.voxels))
     assert errors(estimates, drive).max() < 0.1
     assert len(sizes) >= 3
 

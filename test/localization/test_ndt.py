@@ -2,8 +2,12 @@ import numpy as np
 import pytest
 
 from lidar_detection_py.clouds import read_points
+from lidar_detection_py.clouds.sieve import Sieve, sifter_for
 from lidar_detection_py.core import transforms
 from lidar_detection_py.localization import Ndt, NdtConfig
+from lidar_detection_py.localization.maps.voxel_map import Voxeliser
+from lidar_detection_py.localization.ndt.matcher import FINE, Matcher
+from lidar_detection_py.localization.ndt.scan import PreparedScan
 
 UTM = transforms.from_xyz_rpy(388096, 3948996, 0)
 
@@ -52,12 +56,12 @@ def test_the_cap_and_epsilon(ndt, pair):
 @pytest.mark.parametrize("resolution", [0.5, 1, 2])
 def test_half_a_metre_off_is_never_trusted(device, pair, resolution):
     config = NdtConfig(resolution=resolution, max_iterations=1)
-    ndt = Ndt(pair["target"], config, device)
-    matcher, truth = ndt._matcher, pair["T_target_source"]
-    ndt.align(pair["source"])
-    no_steps = matcher.stages((0,), 0, config.max_points)
+    voxel_map = Voxeliser(resolution, device)(pair["target"])
+    scan = PreparedScan(sifter_for(device).sift(pair["source"], None, Sieve(config.max_points)))
+    truth = pair["T_target_source"]
     poses = [truth @ transforms.from_xyz_rpy(*shift) for shift in [(0, 0), (0.5, 0), (0, 0.5)]]
-    right, *wrong = (matcher.run(T[None], no_steps)[0].score for T in poses)
+    fits = Matcher(config, device).align_batch(voxel_map, scan, np.array(poses), FINE, 0, 4096)
+    right, *wrong = (fit.score for fit in fits)
     assert max(wrong) < config.min_score < right
 
 
@@ -83,9 +87,9 @@ def test_real_utm_scans(open3d, device, shared):
 
 
 def test_patches_kilometres_apart(ndt, pair):
-    away, alone = transforms.from_xyz_rpy(90_000, -70_000, 300), len(ndt._matcher.grid.voxels)
+    away, alone = transforms.from_xyz_rpy(90_000, -70_000, 300), len(ndt.map.voxels)
     ndt.set_map(np.concatenate([pair["target"], transforms.apply(away, pair["target"])]))
-    assert len(ndt._matcher.grid.voxels) < 2.2 * alone
+    assert len(ndt.map.voxels) < 2.2 * alone
     for place in (np.eye(4), away):
         fit = ndt.align(pair["source"], place)
         assert is_near(fit.T_map_scan, place @ pair["T_target_source"], 0.05)

@@ -173,7 +173,7 @@ def test_a_turn_rate_that_would_overflow_the_prediction_is_refused(make):
 
 
 def test_autowares_scores_follow_its_formulas(device, pair):
-    grid = Ndt(pair["target"], device=device)._matcher.grid
+    grid = Ndt(pair["target"], device=device).map
     points = transforms.apply(pair["T_target_source"], pair["source"][::20])
     cells, owner = np.unique(
         np.floor((pair["target"] - grid.origin) / 2), axis=0, return_inverse=True

@@ -2,23 +2,25 @@
 
 import functools
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from lidar_detection_py.clouds.cpu import bounds
 from lidar_detection_py.clouds.files import MAX_FILE_POINTS
-from lidar_detection_py.compute.device import Array, as_floats, to_host
+from lidar_detection_py.compute.device import Array, as_floats, backend_of, to_host
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.localization.layout import (
+from lidar_detection_py.localization.maps.ground import ground_poses
+from lidar_detection_py.localization.maps.layout import (
     AXIS_BITS,
     BIAS,
+    COARSE_SHAPING,
+    FINE_SHAPING,
     FRACTION_BITS,
-    MEAN,
-    NORMAL,
-    SHAPING,
+    RECIPE,
+    SLOT,
+    VOXEL,
 )
 
 _FEWEST_VOXELS = 3
@@ -26,60 +28,103 @@ _OFFSET = 0.2617  # cells: keeps floors and walls at round coordinates away from
 _log = logging.getLogger(__name__)
 
 
+class Surface(NamedTuple):
+    """The finest voxels, in the map frame."""
+
+    means: np.ndarray
+    normals: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class VoxelMap:
+    """Never changes, so any thread may read it."""
+
     origin: np.ndarray
-    resolution: float
-    slots: Array
+    resolution: float  # the finest voxel's edge, in metres
+    slots: Array  # the hash table. On the GPU, these two are the bytes of their structs.
     voxels: Array
 
-    @classmethod
-    def of(
-        cls,
-        points: Any,
-        resolution: float,
-        build: Callable[[np.ndarray, np.ndarray], tuple[Array, Array]],
-        corner: np.ndarray | None = None,
-    ) -> "VoxelMap":
-        """Voxelise points. Maps with the same `corner` share their voxels' edges."""
+    @functools.cached_property
+    def on_host(self) -> "VoxelMap":
+        slots = to_host(self.slots).view(SLOT).reshape(-1)
+        voxels = to_host(self.voxels).view(VOXEL).reshape(-1)
+        return VoxelMap(self.origin, self.resolution, slots, voxels)
+
+    @functools.cached_property
+    def surface(self) -> Surface:
+        """The finest voxels, in an order that is the same on every run and device."""
+        slots = self.on_host.slots
+        slots = slots[(slots["index"] >= 0) & (slots["key"] < 2 ** (3 * AXIS_BITS))]
+        slots = slots[slots["key"].argsort()]
+        voxels = self.on_host.voxels[slots["index"]]
+        cells = (slots["key"][:, None] >> AXIS_BITS * np.arange(2, -1, -1)) % 2**AXIS_BITS - BIAS
+        means = self.origin + (cells + voxels["mean"]) * self.resolution
+        return Surface(means, voxels["normal"].copy())
+
+    @functools.cached_property
+    def ground(self) -> np.ndarray:
+        """(N, 4, 4) poses on the level surfaces, from which a search starts."""
+        return ground_poses(*self.surface, self.origin, self.resolution)
+
+
+class Builder(Protocol):
+    """The contract of cpu.py and cuda.py. Any thread may call it."""
+
+    def build(self, points: np.ndarray, recipe: np.ndarray) -> tuple[Array, Array, int]:
+        """Return the slots, the voxels, and how many of those are of the finest level."""
+
+
+class Voxeliser:
+    """Makes voxel maps of one resolution on one device."""
+
+    def __init__(self, resolution: float, device: str) -> None:
+        self.resolution = resolution
+        self._builder: Builder = backend_of(__package__, device).Builder()
+
+    def __call__(self, points: Any, corner: np.ndarray | None = None) -> VoxelMap:
+        """Voxelise (N, 3) points. Maps with the same `corner` share their voxels' edges."""
         points = as_floats(to_host(points), "map points", 3, MAX_FILE_POINTS)
         extent = bounds(points)
         if not np.isfinite(extent).all():
             raise InputError("the map has no points")
-        origin = (extent[0] if corner is None else corner) - _OFFSET * resolution
-        if (span := np.abs(extent - origin).max()) >= (BIAS - 2) * resolution:
+        origin = (extent[0] if corner is None else corner) - _OFFSET * self.resolution
+        span = np.abs(extent - origin).max()
+        if span >= (BIAS - 2) * self.resolution:
             raise InputError(
-                f"the map spans {span:.3g} m, and at a resolution of {resolution:g} m the limit "
-                f"is {BIAS * resolution:,.0f} m; look for stray points"
+                _units_problem(points)
+                or f"the map spans {span:.3g} m, and at a resolution of {self.resolution:g} m the "
+                f"limit is {BIAS * self.resolution:,.0f} m; look for stray points"
             )
-        if (
-            points.dtype == np.float32
-            and (step := np.spacing(np.abs(extent).max(), dtype="f4")) > 0.02
-        ):
-            _log.warning("The map is float32 and so far out that it is rounded to %.2f m", step)
-        placement = np.append(origin, 2**FRACTION_BITS / resolution)
-        grid = cls(origin, resolution, *build(points, placement))
-        if int(grid._is_fine(grid.slots).sum()) < _FEWEST_VOXELS:
+        rounding = np.spacing(np.abs(extent).max(), dtype="f4")
+        if points.dtype == np.float32 and rounding > 0.02:
+            _log.warning("The map is float32 and so far out that it is rounded to %.2f m", rounding)
+
+        steps_per_metre = 2**FRACTION_BITS / self.resolution
+        recipe = np.array([(origin, steps_per_metre, FINE_SHAPING, COARSE_SHAPING)], RECIPE)
+        slots, voxels, fine_voxels = self._builder.build(points, recipe)
+        # A dense map in millimetres has a few voxels by chance.
+        if fine_voxels < len(points) / 1000 and (problem := _units_problem(points)):
+            raise InputError(problem)
+        if fine_voxels < _FEWEST_VOXELS:
             raise InputError(
-                f"the map is too sparse: at a resolution of {resolution:g} m, a voxel needs a "
-                f"density of {SHAPING[0, 0]:g} points; raise resolution or use a denser map"
+                f"the map is too sparse: at a resolution of {self.resolution:g} m, a voxel needs a "
+                f"density of {FINE_SHAPING['fewest_points']:g} points; raise resolution or use a "
+                "denser map"
             )
-        return grid
+        return VoxelMap(origin, self.resolution, slots, voxels)
 
-    @functools.cached_property
-    def on_host(self) -> "VoxelMap":
-        return VoxelMap(self.origin, self.resolution, to_host(self.slots), to_host(self.voxels))
 
-    @functools.cached_property
-    def surface(self) -> tuple[np.ndarray, np.ndarray]:
-        """The fine voxels' means in the map frame and their normals, in a repeatable order."""
-        slots = self.slots[self._is_fine(self.slots)]
-        slots = slots[slots[:, 0].argsort()]
-        keys, voxels = to_host(slots[:, 0]), to_host(self.voxels[slots[:, 1]])
-        cells = (keys[:, None] >> AXIS_BITS * np.arange(2, -1, -1)) % 2**AXIS_BITS - BIAS
-        means = self.origin + (cells + voxels[:, MEAN : MEAN + 3]) * self.resolution
-        return means, voxels[:, NORMAL : NORMAL + 3].copy()
-
-    @staticmethod
-    def _is_fine(slots: Array) -> Array:
-        return (slots[:, 1] >= 0) & (slots[:, 0] < 2 ** (3 * AXIS_BITS))
+def _units_problem(points: np.ndarray) -> str:
+    """Return why the map cannot be in metres, if it cannot."""
+    sample = points[:: len(points) // 100_000 + 1, :3]
+    sample = sample[np.isfinite(sample).all(axis=1)]
+    if len(sample) < 100:
+        return ""
+    # Stray points are left out. No site is both so wide and so high.
+    width, depth, height = np.ptp(np.percentile(sample, (1, 99), axis=0), axis=0)
+    if min(width, depth) < 1000 or height < 200:
+        return ""
+    return (
+        f"the map measures {width:,.0f} x {depth:,.0f} x {height:,.0f}, so its units seem to be "
+        "millimetres or centimetres; scale it to metres"
+    )

@@ -1,30 +1,19 @@
-// The hashed voxel map. Mirrors layout.py.
+// Looking cells up in a voxel map.
 #include "compute/grid.cuh"
+#include "localization/maps/layout.py"
 
-constexpr int LEVELS = 4, AXIS_BITS = 20, BIAS = 1 << (AXIS_BITS - 1), FRACTION_BITS = 10;
-constexpr i64 EMPTY = -1, SPARSE = -2;
-constexpr float STEEP = 0.8f;
+struct alignas(16) Slot { FIELDS(Slot) };
+struct alignas(16) Voxel { FIELDS(Voxel) };
+struct Map { FIELDS(Map) };
 
-struct alignas(16) Slot {
-  i64 key, index;
-};
-
-struct alignas(16) Voxel {
-  float mean[3], information[6], normal[3], thickness, count, unused[2];
-};
-
-struct Map {
-  Slot* slots;
-  i64 slot_mask;
-  Voxel* voxels;
-};
-
+// Returns a cell's key, or EMPTY for one that no map can hold.
 __device__ inline i64 key_of(int level, i64 x, i64 y, i64 z) {
   x += BIAS, y += BIAS, z += BIAS;
   if ((x | y | z) >> AXIS_BITS) return EMPTY;
   return (((i64)level << AXIS_BITS | x) << AXIS_BITS | y) << AXIS_BITS | z;
 }
 
+// Returns a cell's place among the voxels, or EMPTY or SPARSE.
 __device__ inline int index_of(const Map& map, i64 key) {
   for (i64 at = scramble(key) & map.slot_mask;; at = (at + 1) & map.slot_mask) {
     const Slot slot = map.slots[at];

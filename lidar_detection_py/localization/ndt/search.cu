@@ -1,5 +1,5 @@
-// A cheap first look at very many poses. Mirrors count_hits in cpu.py.
-#include "localization/voxels.cuh"
+// A cheap first look at very many poses.
+#include "localization/maps/voxels.cuh"
 
 // For each anchor (3 x 4, in cells) and each turned copy of the probe, counts the points that fall
 // in a voxel that is not flat ground.

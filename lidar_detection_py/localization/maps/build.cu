@@ -1,19 +1,16 @@
-// Building the voxel map. Mirrors cpu_map.py.
-#include "localization/voxels.cuh"
+// Building a voxel map: number the occupied cells, sum their points' moments, and shape each voxel.
+#include "localization/maps/voxels.cuh"
 
-constexpr int MOMENTS = 10;
-
-struct Placement {
-  double origin[3], per_metre;
-};
+struct Shaping { FIELDS(Shaping) };
+struct Recipe { FIELDS(Recipe) };
 
 // Gives a point in fractions of a fine cell. Returns false for what is no real return.
-__device__ bool quantize(const Table& points, int i, const Placement& placement, i64* fixed) {
+__device__ bool quantize(const Table& points, int i, const Recipe& recipe, i64* fixed) {
   double size = 0;
   for (int axis = 0; axis < 3; ++axis) {
     const double value = points(i, axis);
     size += fabs(value);
-    fixed[axis] = floor((value - placement.origin[axis]) * placement.per_metre);
+    fixed[axis] = floor((value - recipe.origin[axis]) * recipe.steps_per_metre);
   }
   return size > 0 && isfinite(size);
 }
@@ -24,17 +21,17 @@ __device__ i64 key_at(int level, const i64* fixed) {
 }
 
 // Numbers the voxels that hold points. Gives up once `count` passes `most`.
-KERNEL claim(Table points, Placement placement, Map map, int* count, int most) {
+KERNEL claim(Table points, Recipe recipe, Map map, int* count, int most) {
   FOR_EACH(i, points.rows) {
     i64 fixed[3];
-    if (!quantize(points, i, placement, fixed)) continue;
+    if (!quantize(points, i, recipe, fixed)) continue;
     for (int level = 0; level < LEVELS; ++level) {
       const i64 key = key_at(level, fixed);
       for (i64 at = scramble(key) & map.slot_mask;; at = (at + 1) & map.slot_mask) {
         i64 before = __ldcg(&map.slots[at].key);
         if (before == key) break;
         if (*(volatile int*)count > most) return;
-        if (before == EMPTY) before = atomicCAS((u64*)&map.slots[at].key, EMPTY, key);
+        if (before == EMPTY) before = atomicCAS((u64*)&map.slots[at].key, (i64)EMPTY, key);
         if (before == EMPTY) map.slots[at].index = atomicAdd(count, 1);
         if (before == EMPTY || before == key) break;
       }
@@ -42,10 +39,10 @@ KERNEL claim(Table points, Placement placement, Map map, int* count, int most) {
   }
 }
 
-KERNEL accumulate(Table points, Placement placement, Map map, u64* moments) {
+KERNEL accumulate(Table points, Recipe recipe, Map map, u64* moments) {
   FOR_EACH(i, points.rows) {
     i64 fixed[3];
-    if (!quantize(points, i, placement, fixed)) continue;
+    if (!quantize(points, i, recipe, fixed)) continue;
     for (int level = 0; level < LEVELS; ++level) {
       u64* sums = moments + (i64)index_of(map, key_at(level, fixed)) * MOMENTS;
       u64 p[3];
@@ -80,47 +77,46 @@ __device__ double dominant(const double (&matrix)[3][3], double* vector) {
   return value;
 }
 
-struct Shaping {
-  struct {
-    double fewest, floor, widening, deducted;
-  } of[2];
-};
-
-KERNEL shape(Map map, const i64* moments, Shaping shapings) {
+KERNEL shape(Map map, const i64* moments, Recipe recipe, int* fine_voxels) {
   FOR_EACH(at, map.slot_mask + 1) {
     Slot& slot = map.slots[at];
     if (slot.key == EMPTY) continue;
-    const auto shaping = shapings.of[slot.key >> 3 * AXIS_BITS ? 1 : 0];
+    const bool is_fine = slot.key >> 3 * AXIS_BITS == 0;
+    const Shaping shaping = is_fine ? recipe.fine : recipe.coarse;
     const i64* sums = moments + slot.index * MOMENTS;
     const double count = sums[0], unit = 1.0 / (1 << FRACTION_BITS);
-    if (count < shaping.fewest) {
+    if (count < shaping.fewest_points) {
       slot.index = SPARSE;
       continue;
     }
+    if (is_fine) atomicAdd(fine_voxels, 1);
+
     const double added = shaping.floor + shaping.widening / count;
-    double spread[3][3], information[3][3], determinant = 0;
+    double covariance[3][3], adjugate[3][3], determinant = 0;
     for (int a = 0, k = 4; a < 3; ++a)
       for (int b = a; b < 3; ++b, ++k) {
         const double scatter = sums[k] - (double)sums[1 + a] * sums[1 + b] / count;
-        spread[a][b] = spread[b][a] = scatter * unit * unit / (count - 1) + (a == b ? added : 0);
+        covariance[a][b] = covariance[b][a] = scatter * unit * unit / (count - 1) + (a == b ? added : 0);
       }
     for (int a = 0; a < 3; ++a)
       for (int b = 0; b < 3; ++b) {
         const int a1 = (a + 1) % 3, a2 = (a + 2) % 3, b1 = (b + 1) % 3, b2 = (b + 2) % 3;
-        information[a][b] = spread[a1][b1] * spread[a2][b2] - spread[a1][b2] * spread[a2][b1];
+        adjugate[a][b] = covariance[a1][b1] * covariance[a2][b2] - covariance[a1][b2] * covariance[a2][b1];
       }
-    for (int a = 0; a < 3; ++a) determinant += spread[0][a] * information[0][a];
+    for (int a = 0; a < 3; ++a) determinant += covariance[0][a] * adjugate[0][a];
     double normal[3], longest[3];
-    const double thinnest = determinant / dominant(information, normal);
-    const double deducted = shaping.deducted / dominant(spread, longest);
+    const double smallest_variance = determinant / dominant(adjugate, normal);
+    const double deducted = shaping.sliding / dominant(covariance, longest);
 
     Voxel voxel{};
     for (int a = 0, k = 0; a < 3; ++a) {
-      voxel.mean[a] = (sums[1 + a] / count + 0.5) * unit, voxel.normal[a] = normal[a];
+      voxel.mean[a] = (sums[1 + a] / count + 0.5) * unit;
+      voxel.normal[a] = normal[a];
       for (int b = a; b < 3; ++b)
-        voxel.information[k++] = information[a][b] / determinant - (a == b ? deducted : 0);
+        voxel.information[k++] = adjugate[a][b] / determinant - (a == b ? deducted : 0);
     }
-    voxel.thickness = sqrt(fmax(thinnest - added, 0.0)), voxel.count = count;
+    voxel.thickness = sqrt(fmax(smallest_variance - added, 0.0));
+    voxel.count = count;
     map.voxels[slot.index] = voxel;
   }
 }

@@ -9,6 +9,7 @@ __device__ inline float3 cross(float3 a, float3 b) {
   return {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
 }
 __device__ inline float3 vector(const float* v) { return {v[0], v[1], v[2]}; }
+__device__ inline void store(float3 a, float* v) { v[0] = a.x, v[1] = a.y, v[2] = a.z; }
 
 // Leaves in each lane the warp's total of the sum with that lane's number, in 31 shuffles.
 __device__ inline float transpose_sums(float (&sums)[32]) {

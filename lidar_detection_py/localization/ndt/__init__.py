@@ -1,0 +1,1 @@
+"""Aligning a scan with a voxel map by the normal distributions transform (NDT)."""
