@@ -38,6 +38,7 @@ class PlayerNode(WorkerNode):
     It takes the arguments of rclpy's Node. Its parameters are:
         recording: A bag or a folder of scans. Empty: one lap of the simulated drive.
         cloud_topic, imu_topic and the other `TOPIC_OPTIONS`: The bag's topic for each input.
+        tf_namespace: Whose TF to play from a bag of several robots. Empty: the cloud's.
         localized_frame: The frame whose recorded children are left out of TF.
         rate: The speed of playing.
         loop: Whether to start again at the end.
@@ -51,6 +52,7 @@ class PlayerNode(WorkerNode):
             self._bag_topics = {
                 option: self.declare_parameter(option, "").value for option in TOPIC_OPTIONS
             }
+            self._tf_namespace: str = self.declare_parameter("tf_namespace", "").value
             self._localized_frame: str = self.declare_parameter("localized_frame", "").value
             self._rate: float = self.declare_parameter("rate", 1.0).value
             self._loop: bool = self.declare_parameter("loop", False).value
@@ -70,7 +72,9 @@ class PlayerNode(WorkerNode):
 
     def _open(self) -> contextlib.AbstractContextManager[Recording]:
         if self._path:
-            return open_recording(Path(self._path), **self._bag_topics)
+            return open_recording(
+                Path(self._path), tf_namespace=self._tf_namespace, **self._bag_topics
+            )
         drive = town.Drive()
         scans = int(_SIMULATED_SCAN_RATE * town.LAP / drive.speed)
         # From 1 s on, since ROS takes a time of 0 for no time at all.

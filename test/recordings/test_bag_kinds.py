@@ -12,12 +12,11 @@ import small_world as world
 import yaml
 import zstandard
 from mcap.writer import IndexType, Writer
-from rosbags import rosbag1, rosbag2
-from rosbags.typesys import Stores, get_types_from_msg, get_typestore
-from sample_bags import write_bag
+from rosbags import rosbag1
+from sample_bags import write_bag, write_livox_bag
 
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.messages import clouds, geometry
+from lidar_detection_py.messages import clouds
 from lidar_detection_py.pipelines.topics import CLOUD, CLOUD_TYPE, TF, TF_STATIC
 from lidar_detection_py.recordings import types
 from lidar_detection_py.recordings.bags import TruncatedError
@@ -259,42 +258,6 @@ def test_only_the_tf_of_the_clouds_robot_is_read(tmp_path, topic, others, option
     with open_recording(bag, topic, **options) as recording:
         messages = [record.read() for record in recording.records() if record.role != CLOUD]
     assert [message.transforms[0].transform.translation.x for message in messages] == expected
-
-
-def write_livox_bag(path, package, frame, points, offsets, little_endian=True):
-    """Serialize with rosbags, from the driver's field lists."""
-    is_ros1 = path.suffix == ".bag"
-    store = get_typestore(Stores.ROS1_NOETIC if is_ros1 else Stores.ROS2_HUMBLE)
-    point = (
-        "uint32 offset_time,float32 x,float32 y,float32 z,uint8 reflectivity,uint8 tag,uint8 line"
-    )
-    whole = (
-        "std_msgs/Header header,uint64 timebase,uint32 point_num,uint8 lidar_id,uint8[3] rsvd,"
-        "CustomPoint[] points"
-    )
-    kind = f"{package}/msg/CustomMsg"
-    store.register(get_types_from_msg(point.replace(",", "\n"), f"{package}/msg/CustomPoint"))
-    store.register(get_types_from_msg(whole.replace(",", "\n"), kind))
-    fields = {
-        "header": geometry.header(world.START, frame),
-        "timebase": world.START,
-        "point_num": len(points),
-        "points": [
-            geometry.vector(xyz) | {"offset_time": offset, "reflectivity": 7, "line": 3}
-            for xyz, offset in zip(points, offsets, strict=True)
-        ],
-    }
-    message = types.build(kind, fields, store)
-    if is_ros1:
-        data = store.serialize_ros1(message, kind)
-    else:
-        data = store.serialize_cdr(message, kind, little_endian=little_endian)
-    with rosbag1.Writer(path) if is_ros1 else rosbag2.Writer(path, version=8) as writer:
-        connection = writer.add_connection("/livox/lidar", kind, typestore=store)
-        writer.write(connection, world.START, data)
-        if not is_ros1:  # DDS pads a message to four bytes
-            writer.write(connection, world.START + 1, bytes(data) + bytes(-len(data) % 4))
-    return path
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 import numpy as np
 from rosbags import rosbag1, rosbag2
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from small_world import START
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.messages import clouds, geometry
@@ -65,4 +67,40 @@ def write_bag(path, messages, storage="MCAP", compression=None):
             writer.write(
                 connections[topic], time, serialize(types.build(kind, fields, store), kind)
             )
+    return path
+
+
+def write_livox_bag(path, package, frame, points, offsets, little_endian=True):
+    """Serialize with rosbags, from the driver's field lists."""
+    is_ros1 = path.suffix == ".bag"
+    store = get_typestore(Stores.ROS1_NOETIC if is_ros1 else Stores.ROS2_HUMBLE)
+    point = (
+        "uint32 offset_time,float32 x,float32 y,float32 z,uint8 reflectivity,uint8 tag,uint8 line"
+    )
+    whole = (
+        "std_msgs/Header header,uint64 timebase,uint32 point_num,uint8 lidar_id,uint8[3] rsvd,"
+        "CustomPoint[] points"
+    )
+    kind = f"{package}/msg/CustomMsg"
+    store.register(get_types_from_msg(point.replace(",", "\n"), f"{package}/msg/CustomPoint"))
+    store.register(get_types_from_msg(whole.replace(",", "\n"), kind))
+    fields = {
+        "header": geometry.header(START, frame),
+        "timebase": START,
+        "point_num": len(points),
+        "points": [
+            geometry.vector(xyz) | {"offset_time": offset, "reflectivity": 7, "line": 3}
+            for xyz, offset in zip(points, offsets, strict=True)
+        ],
+    }
+    message = types.build(kind, fields, store)
+    if is_ros1:
+        data = store.serialize_ros1(message, kind)
+    else:
+        data = store.serialize_cdr(message, kind, little_endian=little_endian)
+    with rosbag1.Writer(path) if is_ros1 else rosbag2.Writer(path, version=8) as writer:
+        connection = writer.add_connection("/livox/lidar", kind, typestore=store)
+        writer.write(connection, START, data)
+        if not is_ros1:  # DDS pads a message to four bytes
+            writer.write(connection, START + 1, bytes(data) + bytes(-len(data) % 4))
     return path
