@@ -1,8 +1,10 @@
 """Numba as this package uses it."""
 
+import contextlib
 import functools
+import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -34,10 +36,25 @@ def jit(**options: Any) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         compiled = numba.njit(**(_DEFAULTS | options))(function)
+        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            return function
         compiled._cache = FunctionCache(function, options)
+        compiled.compile = _collector_paused()(compiled.compile)
         return cast(Function, compiled)
 
     return decorate
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Numba makes so many objects that looking for garbage takes a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
@@ -58,7 +75,7 @@ def for_any_rows(compiled: Function) -> Function:
 
     Points are views into files and messages, and must not wait for the compiler for each layout.
     """
-    versions: dict[Any, Callable[..., Any]] = {}
+    versions: dict[np.dtype, Callable[..., Any]] = {}
 
     @functools.wraps(compiled)
     def call(rows: np.ndarray, *rest: Any) -> Any:

@@ -4,6 +4,7 @@ import functools
 import importlib
 import math
 import re
+import struct
 from typing import Any
 
 import cupy as cp
@@ -20,7 +21,10 @@ load_cupy()  # for its set-up of the compiler
 
 OPTIONS = ("--std=c++17",)
 
-_NO_TABLE = np.zeros(1, TABLE)
+# CuPy takes microseconds to look over a struct's fields, and no time for plain bytes.
+_TABLE_BYTES = np.dtype((np.void, TABLE.itemsize))
+_pack_table = struct.Struct("".join(TABLE[name].char for name in TABLE.names or ())).pack
+_NO_TABLE = np.zeros(1, _TABLE_BYTES)
 
 
 def source_of(file: str) -> str:
@@ -141,7 +145,8 @@ def table(array: cp.ndarray) -> np.ndarray:
 
 def _table(address: int, array: Array) -> np.ndarray:
     strides = array.strides
-    return np.array([(address, strides[0], strides[-1], len(array), array.itemsize)], TABLE)
+    packed = _pack_table(address, strides[0], strides[-1], len(array), array.itemsize)
+    return np.frombuffer(packed, _TABLE_BYTES)
 
 
 def synchronize() -> None:

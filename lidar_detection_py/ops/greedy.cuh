@@ -160,14 +160,16 @@ __device__ int judge(const Arena& arena, const Cells& cells, int count, const Co
   // The stretches are walked as if they lay end to end, 32 neighbours at a time.
   const Bucket stretch = stretch_to_search(arena, cells, count, box);
   const int end = warp_running_sum(stretch.length);
-  const int total = __shfl_sync(ALL_LANES, end, SEARCHED_BUCKETS - 1);
+  int ends[SEARCHED_BUCKETS];
+  for (int c = 0; c < SEARCHED_BUCKETS; ++c) ends[c] = __shfl_sync(ALL_LANES, end, c);
+  const int total = ends[SEARCHED_BUCKETS - 1];
   const volatile int* state = arena.state;
   Contender awaited = box;
   int verdict = KEPT;
   for (int done = 0; done < total; done += 32) {
     const int k = done + lane();
     int owner = 0;  // the lane whose stretch holds neighbour k
-    for (int c = 0; c < SEARCHED_BUCKETS - 1; ++c) owner += k >= __shfl_sync(ALL_LANES, end, c);
+    for (int c = 0; c < SEARCHED_BUCKETS - 1; ++c) owner += k >= ends[c];
     const int at = k + __shfl_sync(ALL_LANES, stretch.start + stretch.length - end, owner);
     if (k < total) {
       const Contender other = arena.by_cell[at];

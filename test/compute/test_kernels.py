@@ -1,10 +1,12 @@
 """Every kernel compiles for the oldest GPU, for Jetson Orin and for Hopper, even with no GPU."""
 
+import numpy as np
 import pytest
 
 compiler = pytest.importorskip("cupy.cuda.compiler", reason="CuPy is not installed")
 
 from lidar_detection_py.compute import kernels  # noqa: E402
+from lidar_detection_py.compute.layout import TABLE  # noqa: E402
 from lidar_detection_py.detection.decode.layout import JOB  # noqa: E402
 
 FILES = sorted(str(path.relative_to(kernels.PACKAGE)) for path in kernels.PACKAGE.rglob("*.cu"))
@@ -42,3 +44,8 @@ def test_a_struct_has_the_same_fields_by_name_and_as_members():
     assert job.members.min_y == -1.5
     assert job.fields["tensors"][:3].tolist() == [2**40, 7, 0]
     assert job.fields["columns"] == 9
+
+
+def test_a_table_describes_a_strided_array():
+    array = np.zeros((6, 4), np.float32)[::2, 1:]
+    assert kernels._table(2**40, array).view(TABLE).item() == (2**40, 32, 4, 3, 4)
