@@ -147,8 +147,7 @@ class Replay:
         """Write the summary, the report and the picture."""
         result = results.Result.read(self._out.path)
         localizer = self._nodes.localizer
-        voxel_map = localizer.localizer.map if localizer else None
-        map_points = voxel_map.surface[0] if voxel_map else np.zeros((0, 3))
+        map_points = localizer.map_points() if localizer else np.zeros((0, 3))
         result.summary.update(
             status=status, seconds=round(seconds, 2), timed=self._recording.is_timed
         )

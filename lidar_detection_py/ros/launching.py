@@ -30,7 +30,10 @@ _TOPIC_ARGUMENTS = {
 # An argument that is left empty leaves the parameter to the config file.
 ARGUMENTS: dict[str, Declaration] = {
     **_TOPIC_ARGUMENTS,
-    "model": ("", "To detect from clouds: a model folder, hf://owner/name to download, or starter."),
+    "model": (
+        "",
+        "To detect from clouds: a model folder, hf://owner/name to download, or starter.",
+    ),
     "target_frame": ("", "The frame that the model was trained in."),
     "map": (None, "A point-cloud map, or a folder of Autoware's tiles."),
     "initial_pose": ("", "[x, y, yaw], [x, y, z, roll, pitch, yaw] or [x, y, z, qx, qy, qz, qw]."),

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 
+from lidar_detection_py.compute.gpus import load_cupy
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.pipelines.node_config import NodeConfigT
 from lidar_detection_py.pipelines.outlet import Outlet
@@ -123,9 +124,7 @@ def _on_its_gpu(config: NodeConfigT) -> NodeConfigT:
     if config.device == "cpu" or config.gpu == 0:  # a new thread starts on GPU 0
         return config
     try:
-        import cupy
-
-        cupy.cuda.Device(config.gpu).use()
+        load_cupy().cuda.Device(config.gpu).use()
     except Exception as error:  # CuPy, the driver and the runtime each raise types of their own
         problem = f"GPU {config.gpu} cannot be used ({str(error).strip()})"
         if config.device == "cuda":
