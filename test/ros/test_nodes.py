@@ -169,7 +169,7 @@ def test_markers_static_points_and_live_thresholds(launch, probe, rng):
     assert len(markers.next().markers) == 1
 
 
-def test_the_localizer_on_the_detectors_static_points(launch, probe, drive, kitti_map):
+def test_the_localizer_on_the_detectors_static_points(launch, probe, dataset, drive, kitti_map):
     launch("static_points", 2, map=kitti_map, model="starter", tf_mode="none")
     poses, send = probe.inbox("/localizer_node/output/pose", POSE_TYPE), probe.sender("/points")
     for i in range(5):
@@ -181,7 +181,9 @@ def test_the_localizer_on_the_detectors_static_points(launch, probe, drive, kitt
             < 0.1
         )
     *_, values = probe.status("localizer_node", state="tracking")
-    assert 0.8 * len(drive.scans[0]) < int(values["points"]) < min(map(len, drive.scans[:5]))
+    sizes = [len(scan) for scan in drive.scans[:5]]  # the simulated ones differ by a quarter
+    assert 0.8 * sizes[0] < int(values["points"]) < (min(sizes) if dataset.is_real else max(sizes))
+    assert int(values["points"]) not in sizes
 
 
 def test_the_demo_feeds_everything_that_rviz_shows(launch, probe, town):

@@ -15,6 +15,7 @@ from lidar_detection_py.simulation import Drive, Lidar, town
 
 FULL_LIDAR = Lidar(beams=64, columns=1950, elevations=(-24.8, 2.0), period=0)
 SPARSE_LIDAR = dataclasses.replace(FULL_LIDAR, columns=700)  # for scans that are thinned anyway
+FRONT_LIDAR = dataclasses.replace(FULL_LIDAR, columns=455, view=84)  # what a camera sees
 T_BASE_LIDAR = transforms.from_xyz_rpy(z=1.73)
 CLASSES = ["Car", "Truck", "Truck", "Cyclist", "Pedestrian"]  # KITTI's names for our labels
 
@@ -29,8 +30,8 @@ def thinned(points, voxel):
     return points[np.sort(one_per_cell(points, voxel)[0])]
 
 
-def _drive(name, lidar):
-    return Drive(SEEDS[name], lidar, SPEED, T_base_sensor=T_BASE_LIDAR)
+def _drive(name, lidar, traffic=1):
+    return Drive(SEEDS[name], lidar, SPEED, traffic, T_BASE_LIDAR)
 
 
 def _time_of(number):
@@ -84,8 +85,8 @@ def write_full_scans(folder):
 
 
 def write_objects(folder):
-    """Write scans/ and boxes.csv from all round another town."""
-    drive = _drive("objects", FULL_LIDAR)
+    """Write scans/ and boxes.csv of the view ahead, from all round another town."""
+    drive = _drive("objects", FRONT_LIDAR, traffic=2)
     _write_scans_and_boxes(folder, {number: drive.frame(5.0 * number) for number in range(12)})
 
 
