@@ -59,14 +59,6 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def kitti(shared, tmp_path_factory):
-    """KITTI's real files. Prefer `dataset`, which can do without them."""
-    folder = tmp_path_factory.mktemp("kitti")
-    reference_data.module("data/unpack.py").main(folder)
-    return folder
-
-
-@pytest.fixture(scope="session")
 def dataset():
     return reference_data.dataset()
 
