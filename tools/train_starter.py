@@ -21,10 +21,14 @@ from lidar_detection_py.detection.decode.heads import NAMES
 from lidar_detection_py.detection.models import STARTER
 
 CONFIG = DetectorConfig(**read_autoware_settings(STARTER, pillars=True))
-BATCH, VARIATIONS, PEAK_RATE = 16, 2, 3e-3
+BATCH = 16
+VARIATIONS = 2  # of each simulated scan
+PEAK_RATE = 3e-3
 
 
 class Encoder(nn.Module):
+    """A small PointNet, from the points of a pillar to 32 channels."""
+
     def __init__(self) -> None:
         super().__init__()
         self.linear = nn.Linear(9, 16)
@@ -40,23 +44,26 @@ class Encoder(nn.Module):
 
 
 def block(channels: int, out: int, layers: int, stride: int = 2, kernel: int = 3) -> nn.Sequential:
+    """Return `layers` convolutions, of which the first has the stride and changes the channels."""
     parts = []
-    for first in [True] + [False] * (layers - 1):
-        conv = nn.Conv2d(
-            channels if first else out, out, kernel, stride if first else 1, kernel // 2, bias=False
-        )
-        parts += [conv, nn.BatchNorm2d(out), nn.ReLU()]
+    for _ in range(layers):
+        convolution = nn.Conv2d(channels, out, kernel, stride, kernel // 2, bias=False)
+        parts += [convolution, nn.BatchNorm2d(out), nn.ReLU()]
+        channels = out
+        stride = 1
     return nn.Sequential(*parts)
 
 
 class Head(nn.Module):
+    """A U-Net over the canvas, which ends in CenterPoint's outputs."""
+
     def __init__(self) -> None:
         super().__init__()
         self.down = nn.ModuleList([block(32, 48, 3), block(48, 96, 4), block(96, 128, 3)])
         self.up = nn.ModuleList([block(96, 48, 1, 1, 1), block(128, 96, 1, 1, 1)])
         self.merge = nn.ModuleList([block(48, 48, 2, 1), block(96, 96, 1, 1)])
         self.out = nn.Conv2d(48, len(CONFIG.class_names) + 8, 3, padding=1)
-        self.out.bias.data[:-8] = -4.6
+        self.out.bias.data[:-8] = -4.6  # scores start at 0.01
 
     def forward(self, canvas: Tensor) -> tuple[Tensor, ...]:
         levels = [canvas]
@@ -70,6 +77,8 @@ class Head(nn.Module):
 
 
 class Scenes(torch.utils.data.IterableDataset):
+    """Endless batches: all points, each cloud's size, and the three stacked targets."""
+
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
         rng = np.random.default_rng(torch.utils.data.get_worker_info().id)
         while True:
@@ -89,17 +98,39 @@ class Scenes(torch.utils.data.IterableDataset):
 
 
 def loss_of(outputs: tuple[Tensor, ...], heat: Tensor, values: Tensor, weights: Tensor) -> Tensor:
-    logits, boxes = outputs[0].float(), torch.cat(outputs[1:5], dim=1).float()
-    score, is_peak = logits.sigmoid(), heat == 1
+    """Return CenterPoint's focal loss on the heatmap, plus an L1 loss on the boxes."""
+    logits = outputs[0].float()
+    score = logits.sigmoid()
+    is_peak = heat == 1
     hit = -functional.logsigmoid(logits) * (1 - score) ** 2
     miss = -functional.logsigmoid(-logits) * score**2 * (1 - heat) ** 4
     focal = torch.where(is_peak, hit, miss).sum() / is_peak.sum().clamp(min=1)
-    ahead, behind = ((boxes[:, 6:] - sign * values[:, 6:]).abs().sum(1) for sign in (1, -1))
+
+    boxes = torch.cat(outputs[1:5], dim=1).float()
+    errors = (boxes[:, :6] - values[:, :6]).abs().sum(1)
     # Front and back look alike, so the axis counts for more than the direction along it.
-    errors = (
-        (boxes[:, :6] - values[:, :6]).abs().sum(1) + torch.minimum(ahead, behind) + 0.2 * ahead
-    )
+    ahead = (boxes[:, 6:] - values[:, 6:]).abs().sum(1)
+    behind = (boxes[:, 6:] + values[:, 6:]).abs().sum(1)
+    errors = errors + torch.minimum(ahead, behind) + 0.2 * ahead
     return focal + 0.5 * (errors * weights).sum() / weights.sum().clamp(min=1)
+
+
+def canvas_of(clouds: tuple[Tensor, ...], pillarize: Pillarizer, encoder: Encoder) -> Tensor:
+    """Encode a batch's pillars, and scatter them in a way that gradients can pass."""
+    features = []
+    indices = []
+    for cloud in clouds:
+        pillars = pillarize(cloud)
+        index = torch.from_dlpack(pillars.index_of_cell)
+        earlier_pillars = sum(map(len, features))
+        indices.append(torch.where(index < 0, -1, index + earlier_pillars))
+        features.append(torch.from_dlpack(pillars.features).clone())
+    encoded = encoder(torch.cat(features))[:, 0]
+    index = torch.stack(indices).flatten()
+    (cells,) = (index >= 0).nonzero(as_tuple=True)
+    canvas = encoded.new_zeros(len(index), 32)
+    canvas = canvas.index_copy(0, cells, encoded.index_select(0, index[cells]))
+    return canvas.view(-1, *CONFIG.pillar_grid, 32).permute(0, 3, 1, 2)
 
 
 def train(path: str, seconds: float) -> None:
@@ -111,8 +142,8 @@ def train(path: str, seconds: float) -> None:
     device = pillarize.device
     model = nn.ModuleList([Encoder(), Head().to(memory_format=torch.channels_last)]).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.02, fused=True)
-    rows, columns = CONFIG.pillar_grid
-    start = None
+    encoder, head = model
+    start = None  # the clock runs from the end of the first step, which compiles
     for step, (points, sizes, *wanted) in enumerate(batches):
         progress = (time.monotonic() - start) / seconds if start else 0
         if progress >= 1:
@@ -120,20 +151,9 @@ def train(path: str, seconds: float) -> None:
         optimizer.param_groups[0]["lr"] = (
             PEAK_RATE * min(1, step / 100) * math.cos(progress * math.pi / 2) ** 2
         )
-        features, indices = [], []
-        for cloud in points.to(device).split(sizes):
-            pillars = pillarize(cloud)
-            index = torch.from_dlpack(pillars.index_of_cell)
-            indices.append(torch.where(index < 0, -1, index + sum(map(len, features))))
-            features.append(torch.from_dlpack(pillars.features).clone())
-        encoded = model[0](torch.cat(features))[:, 0]
-        index = torch.stack(indices).flatten()
-        (cells,) = (index >= 0).nonzero(as_tuple=True)
-        canvas = encoded.new_zeros(len(index), 32).index_copy(
-            0, cells, encoded.index_select(0, index[cells])
-        )
+        canvas = canvas_of(points.to(device).split(sizes), pillarize, encoder)
         with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
-            outputs = model[1](canvas.view(-1, rows, columns, 32).permute(0, 3, 1, 2))
+            outputs = head(canvas)
         loss = loss_of(outputs, *(tensor.to(device).float() for tensor in wanted))
         optimizer.zero_grad()
         loss.backward()
@@ -146,29 +166,27 @@ def train(path: str, seconds: float) -> None:
 
 
 def export(path: str) -> None:
-    encoder, head = model = nn.ModuleList([Encoder(), Head()]).eval()
+    model = nn.ModuleList([Encoder(), Head()]).eval()
     model.load_state_dict(torch.load(path))
-    names = {"input_names": ["input_features"], "output_names": ["pillar_features"]}
-    batched = {name: {0: "pillars"} for (name,) in names.values()}
-    file = STARTER / "pts_voxel_encoder.onnx"
+    encoder, head = model
     torch.onnx.export(
         encoder,
         (torch.ones(2, 32, 9),),
-        file,
-        dynamic_axes=batched,
+        STARTER / "pts_voxel_encoder.onnx",
+        input_names=["input_features"],
+        output_names=["pillar_features"],
+        dynamic_axes={"input_features": {0: "pillars"}, "pillar_features": {0: "pillars"}},
         dynamo=False,
         opset_version=17,
-        **names,
     )
-    names = {"input_names": ["spatial_features"], "output_names": list(NAMES)}
-    file = STARTER / "pts_backbone_neck_head.onnx"
     torch.onnx.export(
         head,
         (torch.ones(1, 32, *CONFIG.pillar_grid),),
-        file,
+        STARTER / "pts_backbone_neck_head.onnx",
+        input_names=["spatial_features"],
+        output_names=list(NAMES),
         dynamo=False,
         opset_version=17,
-        **names,
     )
 
 

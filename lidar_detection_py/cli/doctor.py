@@ -24,12 +24,10 @@ _OTHERS = {
     "matplotlib": "matplotlib.figure",
     "mcap": "mcap.reader",
     "onnxruntime": "onnxruntime",
-    "open3d": "open3d",
     "plyfile": "plyfile",
     "pyyaml": "yaml",
     "rosbags": "rosbags.highlevel",
 }
-_OPEN3D_LIBRARIES = ("libegl1", "libgl1", "libgomp1", "libusb-1.0-0")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -115,9 +113,6 @@ def remedies(
         gpu_build = f"onnxruntime-gpu[cuda,cudnn]=={versions['onnxruntime-gpu']}"
         commands.append([*pip, "install", gpu_build])
         others = [name for name in others if name != "onnxruntime"]
-    if "open3d" in others and any(name.startswith("open3d") for name in versions):
-        commands.append(["sudo", "apt", "install", *_OPEN3D_LIBRARIES])
-        others.remove("open3d")
     if others:
         commands.append([*pip, "install", "--upgrade", *others, numpy])
     return [shlex.join(command) for command in commands]
@@ -160,7 +155,7 @@ def _cupy_cache() -> str:
 
 def _cannot_cache(variable: str) -> str:
     return (
-        "read-only or full. All runs, but what is not yet cached compiles at each start. "
+        "read-only or full, so code that is not yet cached compiles at each start. "
         f"To avoid that, set {variable} to a folder that can be written"
     )
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import gc
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
@@ -12,9 +11,6 @@ from numpy.typing import DTypeLike
 
 from lidar_detection_py.compute.layout import HASH_FACTOR
 from lidar_detection_py.compute.numba_setup import FunctionCache, numba
-
-# Open3D brings an old TBB, which Numba rightly passes over for OpenMP.
-warnings.filterwarnings("ignore", ".*The TBB threading layer requires")
 
 FAST = {"contract", "reassoc", "arcp", "nsz"}  # fastmath that still honours NaN and infinity
 
