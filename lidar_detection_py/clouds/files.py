@@ -8,6 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from lidar_detection_py.clouds.formats.fields import Fields, Request
+from lidar_detection_py.compute.device import to_host
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.core.files import written_whole
 
@@ -78,6 +79,7 @@ def write_pcd(path: str | os.PathLike[str], points: np.ndarray) -> None:
     suffix = path.suffix.lower()
     if suffix not in (".pcd", ".ply"):
         raise InputError(f"{path} must end in .pcd or .ply")
+    points = to_host(points)
     if points.ndim != 2 or points.shape[1] != 3:
         raise InputError(f"the points' shape must be (N, 3), not {points.shape}")
     points = np.ascontiguousarray(points, "<f4" if points.dtype == np.float32 else "<f8")

@@ -19,9 +19,9 @@ __device__ inline Footprint footprint(double x, double y, double length, double 
 }
 
 __device__ inline Footprint footprint(const Table& boxes, int row, bool rotated = true) {
-  const double yaw = rotated ? boxes(row, BOX_YAW) : 0;
+  // Reading the yaw last saves registers, so that one more block of `pairwise` fits a processor.
   return footprint(boxes(row, BOX_X), boxes(row, BOX_Y), boxes(row, BOX_LENGTH),
-                   boxes(row, BOX_WIDTH), yaw);
+                   boxes(row, BOX_WIDTH), rotated ? boxes(row, BOX_YAW) : 0);
 }
 
 // Returns a radius that holds the whole footprint, or 0 if it can overlap nothing.

@@ -18,7 +18,7 @@ NAMES = tuple(tensor.name.lower() for tensor in Tensor)
 CHANNELS = {"reg": 2, "height": 1, "dim": 3, "rot": 2, "vel": 2}  # twice as many with variances
 
 _ALIASES = {"hm": "heatmap", "center": "reg", "center_z": "height"}
-_LOGITS_PER_PIECE = 300_000  # what a thread takes at a time
+_LOGITS_PER_PIECE = 2**21  # what a thread takes at a time; a usual head is not worth waking one
 
 # A head by its tensors' names, or one such mapping for each task.
 Tensors = Mapping[str, ArrayInput] | Sequence[Mapping[str, ArrayInput]]
