@@ -14,12 +14,14 @@ import workloads
 
 from benchmarks.inputs import check_pose, dataset
 from benchmarks.timing import Row
+from lidar_detection_py.compute.device import gpu_problem
 from lidar_detection_py.messages import geometry
 
 CONFIG = Path(__file__).parents[1] / "config"
 FRAMES = 100
 WARM_UP_FRAMES = 20
-PERIOD = 0.05
+PERIOD = 0.05  # an answer that takes longer counts as lost
+MODEL_PERIOD = 0.25 if gpu_problem() else PERIOD  # on a CPU, the model cannot keep up with 20 Hz
 
 FAST_DDS = {"RMW_IMPLEMENTATION": "rmw_fastrtps_cpp"}
 CYCLONE = {"RMW_IMPLEMENTATION": "rmw_cyclonedds_cpp"}
@@ -68,7 +70,7 @@ def running(name, *parameters):
             node.send_signal(signal.SIGINT)
 
 
-def latencies(node, name, input_topic, output_topic, kind, messages, check):
+def latencies(node, name, input_topic, output_topic, kind, messages, check, period=PERIOD):
     """Publish the messages in turn. Return each answer's milliseconds, or NaN if none came."""
     import rclpy
 
@@ -96,7 +98,7 @@ def latencies(node, name, input_topic, output_topic, kind, messages, check):
         fill(message.header.stamp, geometry.stamp(time.time_ns()))
         answers.clear()
         publisher.publish(message)
-        while (left := start + PERIOD - time.perf_counter()) > 0:
+        while (left := start + period - time.perf_counter()) > 0:
             rclpy.spin_once(node, timeout_sec=left)
 
         latency = np.nan
@@ -144,7 +146,14 @@ def measure(folder):
         results["Sparse tensors to objects"] = [ready, *times]
     with running("detector_node", "model:=starter") as ready:
         times = latencies(
-            node, "detector_node", "pointcloud", "objects", harness.OBJECTS_TYPE, clouds, check_cars
+            node,
+            "detector_node",
+            "pointcloud",
+            "objects",
+            harness.OBJECTS_TYPE,
+            clouds,
+            check_cars,
+            MODEL_PERIOD,
         )
         results["A full scan to objects"] = [ready, *times]
     with running("localizer_node", f"map:={folder}/map.npy", "tf_mode:=map_base") as ready:
