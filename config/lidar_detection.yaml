@@ -94,6 +94,8 @@
     # max_speed: 40.0
     ## How far from its prediction a lost vehicle is looked for, in metres.
     search_radius: 100.0
+    ## Off the map, the vehicle is lost once its position's standard deviation passes this.
+    max_drift: 5.0
     ## The tiles of a tiled map are loaded this far around the vehicle.
     # map_radius: 150.0
     ## A point file, such as a .pcd or .laz, or a folder of Autoware's tiles.
@@ -116,6 +118,8 @@
     deskew: true
     ## Six floors for the published covariance's diagonal, if a filter needs them.
     # min_variances: false
+    ## Send no pose while off the map, for a filter that does its own dead reckoning.
+    # map_fixes_only: false
     ## Localize from the start, without waiting for ~/trigger.
     # start_active: true
     ## The parameter file of Autoware's ndt_scan_matcher.

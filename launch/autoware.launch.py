@@ -22,7 +22,7 @@ def localizer(arguments):
         "~/trigger": arguments["trigger_node_srv"],
         "~/align": arguments["ndt_align_srv"],
     }
-    settings = {"tf_mode": "none", "start_active": False}
+    settings = {"tf_mode": "none", "start_active": False, "map_fixes_only": True}
     if arguments["ndt_params"]:
         settings["autoware_params"] = arguments["ndt_params"]
     else:

@@ -18,7 +18,7 @@ INHERITED = {
     *DetectorConfig.about(),
     *(name for name, _ in AUTOWARE.values()),
     *("device", "model", "map", "autoware_params", "target_frame", "static_margin"),
-    *("tf_mode", "start_active", "max_speed"),
+    *("tf_mode", "start_active", "map_fixes_only", "max_speed"),
 }
 PREFACE = "Written by tools/write_settings.py."
 

@@ -7,7 +7,7 @@ from lidar_detection_py.clouds.layout import JOB
 from lidar_detection_py.clouds.sieve import Sieve, SiftedCloud
 from lidar_detection_py.compute.device import Array
 from lidar_detection_py.compute.kernels import Kernel, Struct, Upload, blocks_for
-from lidar_detection_py.compute.layout import MAX_BLOCKS
+from lidar_detection_py.compute.layout import MAX_BLOCKS, TABLE
 
 _sift = Kernel("clouds/sieve.cu", "sift")
 
@@ -36,8 +36,8 @@ class Sifter:
         count = cp.ndarray(1, np.int32)
         job["kept"] = rows.data.ptr
         job["count"] = count.data.ptr
-        job["points"] = self._upload_points(points)[0]
-        job["times"] = self._upload_times(times)[0]
+        job["points"] = self._upload_points(points).view(TABLE)[0]
+        job["times"] = self._upload_times(times).view(TABLE)[0]
         _sift.together_on(blocks_for(len(points)), self._argument)
         return SiftedCloud(rows, count)
 

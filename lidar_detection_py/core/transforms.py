@@ -66,6 +66,13 @@ def apply(T: np.ndarray, points: np.ndarray) -> np.ndarray:
     return points @ T[:3, :3].T + T[:3, 3]
 
 
+def chained(T_a_b: np.ndarray, T_b_c: np.ndarray) -> np.ndarray:
+    """Return T_a_c without rounding errors, which in a pose that is carried on would grow."""
+    T_a_c = T_a_b @ T_b_c
+    _orthogonalize(T_a_c[None])
+    return T_a_c
+
+
 @jit()
 def inverse(T: np.ndarray) -> np.ndarray:
     inverted = zeros(4, 4)

@@ -1,141 +1,72 @@
-"""Deciding which place, if any, a scan is believed to be from."""
+"""What a fit must show to be believed.
+
+No threshold on one score tells right from wrong: indoors, a wrong place may score 0.8 and a right
+one at the map's edge 0.3. So the less else speaks for a pose, the more is asked of its fit.
+"""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.localization.hypotheses import Area
-from lidar_detection_py.localization.maps.voxel_map import VoxelMap
-from lidar_detection_py.localization.motion import Prediction
 from lidar_detection_py.localization.ndt.fit import Fit
-from lidar_detection_py.localization.ndt.matcher import Matcher
-from lidar_detection_py.localization.ndt.scan import PreparedScan
-from lidar_detection_py.localization.search import find_places
+from lidar_detection_py.localization.search import Place
 
-_SMALL_METRES, _SMALL_RADIANS = 1.0, 0.2  # a correction that needs no second look
-_SCORE_DROP = 0.8
-_LOOK_AROUND = 20.0  # metres that must hold no look-alike, once the track is broken
-_AGREEING_SCANS = 3
-_NO_FIT = "the scan fits nowhere"
 FEWEST_POINTS = 50
-TOO_FEW_POINTS = f"fewer than {FEWEST_POINTS} points of the scan are left after cropping"
+
+_FEWEST_INLIERS = 25
+_GOOD_OVERLAP = 0.6
+FIRM_OVERLAP = 0.7
+_FIRM = 1.3  # times min_score
+_NARROW_SCORE = 0.7  # needed to start from a narrow view, which more places resemble
+_NARROW_MISFIT = 0.115
+_UNRIVALLED = 0.6  # the runner-up's share of the score
+_SECTORS = 12
 
 
-class Verdict(NamedTuple):
-    fit: Fit | None
-    reason: str = ""  # why there is none
-    jumped: bool = False  # the pose does not follow from the last one
+def is_supported(fit: Fit, min_score: float) -> bool:
+    """Enough for a pose that odometry agrees with. Points beyond the map do not count against it."""
+    fits_where_mapped = fit.overlap_score >= _GOOD_OVERLAP and fit.inliers >= _FEWEST_INLIERS
+    return fit.converged and (fit.score >= min_score or fits_where_mapped)
 
 
-class Acceptance:
-    """Judges each scan in the light of the scans before it."""
-
-    def __init__(self, matcher: Matcher, max_speed: float, search_radius: float) -> None:
-        self._matcher, self._max_speed, self._search_radius = matcher, max_speed, search_radius
-        self._usual_score, self._is_broken = 0.0, False
-        self._far_fits: list[tuple[float, Fit]] = []
-
-    def anywhere(
-        self, voxel_map: VoxelMap, scan: PreparedScan, R_level_sensor: np.ndarray
-    ) -> Verdict:
-        places = find_places(self._matcher, voxel_map, scan, R_level_sensor, None)
-        if len(places) > 1 or (places and places[0].degenerate):
-            return Verdict(None, "the scan fits several places; waiting for a clearer one")
-        return self._note(
-            Verdict(places[0], jumped=True) if places else Verdict(None, f"{_NO_FIT} on the map")
-        )
-
-    def near_given_pose(
-        self,
-        voxel_map: VoxelMap,
-        scan: PreparedScan,
-        T_map_sensor: np.ndarray,
-        radius: float,
-        unrivalled: bool,
-    ) -> Verdict:
-        """Take the likely place nearest to a pose whose heading and height may be anything."""
-        area = Area(T_map_sensor, min(radius, self._search_radius), math.inf)
-        places = find_places(self._matcher, voxel_map, scan, T_map_sensor[:3, :3], area)
-        if not places:
-            return Verdict(None, f"{_NO_FIT} within {area.radius:.0f} m of the given pose")
-        fit = _choose(places, area, may_take_nearest=not unrivalled)
-        if fit is None:
-            return Verdict(None, f"the scan fits {len(places)} places near the given pose")
-        return self._note(Verdict(fit, jumped=True))
-
-    def follow(
-        self,
-        voxel_map: VoxelMap,
-        scan: PreparedScan,
-        T_map_sensor: np.ndarray,
-        prediction: Prediction,
-        stamp: float,
-    ) -> Verdict:
-        matcher = self._matcher
-        if prediction.is_fresh:
-            fit = matcher.refine(voxel_map, scan, T_map_sensor)
-            metres, radians = transforms.separation(fit.T_map_scan, T_map_sensor)
-            is_small = metres <= _SMALL_METRES and radians <= _SMALL_RADIANS
-            is_usual = fit.score >= _SCORE_DROP * self._usual_score and fit.points >= FEWEST_POINTS
-            if matcher.trusts(fit) and is_small and is_usual:
-                return self._note(Verdict(fit))
-        if len(scan.cloud.on_host) < FEWEST_POINTS:
-            return Verdict(None, TOO_FEW_POINTS)
-        return self._note(self._widen(voxel_map, scan, T_map_sensor, prediction, stamp))
-
-    def _widen(
-        self,
-        voxel_map: VoxelMap,
-        scan: PreparedScan,
-        T_map_sensor: np.ndarray,
-        prediction: Prediction,
-        stamp: float,
-    ) -> Verdict:
-        is_unbroken = prediction.is_fresh and not self._is_broken
-        radius = prediction.reach if is_unbroken else max(prediction.spread, _LOOK_AROUND)
-        radius = min(radius, self._search_radius)
-        area = Area(T_map_sensor, radius, climb=1 + 0.25 * radius)
-        places = find_places(self._matcher, voxel_map, scan, T_map_sensor[:3, :3], area)
-        far_fits, self._far_fits = self._far_fits, []
-        if not places:
-            return Verdict(None, f"{_NO_FIT} within {radius:.0f} m of the prediction")
-        fit = _choose(places, area, may_take_nearest=is_unbroken)
-        if fit is None:
-            return Verdict(None, f"the scan fits {len(places)} places near the prediction")
-        if _distance(fit.T_map_scan, T_map_sensor) <= prediction.reach:
-            return Verdict(fit)
-
-        self._far_fits = [
-            (then, other)
-            for then, other in far_fits
-            if stamp - then > 0
-            and _distance(fit.T_map_scan, other.T_map_scan) <= self._max_speed * (stamp - then)
-        ] + [(stamp, fit)]
-        if len(self._far_fits) < _AGREEING_SCANS:
-            return Verdict(None, "the scan fits far from the prediction; waiting for more to agree")
-        return Verdict(fit, jumped=True)
-
-    def _note(self, verdict: Verdict) -> Verdict:
-        self._is_broken = verdict.fit is None
-        if verdict.fit:
-            weight = 1 if verdict.jumped or not self._usual_score else 0.3
-            self._usual_score += weight * (verdict.fit.score - self._usual_score)
-            self._far_fits = []
-        return verdict
+def is_firm(fit: Fit, min_score: float) -> bool:
+    """Enough to follow without odometry's second opinion."""
+    return fit.converged and fit.score >= _FIRM * min_score and fit.overlap_score >= FIRM_OVERLAP
 
 
-def _choose(places: list[Fit], area: Area, may_take_nearest: bool) -> Fit | None:
-    """Return the only place, or one that is clearly the nearest."""
-    fit, *others = sorted(places, key=lambda fit: area.remoteness(fit.T_map_scan))
-    if others and not (
-        may_take_nearest
-        and area.remoteness(others[0].T_map_scan) > 1.5 * area.remoteness(fit.T_map_scan)
-    ):
-        return None
-    return fit
+def is_plausible(fit: Fit, min_score: float) -> bool:
+    """Enough for a place that was searched for, once several viewpoints agree on it."""
+    return fit.converged and fit.score >= min_score and fit.overlap_score >= 0.9 * _GOOD_OVERLAP
 
 
-def _distance(T_a: np.ndarray, T_b: np.ndarray) -> float:
-    return math.dist(T_a[:3, 3], T_b[:3, 3])
+def is_clear(
+    place: Place, points: np.ndarray, R_level_sensor: np.ndarray, min_score: float
+) -> bool:
+    """Enough for a place that was searched for, from this one scan alone."""
+    fit = place.fit
+    if not is_plausible(fit, min_score):
+        return False
+    is_unrivalled = place.runner_up < _UNRIVALLED
+    if _is_all_round(points @ R_level_sensor.T):
+        return fit.score >= _FIRM * min_score or is_unrivalled
+    return fit.score >= _NARROW_SCORE and (is_unrivalled or place.misfit <= _NARROW_MISFIT)
+
+
+def nearest(places: list[Place], area: Area) -> Place | None:
+    """Return the only place, or one that is clearly the nearest to the area's centre."""
+    first, *others = sorted(places, key=lambda place: area.remoteness(place.fit.T_map_scan))
+    limit = 1.5 * area.remoteness(first.fit.T_map_scan)
+    return None if others and area.remoteness(others[0].fit.T_map_scan) <= limit else first
+
+
+def is_within(T_a: np.ndarray, T_b: np.ndarray, metres: float, radians: float) -> bool:
+    distance, angle = transforms.separation(T_a, T_b)
+    return distance <= metres and angle <= radians
+
+
+def _is_all_round(points: np.ndarray) -> bool:
+    sectors = np.arctan2(points[:, 1], points[:, 0]) * _SECTORS // math.tau % _SECTORS
+    counts = np.bincount(sectors.astype(int))
+    return int(np.count_nonzero(counts > 0.01 * len(points))) > 0.6 * _SECTORS

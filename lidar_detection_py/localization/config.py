@@ -50,6 +50,11 @@ class LocalizerConfig(NdtConfig):
     search_radius: float = setting(
         100.0, "How far from its prediction a lost vehicle is looked for, in metres.", above=0
     )
+    max_drift: float = setting(
+        5.0,
+        "Off the map, the vehicle is lost once its position's standard deviation passes this.",
+        above=0,
+    )
     map_radius: float = setting(
         150.0, "The tiles of a tiled map are loaded this far around the vehicle.", above=0
     )

@@ -1,62 +1,85 @@
-"""The covariance of the vehicle's pose, from that of a fit."""
+"""A fit as a measurement of the vehicle's pose, with all that can be wrong with it."""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.core.linalg import congruent, zeros
 from lidar_detection_py.localization.ndt.fit import Fit
-from lidar_detection_py.localization.ndt.layout import LEVER
+from lidar_detection_py.localization.scans import MountedScan
+
+# Metres by which a map's surfaces are off together, which no scan can show by its residuals.
+_MAP_ERROR = 0.015
+_SOUND_SCORE = 0.5  # below it, fewer surfaces are there to average that out
+# Residuals are correlated over more than the patches that the fit's covariance is measured between.
+_CORRELATION = 12.0
+# Where much of a scan lies near the map but not on it, the part that fits may be what has moved.
+_SOUND_OVERLAP = 0.72
+_METRES_PER_MISFIT = 0.7
+_NO_WEAK = np.zeros((6, 6))
 
 
-def base_covariance(
-    fit: Fit, T_map_base: np.ndarray, epsilon: float, weak_error: float, twist_error: np.ndarray
-) -> np.ndarray:
-    """Return the covariance of the base's pose, in the map frame:
+class Fix(NamedTuple):
+    """Its matrices are over x, y, z and rotations about the map's axes through the base."""
 
-        A (C + W D Wᵀ + E) Aᵀ + R diag(twist_error²) Rᵀ
+    fit: Fit
+    T_map_base: np.ndarray  # in mid-sweep
+    covariance: np.ndarray  # leaves out the weak directions
+    weak: np.ndarray  # projects a motion onto those
 
-    C is the fit's covariance. W projects onto its weak directions, where D has the standard
-    deviation `weak_error`. E is the step below `epsilon` that alignment did not take. A moves all
-    that from the sensor to the base. `twist_error` is that of going from mid-sweep to the stamp, in
-    the base frame, and R rotates it into the map's.
+    @property
+    def deviation(self) -> float:
+        """The position's standard deviation, over all axes together."""
+        return math.sqrt(self.covariance[:3, :3].trace())
+
+
+def fix_of(fit: Fit, scan: MountedScan, epsilon: float) -> Fix:
+    """Return the base's pose, with the covariance
+
+        A (k C + s² diag(I, I / reach²)) Aᵀ
+
+    C is the fit's own, and k allows for correlation. s holds the map's error, and the step below `epsilon` that alignment did not
+    take. A moves it all from the sensor to the base.
     """
-    return _base_covariance(
-        fit.covariance, fit.weak, fit.T_map_scan, T_map_base, epsilon, weak_error, twist_error
-    )
+    T_map_base = scan.base_pose(fit)
+    map_error = _MAP_ERROR * max(1, _SOUND_SCORE / max(fit.score, 0.01))
+    variance = map_error**2 + epsilon**2 / 4
+    to_base, covariance = _at_base(fit.covariance, variance, fit.reach, fit.T_map_scan, T_map_base)
+    weak = _NO_WEAK
+    if fit.degenerate:
+        to_sensor = 2 * np.eye(6) - to_base
+        weak = to_base @ fit.weak @ to_sensor
+    return Fix(fit, T_map_base, covariance, weak)
+
+
+def misfit_covariance(fit: Fit) -> np.ndarray | float:
+    """Return what to add for the part of the scan that contradicts the map."""
+    deviation = _METRES_PER_MISFIT * (_SOUND_OVERLAP - fit.overlap_score)
+    if deviation <= 0:
+        return 0.0
+    return np.diag(np.repeat([deviation, deviation / min(fit.reach, 5.0)], 3) ** 2)
 
 
 @jit()
-def _base_covariance(
+def _at_base(
     measured: np.ndarray,
-    weak: np.ndarray,
-    T_map_scan: np.ndarray,
+    variance: float,
+    reach: float,
+    T_map_sensor: np.ndarray,
     T_map_base: np.ndarray,
-    epsilon: float,
-    weak_error: float,
-    twist_error: np.ndarray,
-) -> np.ndarray:
-    unmeasured = zeros(6, 6)
+) -> tuple[np.ndarray, np.ndarray]:
+    at_sensor = zeros(6, 6)
     for a in range(6):
-        deviation = weak_error if a < 3 else weak_error / LEVER
-        unmeasured[a, a] = deviation * deviation
-    at_sensor = congruent(weak, unmeasured)
-    to_base = zeros(6, 6)
-    for a in range(6):
-        unfinished = epsilon / 2 if a < 3 else epsilon / 2 / LEVER
-        at_sensor[a, a] += unfinished * unfinished
-        to_base[a, a] = 1
         for b in range(6):
-            at_sensor[a, b] += measured[a, b]
+            at_sensor[a, b] = _CORRELATION * measured[a, b]
+    to_base = zeros(6, 6)
     for a in range(3):
         b, c = (a + 1) % 3, (a + 2) % 3
-        to_base[b, 3 + a] = T_map_scan[c, 3] - T_map_base[c, 3]
-        to_base[a, 3 + b] = T_map_base[c, 3] - T_map_scan[c, 3]
-    covariance = congruent(to_base, at_sensor)
-    for k in range(6):
-        first = k // 3 * 3
-        variance = twist_error[k] * twist_error[k]
-        for a in range(3):
-            for b in range(3):
-                along = T_map_base[a, k % 3] * T_map_base[b, k % 3]
-                covariance[first + a, first + b] += variance * along
-    return covariance
+        at_sensor[a, a] += variance
+        at_sensor[3 + a, 3 + a] += variance / (reach * reach)
+        to_base[a, a] = to_base[3 + a, 3 + a] = 1
+        to_base[b, 3 + a] = T_map_sensor[c, 3] - T_map_base[c, 3]
+        to_base[a, 3 + b] = T_map_base[c, 3] - T_map_sensor[c, 3]
+    return to_base, congruent(to_base, at_sensor)

@@ -1,8 +1,7 @@
-"""Where the vehicle should be by now, and how far from there it can be."""
+"""How the vehicle has moved since the last scan, by wheel odometry, the gyro or its velocity."""
 
 import collections
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +10,16 @@ from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 
 SHORT_GAP = 1.5  # seconds: velocity still says much after this long
-
-_STEADY, _TURNING = 3.0, 1.0  # seconds for which a velocity and a turn are carried on
-_FARTHEST = 50.0  # metres: no single scan is believed farther from its prediction
-_ODOMETRY_DRIFT = 0.1
-_FASTEST_TURN = 1000.0  # radians a second: far past any gyro's range
 STILL = np.zeros(6)
+
+_STEADY = 3.0  # seconds for which a velocity is carried on
+_TURNING = 1.0  # and a turn
+_LONGEST_STEP = 10.0  # seconds between two poses that still give a velocity
+_FARTHEST = 50.0  # metres: no single scan is believed farther from its prediction
+_FASTEST_TURN = 1000.0  # radians a second: far past any gyro's range
+_WHEEL_SLIP = 0.05  # of the distance and of the turn, as a standard deviation
+_WHEEL_VEER = 0.005  # radians for each metre
+_IDENTITY = np.eye(4)
 
 
 class Gyro:
@@ -46,12 +49,19 @@ class Gyro:
         return during[:, 1:].mean(axis=0)
 
 
-class Prediction(NamedTuple):
-    T_map_base: np.ndarray
+class Step(NamedTuple):
+    """The base's motion from the middle of one sweep to that of the next, from any source.
+
+    Its errors are over x, y, z and rotations about the base's axes.
+    """
+
+    T_previous_current: np.ndarray
     twist: np.ndarray  # in the base frame
-    spread: float  # how far from it the truth can be
-    is_fresh: bool  # so a good fit right here is no look-alike
-    drift: float  # the error that dead reckoning has added
+    seconds: float
+    spread: float  # metres: how far from it the truth can be at the very most
+    is_fresh: bool  # so little can have happened that a good fit right here is no look-alike
+    bias: np.ndarray  # errors that add up from step to step: six deviations, or 6 x N columns
+    noise: np.ndarray = STILL  # six variances of errors that are new in each step
 
     @property
     def reach(self) -> float:
@@ -59,51 +69,107 @@ class Prediction(NamedTuple):
         return min(self.spread, _FARTHEST)
 
 
-@dataclass(frozen=True)
-class Track:
-    """The last good pose, or a given one."""
+class Instant(NamedTuple):
+    """When a scan was taken, and what wheel odometry said then."""
 
-    T_map_base: np.ndarray
     stamp: float
-    T_odom_base: np.ndarray | None = None
-    twist: np.ndarray | None = None
-    doubt: float = 0.0  # metres: of a given pose, or gathered along a corridor
+    middle: float  # of the sweep, in seconds after the stamp
+    duration: float
+    T_odom_base: np.ndarray | None  # at the stamp
 
-    def predict(
-        self, stamp: float, T_odom_base: np.ndarray | None, gyro: Gyro, max_speed: float
-    ) -> Prediction:
-        elapsed = stamp - self.stamp
-        gap, slack = abs(elapsed), 1 + self.doubt
+
+class MotionModel:
+    """Predicts each step from the last scan whose motion is known."""
+
+    def __init__(self, gyro: Gyro, max_speed: float) -> None:
+        self.twist: np.ndarray | None = None  # measured between the last two scans
+        self._gyro = gyro
+        self._max_speed = max_speed
+        self._last: Instant | None = None
+        self._last_twist = STILL  # that the last scan was taken at, as far as was known
+
+    def predict(self, now: Instant) -> Step:
+        last = self._last
+        if last is None:
+            step = Step(_IDENTITY, STILL, 0.0, 0.0, True, STILL)
+        else:
+            step = self._by_wheels(last, now) or self._by_velocity(last, now)
+        if now.duration:
+            middle = now.stamp + now.middle
+            spin = self._gyro.mean(middle - now.duration / 2, middle + now.duration / 2)
+            if spin is not None:
+                return step._replace(twist=np.concatenate([step.twist[:3], spin]))
+        return step
+
+    def advance(self, now: Instant, predicted: Step, measured: np.ndarray | None) -> None:
+        """Move on to this scan. `measured` is its T_previous_current, if that is known."""
+        if measured is None or predicted.seconds > _LONGEST_STEP:
+            self.twist = None
+        elif predicted.seconds >= 0.01:
+            self.twist = transforms.log(measured) / predicted.seconds
+        self._last = now
+        self._last_twist = predicted.twist
+
+    def _by_wheels(self, last: Instant, now: Instant) -> Step | None:
+        if last.T_odom_base is None or now.T_odom_base is None:
+            return None
+        elapsed = now.stamp - last.stamp
+        gap = abs(elapsed)
+        T = transforms.inverse(last.T_odom_base) @ now.T_odom_base
+        moved, turned = transforms.separation(T, _IDENTITY)
+        if moved > 1 + self._max_speed * gap:  # the odometry was reset
+            return None
         twist = STILL if self.twist is None else self.twist
-        if T_odom_base is not None and self.T_odom_base is not None:
-            step = transforms.inverse(self.T_odom_base) @ T_odom_base
-            moved = math.hypot(*step[:3, 3])
-            if moved <= 1 + max_speed * gap:  # or else the odometry was reset
-                drift = _ODOMETRY_DRIFT * moved + 0.05 * gap
-                twist = transforms.log(step) / elapsed if 0.01 < gap <= SHORT_GAP else twist
-                is_fresh = gap <= SHORT_GAP or drift < 2
-                return Prediction(self.T_map_base @ step, twist, slack + drift, is_fresh, drift)
+        if 0.01 < gap <= SHORT_GAP:
+            twist = transforms.log(T) / elapsed
+        if last.middle or now.middle:
+            T = transforms.exp(-last.middle * self._last_twist) @ advanced(T, twist, now.middle)
+        spread = 2 * _WHEEL_SLIP * moved + 0.05 * gap
+        shift = _WHEEL_SLIP * moved
+        turn = _WHEEL_SLIP * turned + _WHEEL_VEER * moved
+        bias = np.array([shift, shift, shift, turn, turn, turn])
+        is_fresh = gap <= SHORT_GAP or spread < 2
+        return Step(T, twist, elapsed + now.middle - last.middle, 1 + spread, is_fresh, bias)
 
+    def _by_velocity(self, last: Instant, now: Instant) -> Step:
+        start = last.stamp + last.middle
+        elapsed = now.stamp + now.middle - start
+        gap = abs(elapsed)
+        twist = STILL if self.twist is None else self.twist
         steady = min(elapsed, _STEADY)
-        arc = np.concatenate([twist[:3] * steady, twist[3:] * min(elapsed, _TURNING)])
-        spin = gyro.mean(self.stamp, stamp) if elapsed > 0 else None
+        arc = twist * steady
+        arc[3:] = twist[3:] * min(elapsed, _TURNING)
+        spin = self._gyro.mean(start, start + elapsed) if elapsed > 0 else None
         if spin is not None:
-            arc[3:], twist = spin * elapsed, np.concatenate([twist[:3], spin])
-        speed = math.hypot(*twist[:3])
-        spread = (max_speed + speed) * gap
-        if self.twist is not None:
+            arc[3:] = spin * elapsed
+            twist = np.concatenate([twist[:3], spin])
+
+        speed = math.hypot(*twist[:3].tolist())
+        spread = (self._max_speed + speed) * gap
+        # The speed may have changed by much since it was last measured along each direction.
+        shift = (0.5 + 0.35 * speed) * gap
+        if self.twist is None:
+            shift = spread / 4
+        else:
             spread = min(spread, (4 + 3 * gap) * gap + speed * (elapsed - steady))
-        T = self.T_map_base @ transforms.exp(arc)
-        drift = (0.5 + 0.1 * speed) * gap
-        return Prediction(T, twist, slack + spread, gap <= SHORT_GAP, drift)
+        turn = (0.2 if spin is None else 0.01) * gap
+        bias = np.array([shift, shift, shift, turn, turn, turn])
+        return Step(transforms.exp(arc), twist, elapsed, 1 + spread, gap <= SHORT_GAP, bias)
 
 
 def advanced(T_map_base: np.ndarray, twist: np.ndarray, seconds: float) -> np.ndarray:
+    """Return where a constant twist leads from a pose."""
     return T_map_base @ transforms.exp(twist * seconds) if seconds else T_map_base
 
 
 def twist_of_part(twist: np.ndarray, T_body_part: np.ndarray) -> np.ndarray:
     """Return the velocity of a frame that is fixed to a moving body, in that frame."""
-    R, spin = T_body_part[:3, :3], twist[3:]
+    R = T_body_part[:3, :3]
+    spin = twist[3:]
     velocity = twist[:3] + transforms.cross_matrix(spin) @ T_body_part[:3, 3]
     return np.concatenate([velocity @ R, spin @ R])
+
+
+def columns_of(bias: np.ndarray) -> np.ndarray:
+    """Return a step's bias with one error in each column."""
+    return np.diag(bias) if bias.ndim == 1 else bias

@@ -1,9 +1,14 @@
 """Finding a scan with no good guess: align from many poses roughly, then from the best exactly."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.localization.hypotheses import Area, hypotheses
+from lidar_detection_py.localization.maps.layout import STEEP
+from lidar_detection_py.localization.maps.rays import piercing_share
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 from lidar_detection_py.localization.ndt.fit import Fit
 from lidar_detection_py.localization.ndt.matcher import NEAR, Matcher
@@ -12,45 +17,100 @@ from lidar_detection_py.localization.ndt.scan import PreparedScan
 _ROUGH_POINTS = 400
 _ROUGH_ITERATIONS = 24
 _FINALISTS = 8
-_RIVAL = 0.85  # a place that scores this share of the best one's score is as likely
-_CLEAR = 1.3  # times min_score
 _SAME_METRES = 0.3
 _SAME_RADIANS = 0.05
+
+_OUTSCORED = 0.6  # a place with less than this share of the best score is no rival
+_OUTFITTED = 1.6  # nor is one with this many times the least misfit
+_MISFIT_NOISE = 0.02
+_RANGE_NOISE = 0.02  # metres
+_UNMAPPED_WEIGHT = 0.2  # of a point beyond the map, against 1 for a point that contradicts it
+
+
+class Place(NamedTuple):
+    fit: Fit
+    misfit: float  # see `misfit_of`
+    runner_up: float  # the best score of any other place, as a share of this one's
 
 
 def find_places(
     matcher: Matcher,
     voxel_map: VoxelMap,
     scan: PreparedScan,
-    R_level_sensor: np.ndarray,
-    area: Area | None,
-) -> list[Fit]:
+    where: Area | np.ndarray,
+    is_possible: Callable[[Fit], bool] = lambda fit: True,
+    rays: np.ndarray | None = None,
+) -> list[Place]:
     """Return the distinct places where the scan fits about as well as anywhere, best first.
 
-    `R_level_sensor` is the sensor's rough tilt. With no area, the whole map is searched.
+    Args:
+        matcher: Aligns.
+        voxel_map: Is searched.
+        scan: Is searched for.
+        where: An area, or for the whole map the sensor's rough tilt, R_level_sensor.
+        is_possible: Rules out fits for other reasons.
+        rays: The points that were seen from the sensor's place, if not all of the scan's were.
     """
-    min_score = matcher.config.min_score
+    fits = _best_fits(matcher, voxel_map, scan, where)
+    fits = [fit for fit in fits if is_possible(fit)]
+    if not fits:
+        return []
+    places = []
+    for fit in fits:
+        if fit.score >= _OUTSCORED * fits[0].score:
+            others = [other.score for other in fits if other is not fit]
+            misfit = misfit_of(matcher, voxel_map, scan, fit, rays)
+            places.append(Place(fit, misfit, max(others, default=0) / fit.score))
+    places.sort(key=lambda place: place.misfit)
+    limit = _OUTFITTED * places[0].misfit + _MISFIT_NOISE
+    return [place for place in places if place.misfit <= limit]
+
+
+def misfit_of(
+    matcher: Matcher,
+    voxel_map: VoxelMap,
+    scan: PreparedScan,
+    fit: Fit,
+    rays: np.ndarray | None = None,
+) -> float:
+    """Return how much speaks against a fit. It tells similar places apart better than the score.
+
+    It is the share of the non-ground points that are off their surface by more than its own
+    roughness, plus the share of the rays that pass through a surface. Points beyond the map count
+    for little.
+    """
+    matches = matcher.matches(voxel_map, scan, fit)
+    matches = matches[np.abs(matches["normal"][:, 2]) <= STEEP]
+    is_mapped = matches["thickness"] >= 0
+    tolerances = _RANGE_NOISE / voxel_map.resolution + 1.5 * matches["thickness"]
+    outliers = np.count_nonzero(is_mapped & (np.abs(matches["residual"]) > tolerances))
+    unmapped = _UNMAPPED_WEIGHT * np.count_nonzero(~is_mapped)
+    off_surface = (outliers + unmapped) / max(np.count_nonzero(is_mapped) + unmapped, 1)
+    rays = scan.moving_at(fit.twist).deskewed() if rays is None else rays
+    return float(off_surface) + piercing_share(voxel_map, rays, fit.T_map_scan)
+
+
+def _best_fits(
+    matcher: Matcher, voxel_map: VoxelMap, scan: PreparedScan, where: Area | np.ndarray
+) -> list[Fit]:
+    area = where if isinstance(where, Area) else None
+    R_level_sensor = where.T_map_sensor[:3, :3] if isinstance(where, Area) else where
+    least_score = 0.5 * matcher.config.min_score
     points = scan.cloud.on_host[:, :3].astype(np.float64)
     guesses = hypotheses(matcher, voxel_map, points, R_level_sensor, area)
     rough = matcher.align_batch(voxel_map, scan, guesses, NEAR, _ROUGH_ITERATIONS, _ROUGH_POINTS)
     if area:
         rough = [fit for fit in rough if area.holds(fit.T_map_scan[:3, 3], 1) or fit.degenerate]
-    rough = _distinct([fit for fit in rough if fit.score >= 0.5 * min_score])
-    rough_poses = [fit.T_map_scan for fit in rough if fit.score >= 0.7 * rough[0].score]
+    rough = _distinct([fit for fit in rough if fit.score >= least_score])
+    rough_poses = [fit.T_map_scan for fit in rough if fit.score >= 0.5 * rough[0].score]
 
     starts = rough_poses[:_FINALISTS]
     if area:  # among many look-alikes, the nearest must not be left out
         starts += [area.T_map_sensor, *sorted(rough_poses[_FINALISTS:], key=area.remoteness)[:3]]
     prediction = area.T_map_sensor if area else None
     fits = [matcher.refine(voxel_map, scan, T, prediction=prediction) for T in starts]
-    fits = _distinct([fit for fit in fits if not area or area.holds(fit.T_map_scan[:3, 3])])
-    if not fits or not matcher.trusts(fits[0]):
-        return []
-    best, *others = fits
-    # A poor fit that others come close to is chance, as when just one long wall matches.
-    if best.score < _CLEAR * min_score and others and others[0].score >= 0.75 * best.score:
-        return []
-    return [fit for fit in fits if fit.score >= _RIVAL * best.score]
+    fits = [fit for fit in fits if not area or area.holds(fit.T_map_scan[:3, 3])]
+    return _distinct([fit for fit in fits if fit.score >= least_score and fit.score > 0])
 
 
 def _distinct(fits: list[Fit]) -> list[Fit]:

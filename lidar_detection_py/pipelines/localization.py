@@ -84,7 +84,8 @@ class LocalizationPipeline(Pipeline):
         if guess is None:
             self._seeder.seed_from_gnss(stamp, self._status.consecutive_rejections)
         estimate = self._update(message, T_odom_base, guess)
-        if estimate.T_map_base is not None:
+        is_withheld = self.config.map_fixes_only and not estimate.on_map
+        if estimate.T_map_base is not None and not is_withheld:
             nanoseconds = geometry.nanoseconds_of(message.header)
             self._outputs.publish_pose(nanoseconds, estimate)
             self._broadcaster.send(nanoseconds, estimate.T_map_base, T_odom_base)
@@ -172,7 +173,7 @@ class LocalizationPipeline(Pipeline):
         """Do what is only needed about once a second, between two frames."""
         if self._outlet.wants(MAP):
             self._show_map()
-        if self._estimate.ok and self._voxel_map and self.is_active:
+        if self._estimate.on_map and self._voxel_map and self.is_active:
             points = _at_most(self.aligned_points(), _MOST_SCORED_POINTS)
             self._status.note_autoware_scores(*autoware_scores(self._voxel_map, points))
 

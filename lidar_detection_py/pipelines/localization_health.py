@@ -20,6 +20,10 @@ class LocalizationHealth:
             self.consecutive_rejections = 0
             health.values |= {"score": fit.score, "iterations": fit.iterations}
             health.clear("pose")
+        elif estimate.ok:
+            state = "coasting"
+            self.consecutive_rejections = 0
+            health.note("pose", "coasting: the scan is off the map, and odometry carries the pose")
         else:
             state = "lost" if has_tracked else "searching"
             self.consecutive_rejections += 1

@@ -56,6 +56,9 @@ class LocalizerNodeConfig(LocalizerConfig, NodeConfig):
         "Six floors for the published covariance's diagonal, if a filter needs them.",
         at_least=0,
     )
+    map_fixes_only: bool = setting(
+        False, "Send no pose while off the map, for a filter that does its own dead reckoning."
+    )
     start_active: bool = setting(True, "Localize from the start, without waiting for ~/trigger.")
     autoware_params: str = setting("", "The parameter file of Autoware's ndt_scan_matcher.")
 

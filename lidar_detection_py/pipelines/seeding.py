@@ -41,11 +41,11 @@ class Seeder:
         self._is_seeded_by_gnss = False
 
     def seed_at_start(self, T_saved: np.ndarray | None) -> None:
-        """Start from `initial_pose`, or else try the saved pose before the whole map."""
+        """Try the saved pose first, and then `initial_pose` or the whole map."""
         T_initial = self._config.initial_transform()
         if T_initial is not None:
             self._localizer.set_pose(T_initial)
-        elif T_saved is not None:
+        if T_saved is not None:
             self._localizer.set_pose(T_saved, tentative=True)
 
     def seed_from_rough_pose(self, message: PoseWithCovarianceStamped) -> None:

@@ -28,7 +28,7 @@ class Snapshot(NamedTuple):
 
 def lacks_pose(row: Mapping[str, str]) -> bool:
     """Return whether the localizer saw this row of frames.csv, and found no pose."""
-    return row["state"] not in ("", "tracking")
+    return row["state"] not in ("", "tracking", "coasting")
 
 
 def draw_path(axes: Axes, result: Result, map_points: np.ndarray) -> None:

@@ -89,7 +89,6 @@ KERNEL shape(Map map, const i64* moments, Recipe recipe, int* fine_voxels) {
       slot.index = SPARSE;
       continue;
     }
-    if (is_fine) atomicAdd(fine_voxels, 1);
 
     const double added = shaping.floor + shaping.widening / count;
     double covariance[3][3], adjugate[3][3], determinant = 0;
@@ -106,8 +105,18 @@ KERNEL shape(Map map, const i64* moments, Recipe recipe, int* fine_voxels) {
     for (int a = 0; a < 3; ++a) determinant += covariance[0][a] * adjugate[0][a];
     double normal[3], longest[3];
     const double smallest_variance = determinant / dominant(adjugate, normal);
-    const double deducted = shaping.sliding / dominant(covariance, longest);
+    const double largest_variance = dominant(covariance, longest);
+    const double trace = covariance[0][0] + covariance[1][1] + covariance[2][2];
+    const double middle_variance = trace - largest_variance - smallest_variance;
+    const double thickness = sqrt(fmax(smallest_variance - added, 0.0));
+    const double width = sqrt(fmax(middle_variance - added, 0.0));
+    if (count < shaping.fewest_in_clutter && width < fmax((double)LEAST_WIDTH, FLATNESS * thickness)) {
+      slot.index = SPARSE;
+      continue;
+    }
 
+    if (is_fine) atomicAdd(fine_voxels, 1);
+    const double deducted = shaping.sliding / largest_variance;
     Voxel voxel{};
     for (int a = 0, k = 0; a < 3; ++a) {
       voxel.mean[a] = (sums[1 + a] / count + 0.5) * unit;
@@ -115,8 +124,9 @@ KERNEL shape(Map map, const i64* moments, Recipe recipe, int* fine_voxels) {
       for (int b = a; b < 3; ++b)
         voxel.information[k++] = adjugate[a][b] / determinant - (a == b ? deducted : 0);
     }
-    voxel.thickness = sqrt(fmax(smallest_variance - added, 0.0));
+    voxel.thickness = thickness;
     voxel.count = count;
+    voxel.deducted = deducted;
     map.voxels[slot.index] = voxel;
   }
 }

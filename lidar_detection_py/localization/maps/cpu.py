@@ -15,7 +15,9 @@ from lidar_detection_py.localization.maps.layout import (
     AXIS_BITS,
     BIAS,
     EMPTY,
+    FLATNESS,
     FRACTION_BITS,
+    LEAST_WIDTH,
     LEVELS,
     MAX_LOAD,
     MOMENTS,
@@ -123,7 +125,6 @@ def _shape(slots: np.ndarray, moments: np.ndarray, recipe: Record, voxels: np.nd
         if count < shaping.fewest_points:
             slot.index = SPARSE
             continue
-        fine_voxels += is_fine
 
         x, y, z = sums[1] / count, sums[2] / count, sums[3] / count
         scale = _STEP * _STEP / (count - 1)
@@ -146,16 +147,24 @@ def _shape(slots: np.ndarray, moments: np.ndarray, recipe: Record, voxels: np.nd
         largest_variance, _ = _dominant((xx, xy, xz, yy, yz, zz))
         largest_of_adjugate, normal = _dominant(adjugate)
         smallest_variance = determinant / largest_of_adjugate
+        middle_variance = xx + yy + zz - largest_variance - smallest_variance
+        thickness = math.sqrt(max(smallest_variance - added, 0.0))
+        width = math.sqrt(max(middle_variance - added, 0.0))
+        if count < shaping.fewest_in_clutter and width < max(LEAST_WIDTH, FLATNESS * thickness):
+            slot.index = SPARSE
+            continue
 
+        fine_voxels += is_fine
+        deducted = shaping.sliding / largest_variance
         voxel = voxels[slot.index]
         for a in range(3):
             voxel.mean[a] = (sums[1 + a] / count + 0.5) * _STEP
             voxel.normal[a] = normal[a]
         for k in range(6):
             is_diagonal = k == 0 or k == 3 or k == 5
-            deducted = shaping.sliding / largest_variance if is_diagonal else 0.0
-            voxel.information[k] = adjugate[k] / determinant - deducted
-        voxel.thickness = math.sqrt(max(smallest_variance - added, 0.0))
+            voxel.information[k] = adjugate[k] / determinant - is_diagonal * deducted
+        voxel.deducted = deducted
+        voxel.thickness = thickness
         voxel.count = count
     return fine_voxels
 

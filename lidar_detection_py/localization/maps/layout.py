@@ -28,7 +28,8 @@ VOXEL = struct(
     normal=("f4", 3),
     thickness="f4",  # the points' standard deviation along the normal
     count="f4",
-    padding=("f4", 2),
+    deducted="f4",  # from the information's diagonal; see SHAPING
+    padding="f4",
 )
 
 MAP = struct("Map", slots=pointer("Slot"), slot_mask="i8", voxels=pointer("Voxel"))
@@ -36,10 +37,18 @@ MAP = struct("Map", slots=pointer("Slot"), slot_mask="i8", voxels=pointer("Voxel
 # How the n points of a cell, with the sample covariance C, become a voxel:
 #   covariance = C + (floor + widening / n) I
 #   information = covariance⁻¹ - (sliding / largest eigenvalue of the covariance) I
-SHAPING = struct("Shaping", fewest_points="f8", floor="f8", widening="f8", sliding="f8")
+# A cell is SPARSE with under `fewest_points`. With under `fewest_in_clutter` it is so too, unless its
+# points form a plane: one whose lesser width is at least LEAST_WIDTH, and FLATNESS times its
+# thickness, all as standard deviations.
+SHAPING = struct(
+    "Shaping", fewest_points="f8", fewest_in_clutter="f8", floor="f8", widening="f8", sliding="f8"
+)
+LEAST_WIDTH = 0.12  # cells
+FLATNESS = 4.0
 # Fine voxels lose their information along the surface, which tells only where the cell's edges
 # are. Coarse ones are widened, so that they attract points from afar.
-FINE_SHAPING, COARSE_SHAPING = np.array([(6, 0.02**2, 0.02, 0.99), (5, 0.05**2, 0.25, 0)], SHAPING)
+FINE_SHAPING = np.array([(6, 6, 0.02**2, 0.02, 0.99)], SHAPING)[0]
+COARSE_SHAPING = np.array([(5, 5, 0.05**2, 0.25, 0)], SHAPING)[0]
 
 RECIPE = struct(
     "Recipe",

@@ -17,7 +17,7 @@ SEARCHABLE_BYTES = 2**29
 Place = tuple[float, ...]  # x and y, or () for the whole map
 
 _RELOAD_AFTER = 20.0  # metres
-_RETRY_AFTER = 50  # requests, when a tile could not be read
+_RETRY_AFTER = 10  # requests, when a tile could not be read
 
 
 class TiledMap:

@@ -99,9 +99,7 @@ class Voxeliser:
         if points.dtype == np.float32 and rounding > 0.02:
             _log.warning("The map is float32 and so far out that it is rounded to %.2f m", rounding)
 
-        steps_per_metre = 2**FRACTION_BITS / self.resolution
-        recipe = np.array([(origin, steps_per_metre, FINE_SHAPING, COARSE_SHAPING)], RECIPE)
-        slots, voxels, fine_voxels = self._builder.build(points, recipe)
+        voxel_map, fine_voxels = self.build(points, origin, FINE_SHAPING)
         # A dense map in millimetres has a few voxels by chance.
         if fine_voxels < len(points) / 1000 and (problem := _units_problem(points)):
             raise InputError(problem)
@@ -111,7 +109,14 @@ class Voxeliser:
                 f"density of {FINE_SHAPING['fewest_points']:g} points; raise resolution or use a "
                 "denser map"
             )
-        return VoxelMap(origin, self.resolution, slots, voxels)
+        return voxel_map
+
+    def build(self, points: np.ndarray, origin: np.ndarray, fine: np.void) -> tuple[VoxelMap, int]:
+        """Voxelise points that need no checks. Return the map and its count of finest voxels."""
+        steps_per_metre = 2**FRACTION_BITS / self.resolution
+        recipe = np.array([(origin, steps_per_metre, fine, COARSE_SHAPING)], RECIPE)
+        slots, voxels, fine_voxels = self._builder.build(points, recipe)
+        return VoxelMap(origin, self.resolution, slots, voxels), fine_voxels
 
 
 def _units_problem(points: np.ndarray) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from lidar_detection_py.clouds import Sieve, as_points, read_points
 from lidar_detection_py.clouds.cpu import bounds
 from lidar_detection_py.clouds.sieve import sifter_for
-from lidar_detection_py.compute.device import callers_stream, choose_device, to_host
+from lidar_detection_py.compute.device import Device, to_host
 from lidar_detection_py.core import transforms
 from lidar_detection_py.localization.config import NdtConfig
 from lidar_detection_py.localization.maps.voxel_map import Voxeliser
@@ -35,7 +35,8 @@ class Ndt:
         self, map_points: Any, config: NdtConfig | None = None, device: str = "auto"
     ) -> None:
         config = config or NdtConfig()
-        self.device = choose_device(device)
+        self._device = Device.choose(device)
+        self.device = self._device.name
         self._matcher = Matcher(config, self.device)
         self._sifter = sifter_for(self.device)
         self._voxelise = Voxeliser(config.resolution, self.device)
@@ -70,7 +71,7 @@ class Ndt:
             The pose, whether it converged, and its score and covariance.
         """
         T = np.eye(4) if guess is None else transforms.checked(guess, "the guess")
-        with callers_stream(points):
+        with self._device.working_on(points):
             scan, T_scan_centre = self._prepare(points)
             if T_scan_centre is None:
                 return self._matcher.align(self.map, scan, T)
@@ -80,7 +81,7 @@ class Ndt:
         """As `align`, from each of (N, 4, 4) guesses at once, and always from coarse to fine."""
         Ts = transforms.checked(guesses, "the guesses", stacked=True)
         schedule = WIDE, self.config.max_iterations, self.config.max_points
-        with callers_stream(points):
+        with self._device.working_on(points):
             scan, T_scan_centre = self._prepare(points)
             if T_scan_centre is None:
                 return self._matcher.align_batch(self.map, scan, Ts, *schedule)

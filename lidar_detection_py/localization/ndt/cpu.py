@@ -1,14 +1,15 @@
 """NDT alignment in Numba."""
 
 import math
+import weakref
 
 import numpy as np
 
-from lidar_detection_py.compute.jit import FAST, jit
+from lidar_detection_py.compute.jit import FAST, jit, scramble
 from lidar_detection_py.compute.structs import Record
 from lidar_detection_py.compute.threads import in_parallel
 from lidar_detection_py.core.linalg import cross, invert, zeros
-from lidar_detection_py.localization.maps.cpu import key_of, slot_of
+from lidar_detection_py.localization.maps.cpu import key_of
 from lidar_detection_py.localization.maps.layout import STEEP
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 from lidar_detection_py.localization.ndt import cpu_cost
@@ -23,12 +24,13 @@ from lidar_detection_py.localization.ndt.layout import (
     WIDEST_TURN,
     Stage,
 )
-from lidar_detection_py.localization.ndt.scan import PreparedScan
+from lidar_detection_py.localization.ndt.scan import PreparedScan, deskew
 
 
 class Backend:
     def __init__(self) -> None:
         self._spare_batches: list[np.ndarray] = []  # kept, as fresh pages cost more than a step
+        self._marks: weakref.WeakKeyDictionary[VoxelMap, np.ndarray] = weakref.WeakKeyDictionary()
 
     def align(
         self,
@@ -55,13 +57,14 @@ class Backend:
     def count_hits(
         self, voxel_map: VoxelMap, level: int, anchors: np.ndarray, probes: np.ndarray
     ) -> np.ndarray:
+        marks = self._steep_marks(voxel_map)
+        by_axis = probes.transpose(0, 2, 1).copy()
         hits = np.zeros((len(anchors), len(probes)), np.int16)
 
         def count_some(start: int, stop: int) -> None:
-            some = slice(start, stop)
-            _count_hits(voxel_map.slots, voxel_map.voxels, level, anchors[some], probes, hits[some])
+            _count_hits(marks, level, anchors[start:stop], by_axis, hits[start:stop])
 
-        in_parallel(count_some, len(anchors), piece=32)
+        in_parallel(count_some, len(anchors), piece=128)
         return hits
 
     def _align(
@@ -88,6 +91,17 @@ class Backend:
         sum_up(matches, resolution, result)
         return matches
 
+    def _steep_marks(self, voxel_map: VoxelMap) -> np.ndarray:
+        """Return a Bloom filter of the voxels that are not level.
+
+        It is read without a branch, unlike the hash table, and is wrong for under 1% of cells.
+        """
+        if voxel_map not in self._marks:
+            marks = np.zeros(min(len(voxel_map.slots), 2**26), np.int64)
+            _mark_steep(voxel_map.slots, voxel_map.voxels, marks)
+            self._marks[voxel_map] = marks
+        return self._marks[voxel_map]
+
     def _borrow_batches(self, count: int) -> np.ndarray:
         try:
             batches = self._spare_batches.pop()
@@ -101,22 +115,14 @@ def _deskew(
     points: np.ndarray, twist: np.ndarray, time: float, count: int, batches: np.ndarray
 ) -> None:
     """Fill the batches with an even sample of the points, each moved to where it was at `time`."""
-    spin = twist[3], twist[4], twist[5]
     for j in range(count):
         batch = batches[j // LANES]
         i = j % LANES
         row = j * len(points) // count
-        point = np.float64(points[row, 0]), np.float64(points[row, 1]), np.float64(points[row, 2])
-        lag = points[row, 3] - time
-        # exp(lag twist) point, to the third order.
-        swept = cross(spin, point)
-        first = twist[0] + swept[0], twist[1] + swept[1], twist[2] + swept[2]
-        second = cross(spin, first)
-        third = cross(spin, second)
-        batch.time[i] = lag
+        point = deskew(points, row, twist, time)
+        batch.time[i] = points[row, 3] - time
         for a in range(3):
-            motion = lag * (first[a] + lag / 2 * (second[a] + lag / 3 * third[a]))
-            batch.point[a, i] = point[a] + motion
+            batch.point[a, i] = point[a]
             batch.loaded_cell[a, i] = NOWHERE
     # The lanes that are left over must add nothing.
     for j in range(count, len(batches) * LANES):
@@ -208,27 +214,34 @@ def _step(sums: Record, prior: np.ndarray, cell_size: float, result: Record) -> 
     return max(shift * cell_size, turn * LEVER)
 
 
+@jit()
+def _mark_steep(slots: np.ndarray, voxels: np.ndarray, marks: np.ndarray) -> None:
+    for at in range(len(slots)):
+        slot = slots[at]
+        if slot.index >= 0 and abs(voxels[slot.index].normal[2]) < STEEP:
+            mark = scramble(slot.key) & (64 * len(marks) - 1)
+            marks[mark >> 6] |= 1 << (mark & 63)
+
+
 @jit(fastmath=FAST)
 def _count_hits(
-    slots: np.ndarray,
-    voxels: np.ndarray,
-    level: int,
-    anchors: np.ndarray,
-    probes: np.ndarray,
-    hits: np.ndarray,
+    marks: np.ndarray, level: int, anchors: np.ndarray, probes: np.ndarray, hits: np.ndarray
 ) -> None:
+    """Take the probes as (headings, 3, points)."""
+    mask = 64 * len(marks) - 1
     for i in range(len(anchors)):
         T = anchors[i]
-        for turn in range(len(probes)):
+        for heading in range(len(probes)):
+            probe = probes[heading]
             count = 0
-            for k in range(probes.shape[1]):
-                x, y, z = probes[turn, k, 0], probes[turn, k, 1], probes[turn, k, 2]
+            for k in range(probe.shape[1]):
+                x, y, z = probe[0, k], probe[1, k], probe[2, k]
                 key = key_of(
                     level,
                     math.floor(T[0, 0] * x + T[0, 1] * y + T[0, 2] * z + T[0, 3]),
                     math.floor(T[1, 0] * x + T[1, 1] * y + T[1, 2] * z + T[1, 3]),
                     math.floor(T[2, 0] * x + T[2, 1] * y + T[2, 2] * z + T[2, 3]),
                 )
-                index = slots[slot_of(slots, key)].index
-                count += index >= 0 and abs(voxels[index].normal[2]) < STEEP
-            hits[i, turn] = count
+                mark = scramble(key) & mask
+                count += marks[np.uint64(mark >> 6)] >> (mark & 63) & 1
+            hits[i, heading] = count

@@ -1,5 +1,6 @@
 """Judging an alignment: how much of the scan it explains, and what it leaves unknown."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,6 @@ from lidar_detection_py.core.linalg import congruent, diagonalize, invert, symme
 _FEWEST_INLIERS = 6
 _BENEFIT_OF_DOUBT = 0.01  # of the points, taken as inliers in every direction
 _EXCUSED = 0.75  # of a point that falls where the map has points, but too few for a voxel
-_WEAK = 0.004  # see _covariance
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,10 @@ class Fit:
     converged: bool  # false when the iteration cap was hit
     iterations: int
     score: float  # 0 to 1: the share of the scan's non-ground points that lie on the map
+    overlap_score: float  # the same among those that are near a mapped surface
     points: int  # that took part
+    inliers: int  # the non-ground points that lie on the map
+    reach: float  # the inliers' root mean square distance from the sensor, in metres
     covariance: np.ndarray  # leaves out the weak directions
     weak: np.ndarray  # projects a motion onto the directions that the scene does not measure
     twist: np.ndarray  # the sensor's velocity in its own frame, with which the scan was deskewed
@@ -36,16 +39,18 @@ class Fit:
         return bool(np.count_nonzero(self.weak))
 
 
-def fit_of(result: np.void, origin: np.ndarray, resolution: float, twist: np.ndarray) -> Fit:
+def fit_of(
+    result: np.void, origin: np.ndarray, resolution: float, weak_ratio: float, twist: np.ndarray
+) -> Fit:
     """Judge one of a back end's results, on a map with this origin and resolution."""
-    T, covariance, weak, score, iterations, points, converged = _judge(result, origin, resolution)
-    return Fit(T, converged, iterations, score, points, covariance, weak, twist)
+    return Fit(*_judge(result, origin, resolution, weak_ratio), twist)
 
 
 @jit()
 def _judge(
-    result: Record, origin: np.ndarray, resolution: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, int, int, bool]:
+    result: Record, origin: np.ndarray, resolution: float, weak_ratio: float
+) -> tuple[np.ndarray, bool, int, float, float, int, int, float, np.ndarray, np.ndarray]:
+    """Return the fields of a Fit, but for the twist."""
     T_map_scan = zeros(4, 4)
     T_map_scan[3, 3] = 1
     for a in range(3):
@@ -58,24 +63,38 @@ def _judge(
     for k in range(21):
         checksum += result.hessian[k] + result.patch_scatter[k] + statistics.inlier_information[k]
     inliers = statistics.ground_inliers + statistics.structure_inliers
-    if inliers < _FEWEST_INLIERS or not np.isfinite(checksum):
-        all_weak = zeros(6, 6)
+    if inliers >= _FEWEST_INLIERS and np.isfinite(checksum):
+        score, overlap_score = _scores(statistics, result.points)
+        covariance, weak = _covariance(result, resolution, weak_ratio)
+        moments = statistics.inlier_moments
+        reach = resolution * math.sqrt((moments[4] + moments[7] + moments[9]) / moments[0])
+    else:
+        score = overlap_score = 0.0
+        covariance, weak = zeros(6, 6), zeros(6, 6)
         for a in range(6):
-            all_weak[a, a] = 1
-        return T_map_scan, zeros(6, 6), all_weak, 0.0, result.iterations, result.points, False
-
-    score = _score(statistics, result.points)
-    covariance, weak = _covariance(result, resolution)
-    converged = result.converged != 0
-    return T_map_scan, covariance, weak, score, result.iterations, result.points, converged
+            weak[a, a] = 1
+        reach = resolution
+    return (
+        T_map_scan,
+        result.converged != 0 and score > 0,
+        result.iterations,
+        score,
+        overlap_score,
+        result.points,
+        int(statistics.structure_inliers),
+        reach,
+        covariance,
+        weak,
+    )
 
 
 @jit()
-def _score(statistics: Record, points: int) -> float:
-    """Return the share of the non-ground points that are inliers, or that of the worst direction.
+def _scores(statistics: Record, points: int) -> tuple[float, float]:
+    """Return the share of the non-ground points that are inliers, of all and of the mapped ones.
 
     Ground is left out because it matches at any position. A wall matches at any position along
-    itself, so the share is also taken for each direction v, with each point weighted by (n·v)².
+    itself, so the share is also taken for each direction v, with each point weighted by (n·v)²,
+    and the lowest counts.
     """
     slack = _BENEFIT_OF_DOUBT * points
     information = symmetric(statistics.inlier_information, 6)
@@ -88,19 +107,24 @@ def _score(statistics: Record, points: int) -> float:
         matched[a, a] += slack
     diagonalize(inlying, matched)
 
-    others = points - statistics.ground_inliers - _EXCUSED * statistics.in_sparse_cells
-    score = (statistics.structure_inliers + slack) / (others + slack)
-    for a in range(3):
-        score = min(score, inlying[a, a])
-    return score
+    worst_direction = min(inlying[0, 0], min(inlying[1, 1], inlying[2, 2]))
+
+    inliers = statistics.structure_inliers + slack
+    mapped = points - statistics.ground_inliers + slack
+    mapped -= statistics.in_sparse_cells + statistics.in_empty_cells
+    unmapped = statistics.in_empty_cells + (1 - _EXCUSED) * statistics.in_sparse_cells
+    score = min(worst_direction, inliers / (mapped + unmapped))
+    return score, min(worst_direction, inliers / mapped)
 
 
 @jit()
-def _covariance(result: Record, resolution: float) -> tuple[np.ndarray, np.ndarray]:
+def _covariance(
+    result: Record, resolution: float, weak_ratio: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the pose's covariance, and the projection onto the directions that it leaves out.
 
     A motion v moves the inliers by vᵀ M v in all, with M = Σ Jᵀ J, and by vᵀ N v off their
-    surfaces, with N = Σ Jᵀ n nᵀ J. It is weak if the ratio of the two is below _WEAK. That ratio
+    surfaces, with N = Σ Jᵀ n nᵀ J. It is weak if the ratio of the two is below `weak_ratio`. It
     has no unit, and does not depend on the scene's size or shape.
 
     In the other directions the covariance is the sandwich estimate
@@ -117,7 +141,7 @@ def _covariance(result: Record, resolution: float) -> tuple[np.ndarray, np.ndarr
     weak = zeros(6, 6)
     for k in range(6):
         response[k, k] += 1e-12
-        if ratios[k, k] < _WEAK:
+        if ratios[k, k] < weak_ratio:
             response[k, k] = 1e100  # held still, so its noise has no effect
             for a in range(6):
                 for b in range(6):

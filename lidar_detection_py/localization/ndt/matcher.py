@@ -19,6 +19,8 @@ FINE: Levels = (0,)
 NEAR: Levels = (1, 0)
 WIDE: Levels = (3, 2, 1, 0)
 
+WEAK_RATIO = 0.004  # a direction that a smaller share of the inliers faces is not measured
+
 _COARSE_POINTS = 1000
 _COARSE_ITERATIONS = 15
 _FINE_ITERATIONS = 60
@@ -60,8 +62,9 @@ class Backend(Protocol):
 class Matcher:
     """Aligns scans with maps on one device, and remembers neither. For one thread at a time."""
 
-    def __init__(self, config: NdtConfig, device: str) -> None:
+    def __init__(self, config: NdtConfig, device: str, weak_ratio: float = WEAK_RATIO) -> None:
         self.config = config
+        self._weak_ratio = weak_ratio
         self._backend: Backend = backend_of(__package__, device).Backend()
         self.count_hits = self._backend.count_hits
 
@@ -129,13 +132,13 @@ class Matcher:
             fits += self._run(voxel_map, scan, some, stages)[0]
         return fits
 
-    def placed(self, voxel_map: VoxelMap, scan: PreparedScan, fit: Fit) -> np.ndarray:
-        """Return the scan's points in the map frame, deskewed as they were for the fit."""
+    def matches(self, voxel_map: VoxelMap, scan: PreparedScan, fit: Fit) -> np.ndarray:
+        """Return the MATCH of each of the scan's points, at a fit's pose and twist."""
         no_step = Stage(0, self.config.max_points, 0, _FINE_SHARPNESS, 0.0)
         scan = scan.moving_at(fit.twist)
         _, matches = self._run(voxel_map, scan, fit.T_map_scan[None], (no_step,), with_matches=True)
         assert matches is not None
-        return matches["arm"] * voxel_map.resolution + fit.T_map_scan[:3, 3]
+        return matches
 
     def _stages(
         self, voxel_map: VoxelMap, levels: Levels, iterations: int, points: int
@@ -186,7 +189,10 @@ class Matcher:
         results, matches = self._backend.align(
             voxel_map, scan, from_origin, stages, prior, with_matches
         )
-        fits = [fit_of(results[i], origin, resolution, scan.twist) for i in range(len(results))]
+        fits = [
+            fit_of(results[i], origin, resolution, self._weak_ratio, scan.twist)
+            for i in range(len(results))
+        ]
         return fits, matches
 
 

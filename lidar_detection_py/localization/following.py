@@ -1,0 +1,290 @@
+"""Following a vehicle whose pose is known: by the map where it agrees with odometry, else by that."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lidar_detection_py.core import transforms
+from lidar_detection_py.localization import acceptance
+from lidar_detection_py.localization.belief import Belief
+from lidar_detection_py.localization.config import LocalizerConfig
+from lidar_detection_py.localization.covariance import Fix, fix_of, misfit_covariance
+from lidar_detection_py.localization.maps.rays import piercing_share
+from lidar_detection_py.localization.maps.voxel_map import VoxelMap
+from lidar_detection_py.localization.motion import Step
+from lidar_detection_py.localization.ndt.fit import Fit
+from lidar_detection_py.localization.ndt.matcher import FINE, NEAR, WIDE, Matcher
+from lidar_detection_py.localization.odometry import LidarOdometry
+from lidar_detection_py.localization.relocation import Hint, Relocator
+from lidar_detection_py.localization.scans import MountedScan
+
+LOOK_AROUND = 20.0  # metres that must hold no look-alike, once the track is in doubt
+
+_SMALL_METRES = 1.0  # a correction of the prediction that needs no second look
+_SMALL_RADIANS = 0.2
+_SMOOTH = 0.1  # metres by which a correction may move the points, beyond twice the usual
+_FIRM_SCORE_DROP = 0.88  # of the usual score
+_SCORE_DROP = 0.8
+_LOCKED = 0.35  # metres of standard deviation, within which no look-alike can hide
+_POOR_FIT_GAIN = 0.05
+_ROUGH_SPREAD = 2.5  # metres: a step that is less sure than this may mislead lidar odometry
+_CONTRADICTED = 0.5  # the overlap score below which the map speaks against a pose
+_NEARBY_METRES = 3.0  # a map that is off by less may be wrong itself
+_NEARBY_RADIANS = 0.35
+
+
+class Progress(NamedTuple):
+    """What one scan showed."""
+
+    belief: Belief  # to go on from
+    published: Belief
+    T_previous_current: np.ndarray | None  # None if the pose does not follow from the last one
+    fit: Fit  # on the map or on odometry's, for its twist and reach
+    on_map: bool
+
+
+class Follower:
+    """Carries a belief from scan to scan. A new one is made whenever the vehicle is found anew."""
+
+    def __init__(
+        self, matcher: Matcher, odometry: LidarOdometry, config: LocalizerConfig, first: Fit
+    ) -> None:
+        self._matcher = matcher
+        self._odometry = odometry
+        self._config = config
+        self._relocator = Relocator(matcher, config)
+        self._usual_score = first.score
+        self._usual_correction = 0.0
+        self._is_firm = acceptance.is_firm(first, config.min_score) and not first.degenerate
+        self._is_disputed = False  # the map has lately put the vehicle elsewhere than odometry
+        self.is_unique = False  # the last scan was searched for, and had no look-alike
+        self.reason = ""  # why the last scan showed nothing
+
+    def follow(
+        self,
+        voxel_map: VoxelMap | None,
+        scan: MountedScan,
+        belief: Belief,
+        predicted: Step,
+        guess: np.ndarray | None,
+        timing: np.ndarray | float,
+    ) -> Progress | None:
+        """Return the progress, or None if neither the map nor odometry can place the scan.
+
+        `guess` is a filter's T_map_base, and `timing` the covariance that unknown skew adds.
+        """
+        expected = belief.T_map_base @ predicted.T_previous_current if guess is None else guess
+        # A search makes a gap on a slow computer, which must not call for the next search.
+        may_trust = predicted.is_fresh or guess is not None or self.is_unique
+        self.is_unique = False
+        direct = None
+        if voxel_map and may_trust and (self._is_firm or guess is not None):
+            direct = self._align_directly(voxel_map, scan, expected, predicted, guess is not None)
+            if direct and self._is_beyond_doubt(direct) and self._is_smooth(direct, scan, expected):
+                return self._take(scan, direct, belief, predicted)
+
+        if len(scan.prepared.cloud.on_host) < acceptance.FEWEST_POINTS:
+            return None
+        odometry_fit = self._odometry.align(scan, predicted) if predicted.is_fresh else None
+        if odometry_fit and predicted.spread <= _ROUGH_SPREAD:
+            return self._with_odometry(voxel_map, scan, belief, predicted, odometry_fit, timing)
+
+        # Lidar odometry has failed or may be misled, so the map has the first word.
+        is_ambiguous = False
+        if voxel_map:
+            if may_trust and not direct:
+                direct = self._align_directly(voxel_map, scan, expected, predicted, False)
+            if direct and self._is_usual(direct, odometry_fit, scan, belief, predicted):
+                return self._take(scan, direct, belief, predicted)
+            found, is_ambiguous = self._search_within_reach(voxel_map, scan, expected, predicted)
+            if found:
+                return self._take(scan, found, belief, predicted)
+        if predicted.is_fresh and (odometry_fit or not is_ambiguous):
+            odometry_fit = self._odometry.search(scan, predicted) or odometry_fit
+        if odometry_fit:
+            return self._with_odometry(voxel_map, scan, belief, predicted, odometry_fit, timing)
+        self._is_firm = False
+        return None
+
+    def _align_directly(
+        self,
+        voxel_map: VoxelMap,
+        scan: MountedScan,
+        expected: np.ndarray,
+        predicted: Step,
+        is_guess: bool,
+    ) -> Fit | None:
+        """Align with the map from the prediction. Return the fit if that was only a small change."""
+        start = scan.sensor_pose(expected)
+        if predicted.is_fresh or is_guess:
+            fit = self._matcher.refine(voxel_map, scan.prepared, start, FINE)
+            is_small = acceptance.is_within(fit.T_map_scan, start, _SMALL_METRES, _SMALL_RADIANS)
+            return fit if is_small else None
+        fit = self._matcher.refine(voxel_map, scan.prepared, start, WIDE)
+        return fit if acceptance.is_firm(fit, self._config.min_score) else None
+
+    def _is_beyond_doubt(self, fit: Fit) -> bool:
+        return (
+            acceptance.is_firm(fit, self._config.min_score)
+            and fit.score >= _FIRM_SCORE_DROP * self._usual_score
+            and fit.points >= acceptance.FEWEST_POINTS
+            and not fit.degenerate
+        )
+
+    def _is_smooth(self, fit: Fit, scan: MountedScan, expected: np.ndarray) -> bool:
+        """Return whether the prediction was about as good as usual. A jump may be the map's."""
+        metres, radians = transforms.separation(fit.T_map_scan, scan.sensor_pose(expected))
+        correction = metres + radians * fit.reach
+        is_smooth = correction <= _SMOOTH + 2 * self._usual_correction
+        self._usual_correction += 0.2 * (correction - self._usual_correction)
+        return is_smooth
+
+    def _is_usual(
+        self, fit: Fit, odometry_fit: Fit | None, scan: MountedScan, belief: Belief, predicted: Step
+    ) -> bool:
+        """Return whether a fit is as good as those before it, or bears lidar odometry out."""
+        if not self._matcher.trusts(fit) or fit.points < acceptance.FEWEST_POINTS:
+            return False
+        if odometry_fit:
+            step = self._odometry.step_of(scan, odometry_fit, predicted)
+            if not belief.moved(step).admits(fix_of(fit, scan, self._config.epsilon)):
+                return self._is_beyond_doubt(fit)
+        return fit.score >= _SCORE_DROP * self._usual_score and belief.deviation < 3 * _LOCKED
+
+    def _search_within_reach(
+        self, voxel_map: VoxelMap, scan: MountedScan, expected: np.ndarray, predicted: Step
+    ) -> tuple[Fit | None, bool]:
+        """Return a fit that this one scan proves, and whether several places fit well."""
+        radius = predicted.reach if predicted.is_fresh else max(predicted.spread, LOOK_AROUND)
+        hint = Hint(expected, radius - 1, 1 + radius / 4, predicted.is_fresh, predicted.reach)
+        self._relocator.forget()
+        outcome = self._relocator.find(voxel_map, scan, hint)
+        self._relocator.forget()
+        self.reason = outcome.reason
+        self.is_unique = outcome.fit is not None and outcome.is_unique
+        return outcome.fit, outcome.is_ambiguous
+
+    def _take(self, scan: MountedScan, fit: Fit, belief: Belief, predicted: Step) -> Progress:
+        """Believe the map alone, also about how the vehicle has moved."""
+        fix = fix_of(fit, scan, self._config.epsilon)
+        if fit.degenerate:
+            moved = belief.moved(predicted)._replace(T_map_base=fix.T_map_base)
+            new = moved.corrected(fix)
+        else:
+            new = Belief(fix.T_map_base, fix.covariance, belief.rival)
+        T_previous_current = transforms.inverse(belief.T_map_base) @ new.T_map_base
+        if belief.rival:
+            new = new._replace(rival=belief.rival_after(T_previous_current))
+        self._note_fix(fit)
+        # After coasting, a part of the change is the drift that is now taken out.
+        is_motion = belief.deviation < _LOCKED or fit.degenerate
+        return Progress(
+            new, widened(new, fit), T_previous_current if is_motion else None, fit, True
+        )
+
+    def _with_odometry(
+        self,
+        voxel_map: VoxelMap | None,
+        scan: MountedScan,
+        belief: Belief,
+        predicted: Step,
+        odometry_fit: Fit,
+        timing: np.ndarray | float,
+    ) -> Progress:
+        """Move the belief by lidar odometry, and correct it by the map if the two agree."""
+        step = self._odometry.step_of(scan, odometry_fit, predicted)
+        self._odometry.note_overlap(odometry_fit)
+        self._relocator.move(step, is_measured=True)
+        belief = belief.moved(step)
+        scan = scan.moving_at(odometry_fit.twist)
+        fix = self._fix_near(voxel_map, scan, belief, timing) if voxel_map else None
+        if fix is None:
+            self._is_firm = False
+            return Progress(belief, belief, step.T_previous_current, odometry_fit, False)
+
+        fit = fix.fit
+        published = belief.corrected(fix)
+        deviation = belief.deviation_across(fix)
+        if fit.score < self._config.min_score and fix.deviation > deviation:
+            published = belief  # the little that is mapped here only bears it out
+        elif fit.overlap_score >= acceptance.FIRM_OVERLAP or deviation > _LOCKED:
+            is_nearby = acceptance.is_within(
+                published.T_map_base, belief.T_map_base, _NEARBY_METRES, _NEARBY_RADIANS
+            )
+            if self._is_disputed and is_nearby:
+                published = published.overruling(belief)
+            self._is_disputed = False
+            belief = published
+        else:
+            # Poor fits could lead the belief away in small steps, so it follows them slowly.
+            gap = transforms.difference(published.T_map_base, belief.T_map_base)
+            published = published._replace(covariance=published.covariance + np.outer(gap, gap))
+            belief = belief.corrected(fix, _POOR_FIT_GAIN)
+        self._note_fix(fit)
+        return Progress(belief, widened(published, fit), step.T_previous_current, fit, True)
+
+    def _fix_near(
+        self, voxel_map: VoxelMap, scan: MountedScan, belief: Belief, timing: np.ndarray | float
+    ) -> Fix | None:
+        """Return a fix that odometry agrees with, or one that overrules it with more evidence."""
+        config = self._config
+        start = scan.sensor_pose(belief.T_map_base)
+        levels = FINE if belief.deviation < _LOCKED else NEAR
+        fit = self._matcher.refine(voxel_map, scan.prepared, start, levels)
+        fix = fix_of(fit, scan, config.epsilon)
+        is_supported = acceptance.is_supported(fit, config.min_score)
+        is_admitted = is_supported and belief.admits(fix, timing)
+        if is_admitted and belief.deviation_across(fix) <= _LOCKED:
+            return fix
+
+        # The map is searched only where enough of the scan has anything to be compared with.
+        is_mapped = fit.score >= 0.5 * fit.overlap_score > 0
+        is_uncertain = belief.deviation > _LOCKED
+        is_contradicted = is_mapped and fit.overlap_score < _CONTRADICTED
+        is_disputed = not is_admitted and acceptance.is_plausible(fit, config.min_score)
+        self._is_disputed |= is_disputed and not is_uncertain
+        if is_uncertain and (is_mapped or is_admitted) and not is_disputed:
+            hint = Hint(belief.T_map_base, 4 * belief.deviation, 1 + 2 * belief.deviation, False)
+
+            def is_possible(other: Fit) -> bool:
+                return belief.admits(fix_of(other, scan, config.epsilon), timing)
+
+            if fit.degenerate:  # it measures too little to be told from the same further along
+                hint = Hint(hint.T_map_base, hint.radius, hint.climb, is_admitted)
+            outcome = self._relocator.find(voxel_map, scan, hint, is_possible=is_possible)
+        elif is_disputed or is_contradicted:
+            radius = max(LOOK_AROUND, 4 * belief.deviation)
+            hint = Hint(belief.T_map_base, radius, 1 + radius / 4, False)
+            rays = scan.prepared.deskewed()
+            piercing = math.nan
+
+            def is_possible(other: Fit) -> bool:
+                """Odometry is overruled only by a firm fit that the rays do not speak against."""
+                nonlocal piercing
+                if not acceptance.is_firm(other, config.min_score):
+                    return False
+                if math.isnan(piercing):
+                    piercing = piercing_share(voxel_map, rays, start)
+                return piercing_share(voxel_map, rays, other.T_map_scan) <= piercing + 0.02
+
+            outcome = self._relocator.find(
+                voxel_map, scan, hint, is_possible=is_possible, needs_viewpoints=True
+            )
+        else:
+            return None
+        return fix_of(outcome.fit, scan, config.epsilon) if outcome.fit else None
+
+    def _note_fix(self, fit: Fit) -> None:
+        self._usual_score += 0.3 * (fit.score - self._usual_score)
+        is_firm = acceptance.is_firm(fit, self._config.min_score)
+        self._is_firm = is_firm and not fit.degenerate
+        self._relocator.forget()
+
+
+def widened(belief: Belief, fit: Fit) -> Belief:
+    """Return the belief as it is published, with the doubt that a poor fit adds."""
+    more = misfit_covariance(fit)
+    return (
+        belief if isinstance(more, float) else belief._replace(covariance=belief.covariance + more)
+    )

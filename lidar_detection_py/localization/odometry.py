@@ -1,0 +1,106 @@
+"""Lidar odometry: the motion from scan to scan, by NDT on a rolling map of the last scans."""
+
+import math
+
+import numpy as np
+
+from lidar_detection_py.core import transforms
+from lidar_detection_py.localization.config import NdtConfig
+from lidar_detection_py.localization.hypotheses import Area
+from lidar_detection_py.localization.local_map import LocalMap
+from lidar_detection_py.localization.maps.voxel_map import Voxeliser
+from lidar_detection_py.localization.motion import Step, columns_of
+from lidar_detection_py.localization.ndt.fit import Fit
+from lidar_detection_py.localization.ndt.matcher import FINE, WIDE, Matcher
+from lidar_detection_py.localization.scans import MountedScan
+from lidar_detection_py.localization.search import find_places
+
+# Stricter than on a surveyed map, since the normals of a few scans are noisier.
+_WEAK_RATIO = 0.015
+_LEAST_OVERLAP = 0.45
+_SURE_OVERLAP = 0.6
+_OVERLAP_DROP = 0.72  # of the usual overlap score
+_LEAST_SCORE = 0.1
+_SMALL_METRES = 1.0  # a larger correction may have ended in the wrong place
+_SMALL_RADIANS = 0.2
+
+# Standard deviations of the drift. Angles are these metres over the scene's reach.
+_DRIFT = 0.007  # of the distance
+_VEER = 0.003  # for each metre
+_TURN_NOISE = 0.1  # after one radian, growing with the square root
+_TURN_SHIFT = 0.05  # of the position, likewise
+
+
+class LidarOdometry:
+    """Follows the base in a frame of its own, which begins at the first scan after a `restart`."""
+
+    def __init__(self, config: NdtConfig, device: str) -> None:
+        self._matcher = Matcher(config, device, _WEAK_RATIO)
+        self._voxelise = Voxeliser(config.resolution, device)
+        self.restart()
+
+    def restart(self, R_level_base: np.ndarray | None = None) -> None:
+        """Forget every scan. The base's tilt, if known, helps to tell the ground."""
+        self.local_map = LocalMap(self._voxelise)
+        self.T_local_base = np.eye(4)
+        if R_level_base is not None:
+            self.T_local_base[:3, :3] = R_level_base
+        self._usual_overlap = 0.65
+
+    def align(self, scan: MountedScan, predicted: Step, is_rough: bool = False) -> Fit | None:
+        """Align the scan from a prediction. Return None unless the fit can be believed."""
+        if not self.local_map.keyframes:
+            return None
+        guess = scan.sensor_pose(self.T_local_base @ predicted.T_previous_current)
+        levels = WIDE if is_rough else FINE
+        fit = self._matcher.refine(self.local_map.voxels(), scan.prepared, guess, levels)
+        metres, radians = transforms.separation(fit.T_map_scan, guess)
+        if metres <= _SMALL_METRES and radians <= _SMALL_RADIANS:
+            needed = max(_LEAST_OVERLAP, _OVERLAP_DROP * self._usual_overlap)
+        elif is_rough and metres <= predicted.reach:
+            needed = _SURE_OVERLAP
+        else:
+            return None
+        is_sound = fit.converged and fit.overlap_score >= needed and fit.score >= _LEAST_SCORE
+        return fit if is_sound else None
+
+    def search(self, scan: MountedScan, predicted: Step) -> Fit | None:
+        """Look for the scan as far as the vehicle can have moved, with any heading."""
+        if not self.local_map.keyframes:
+            return None
+        guess = scan.sensor_pose(self.T_local_base @ predicted.T_previous_current)
+        area = Area(guess, predicted.reach, climb=1 + predicted.reach / 4)
+        places = find_places(self._matcher, self.local_map.voxels(), scan.prepared, area)
+        if len(places) != 1 or places[0].fit.overlap_score < _SURE_OVERLAP:
+            return None
+        return places[0].fit
+
+    def step_of(self, scan: MountedScan, fit: Fit, predicted: Step) -> Step:
+        """Return the motion that a fit shows. Along its weak directions, that is the predicted."""
+        T_local_base = scan.base_pose(fit)
+        T_previous_current = transforms.inverse(self.T_local_base) @ T_local_base
+        # Drift sets in only with a new keyframe, and so not while the vehicle stands.
+        moved, turned = self.local_map.novelty(fit.T_map_scan, fit.reach)
+        bias = np.diag(np.repeat([_DRIFT * moved, _VEER * moved / fit.reach], 3))
+        noise = turned * np.repeat([_TURN_SHIFT, _TURN_NOISE / fit.reach], 3) ** 2
+        if fit.degenerate:
+            to_local = np.kron(np.eye(2), T_local_base[:3, :3])
+            unmeasured = to_local.T @ fit.weak @ to_local @ columns_of(predicted.bias)
+            bias = np.hstack([bias, unmeasured])
+        spread = 0.02 * math.hypot(*T_previous_current[:3, 3].tolist())
+        if fit.degenerate:
+            spread += predicted.spread - 1
+        return Step(
+            T_previous_current, predicted.twist, predicted.seconds, spread, True, bias, noise
+        )
+
+    def advance(self, scan: MountedScan, T_previous_current: np.ndarray, fit: Fit | None) -> None:
+        """Move on to this scan, whose motion is known. `fit` is its fit on any map."""
+        self.T_local_base = transforms.chained(self.T_local_base, T_previous_current)
+        prepared = scan.prepared if fit is None else scan.prepared.moving_at(fit.twist)
+        reach = math.inf if fit is None else fit.reach
+        self.local_map.add(prepared, scan.sensor_pose(self.T_local_base), reach)
+
+    def note_overlap(self, fit: Fit) -> None:
+        """Learn from one of this object's own fits how well scans usually overlap."""
+        self._usual_overlap += 0.3 * (fit.overlap_score - self._usual_overlap)

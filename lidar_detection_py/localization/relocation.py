@@ -1,0 +1,212 @@
+"""Finding the vehicle when its pose is unknown or rough, over as many scans as that takes."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lidar_detection_py.core import transforms
+from lidar_detection_py.localization import acceptance
+from lidar_detection_py.localization.config import LocalizerConfig
+from lidar_detection_py.localization.hypotheses import Area
+from lidar_detection_py.localization.maps.voxel_map import VoxelMap
+from lidar_detection_py.localization.motion import Step
+from lidar_detection_py.localization.ndt.fit import Fit
+from lidar_detection_py.localization.ndt.matcher import Matcher
+from lidar_detection_py.localization.ndt.scan import PreparedScan
+from lidar_detection_py.localization.scans import MountedScan
+from lidar_detection_py.localization.search import Place, find_places
+
+_WITNESSES = 3  # searches that must agree on a place that one does not settle
+_NEW_VIEW = 0.1  # radians by which the view must change, as a turn or as parallax
+_PATIENCE = 10  # scans after which an unchanged view is searched for again
+_AGREED_METRES = 0.4
+_AGREED_RADIANS = 0.08
+_HINT_METRES = 0.5  # a fit this near a given pose bears it out
+_HINT_RADIANS = 0.12
+_IDENTITY = np.eye(4)
+
+
+@dataclass(frozen=True)
+class Hint:
+    """Where to look."""
+
+    T_map_base: np.ndarray
+    radius: float
+    climb: float = math.inf  # how far above or below
+    may_take_nearest: bool = True  # of several places that fit
+    reach: float = math.inf  # a place farther away than this needs several scans
+    is_tentative: bool = False  # it is dropped if the first scan does not fit
+
+    def area(self, scan: MountedScan, search_radius: float) -> Area:
+        radius = min(1 + self.radius, search_radius)
+        return Area(scan.sensor_pose(self.T_map_base), radius, self.climb)
+
+
+class Outcome(NamedTuple):
+    fit: Fit | None
+    reason: str = ""  # why there is none
+    is_ambiguous: bool = False  # several places fit well
+    is_unique: bool = False  # no other place does
+
+
+@dataclass
+class _Candidate:
+    T_map_base: np.ndarray  # carried along by odometry
+    slack: float = 0.0  # metres by which that may have gone wrong
+    witnesses: int = 1
+
+
+class Relocator:
+    """Searches, and remembers what earlier searches found and from where."""
+
+    def __init__(self, matcher: Matcher, config: LocalizerConfig) -> None:
+        self._matcher = matcher
+        self._config = config
+        self.forget()
+
+    def forget(self) -> None:
+        self._candidate: _Candidate | None = None
+        self._T_searched_base: np.ndarray | None = None  # None: the motion since then is unknown
+        self._scans_since = 0
+        self._reach = 1.0
+        self._is_urgent = False
+        self._reason = ""
+
+    def move(self, step: Step, is_measured: bool) -> None:
+        """Follow the vehicle to the next scan."""
+        self._scans_since += 1
+        if self._candidate:
+            self._candidate.T_map_base = self._candidate.T_map_base @ step.T_previous_current
+            self._candidate.slack += step.spread
+        if self._T_searched_base is not None and is_measured:
+            self._T_searched_base = self._T_searched_base @ step.T_previous_current
+        else:
+            self._T_searched_base = None
+
+    def find(
+        self,
+        voxel_map: VoxelMap,
+        scan: MountedScan,
+        hint: Hint | None,
+        surroundings: Callable[[], PreparedScan | None] = lambda: None,
+        is_possible: Callable[[Fit], bool] = lambda fit: True,
+        needs_viewpoints: bool = False,
+    ) -> Outcome:
+        """Search around a hint or the whole map, unless the view is the one last searched for.
+
+        Args:
+            voxel_map: Is searched.
+            scan: The newest.
+            hint: Where to look, or None for everywhere.
+            surroundings: Gives the last scans joined in this one's frame, which fit fewer places.
+            is_possible: Rules out fits for other reasons.
+            needs_viewpoints: Believe no single scan, however clear.
+        """
+        is_new_view = self._is_new_view()
+        if not (is_new_view or self._is_urgent or self._scans_since >= _PATIENCE):
+            return Outcome(None, self._reason)
+        joined = surroundings()
+        sought = joined or scan.prepared
+        points = sought.cloud.on_host[:, :3]
+        self._T_searched_base = _IDENTITY
+        self._scans_since = 0
+        self._reach = float(np.median(np.linalg.norm(points, axis=1)))
+        self._is_urgent = False
+
+        area = hint.area(scan, self._config.search_radius) if hint else None
+        R_level_sensor = (area.T_map_sensor if area else scan.T_base_sensor)[:3, :3]
+        rays = scan.prepared.deskewed() if joined else None
+        where = area or R_level_sensor
+        places = find_places(self._matcher, voxel_map, sought, where, is_possible, rays)
+        outcome, place = self._choose(places, hint, area)
+        if place:
+            fit = place.fit
+            if joined:
+                fit = self._matcher.refine(voxel_map, scan.prepared, fit.T_map_scan)
+            is_clear = acceptance.is_clear(place, points, R_level_sensor, self._config.min_score)
+            is_clear = is_clear and not needs_viewpoints
+            outcome = self._weigh(scan, fit, hint, is_clear, is_new_view)
+            outcome = outcome._replace(is_unique=len(places) == 1)
+        else:
+            self._candidate = None
+        self._reason = outcome.reason
+        return outcome
+
+    def _is_new_view(self) -> bool:
+        if self._T_searched_base is None:
+            return True
+        metres, radians = transforms.separation(self._T_searched_base, _IDENTITY)
+        return metres / self._reach + radians >= _NEW_VIEW
+
+    def _choose(
+        self, places: list[Place], hint: Hint | None, area: Area | None
+    ) -> tuple[Outcome, Place | None]:
+        """Return the one place worth weighing, or why there is none."""
+        min_score = self._config.min_score
+        where = f"within {area.radius:.0f} m of where it is expected" if area else "on the map"
+        nowhere = Outcome(None, f"the scan fits nowhere {where}")
+        if not places:
+            return nowhere, None
+        place: Place | None = places[0] if len(places) == 1 else None
+        if hint and area and hint.may_take_nearest:
+            place = acceptance.nearest(places, area)
+            if place and _bears_out(place.fit, area, min_score):
+                return nowhere, place
+        if not any(acceptance.is_plausible(other.fit, min_score) for other in places):
+            return nowhere, None
+        if place is None or (place.fit.degenerate and not (hint and hint.may_take_nearest)):
+            reason = f"the scan fits several places {where}; waiting for a clearer one"
+            return Outcome(None, reason, is_ambiguous=True), None
+        return nowhere, place if acceptance.is_plausible(place.fit, min_score) else None
+
+    def _weigh(
+        self, scan: MountedScan, fit: Fit, hint: Hint | None, is_clear: bool, is_new_view: bool
+    ) -> Outcome:
+        """Believe a place at once, or count it as one witness."""
+        T_map_base = scan.base_pose(fit)
+        is_near = not hint or acceptance.is_within(T_map_base, hint.T_map_base, hint.reach, math.pi)
+        is_given = (
+            hint is not None
+            and hint.may_take_nearest
+            and _bears_out(fit, hint.area(scan, math.inf), self._config.min_score)
+        )
+        if is_near and (is_clear or is_given):
+            return Outcome(fit)
+
+        candidate = self._candidate
+        if candidate and acceptance.is_within(
+            T_map_base,
+            candidate.T_map_base,
+            _AGREED_METRES + candidate.slack,
+            _AGREED_RADIANS + candidate.slack / 2,
+        ):
+            witnesses = candidate.witnesses + (is_new_view or is_clear)
+        else:
+            witnesses = 1
+        if witnesses >= _WITNESSES and fit.converged:
+            return Outcome(fit)
+        self._candidate = _Candidate(T_map_base, witnesses=witnesses)
+        self._is_urgent = is_clear
+        awaited = "more scans" if is_clear else "other viewpoints"
+        return Outcome(None, f"the scan fits one place; waiting for {awaited} to agree")
+
+
+def carried(hint: Hint, step: Step) -> Hint:
+    """Return a hint after the vehicle's next step, whose direction is as unsure as its heading."""
+    growth = step.spread + math.hypot(*step.T_previous_current[:3, 3].tolist())
+    return dataclasses.replace(
+        hint,
+        T_map_base=hint.T_map_base @ step.T_previous_current,
+        radius=hint.radius + growth,
+        climb=hint.climb + growth / 4,
+    )
+
+
+def _bears_out(fit: Fit, area: Area, min_score: float) -> bool:
+    """Return whether a fit is right where the vehicle was said to be, and good enough for that."""
+    is_there = acceptance.is_within(fit.T_map_scan, area.T_map_sensor, _HINT_METRES, _HINT_RADIANS)
+    return is_there and acceptance.is_supported(fit, min_score)
