@@ -26,7 +26,7 @@ _SECTORS = 12
 
 
 def is_supported(fit: Fit, min_score: float) -> bool:
-    """Enough for a pose that odometry agrees with. Points beyond the map do not count against it."""
+    """Enough for a pose that odometry agrees with. Points beyond the map do not count."""
     fits_where_mapped = fit.overlap_score >= _GOOD_OVERLAP and fit.inliers >= _FEWEST_INLIERS
     return fit.converged and (fit.score >= min_score or fits_where_mapped)
 

@@ -40,8 +40,8 @@ def fix_of(fit: Fit, scan: MountedScan, epsilon: float) -> Fix:
 
         A (k C + s² diag(I, I / reach²)) Aᵀ
 
-    C is the fit's own, and k allows for correlation. s holds the map's error, and the step below `epsilon` that alignment did not
-    take. A moves it all from the sensor to the base.
+    C is the fit's own, and k allows for correlation. s holds the map's error, and the step below
+    `epsilon` that alignment did not take. A moves it all from the sensor to the base.
     """
     T_map_base = scan.base_pose(fit)
     map_error = _MAP_ERROR * max(1, _SOUND_SCORE / max(fit.score, 0.01))

@@ -1,4 +1,4 @@
-"""Following a vehicle whose pose is known: by the map where it agrees with odometry, else by that."""
+"""Following a vehicle whose pose is known: by the map where odometry agrees, else by odometry."""
 
 import math
 from typing import NamedTuple
@@ -27,6 +27,7 @@ _SMOOTH = 0.1  # metres by which a correction may move the points, beyond twice 
 _FIRM_SCORE_DROP = 0.88  # of the usual score
 _SCORE_DROP = 0.8
 _LOCKED = 0.35  # metres of standard deviation, within which no look-alike can hide
+_SCANT = 0.2  # a score
 _POOR_FIT_GAIN = 0.05
 _ROUGH_SPREAD = 2.5  # metres: a step that is less sure than this may mislead lidar odometry
 _CONTRADICTED = 0.5  # the overlap score below which the map speaks against a pose
@@ -115,7 +116,7 @@ class Follower:
         predicted: Step,
         is_guess: bool,
     ) -> Fit | None:
-        """Align with the map from the prediction. Return the fit if that was only a small change."""
+        """Align with the map from the prediction. Return the fit if that changed little."""
         start = scan.sensor_pose(expected)
         if predicted.is_fresh or is_guess:
             fit = self._matcher.refine(voxel_map, scan.prepared, start, FINE)
@@ -199,16 +200,14 @@ class Follower:
         belief = belief.moved(step)
         scan = scan.moving_at(odometry_fit.twist)
         fix = self._fix_near(voxel_map, scan, belief, timing) if voxel_map else None
-        if fix is None:
+        if fix is None or _adds_nothing(fix, belief):
             self._is_firm = False
             return Progress(belief, belief, step.T_previous_current, odometry_fit, False)
 
         fit = fix.fit
         published = belief.corrected(fix)
         deviation = belief.deviation_across(fix)
-        if fit.score < self._config.min_score and fix.deviation > deviation:
-            published = belief  # the little that is mapped here only bears it out
-        elif fit.overlap_score >= acceptance.FIRM_OVERLAP or deviation > _LOCKED:
+        if fit.overlap_score >= acceptance.FIRM_OVERLAP or deviation > _LOCKED:
             is_nearby = acceptance.is_within(
                 published.T_map_base, belief.T_map_base, _NEARBY_METRES, _NEARBY_RADIANS
             )
@@ -280,6 +279,11 @@ class Follower:
         is_firm = acceptance.is_firm(fit, self._config.min_score)
         self._is_firm = is_firm and not fit.degenerate
         self._relocator.forget()
+
+
+def _adds_nothing(fix: Fix, belief: Belief) -> bool:
+    """Return whether so little is mapped here that odometry knows the pose better."""
+    return fix.fit.score < _SCANT and fix.deviation > belief.deviation_across(fix)
 
 
 def widened(belief: Belief, fit: Fit) -> Belief:

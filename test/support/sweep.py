@@ -1,6 +1,7 @@
 """Seeded runs of the localizer on damaged maps, with narrowed views, counting wrong poses."""
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -89,7 +90,7 @@ def wheel_odometry(poses, rng):
     scale = 1 + rng.uniform(-0.04, 0.04)
     veer = rng.uniform(-0.004, 0.004)
     odometry = [np.eye(4)]
-    for before, after in zip(poses[:-1], poses[1:], strict=True):
+    for before, after in itertools.pairwise(poses):
         step = scale * transforms.log(transforms.inverse(before) @ after)
         step[5] += veer * np.linalg.norm(step[:3])
         odometry.append(odometry[-1] @ transforms.exp(step))

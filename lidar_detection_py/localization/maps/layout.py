@@ -37,8 +37,8 @@ MAP = struct("Map", slots=pointer("Slot"), slot_mask="i8", voxels=pointer("Voxel
 # How the n points of a cell, with the sample covariance C, become a voxel:
 #   covariance = C + (floor + widening / n) I
 #   information = covariance⁻¹ - (sliding / largest eigenvalue of the covariance) I
-# A cell is SPARSE with under `fewest_points`. With under `fewest_in_clutter` it is so too, unless its
-# points form a plane: one whose lesser width is at least LEAST_WIDTH, and FLATNESS times its
+# A cell is SPARSE with under `fewest_points`. With under `fewest_in_clutter` it is so too, unless
+# its points form a plane: one whose lesser width is at least LEAST_WIDTH, and FLATNESS times its
 # thickness, all as standard deviations.
 SHAPING = struct(
     "Shaping", fewest_points="f8", fewest_in_clutter="f8", floor="f8", widening="f8", sliding="f8"
