@@ -1,21 +1,54 @@
 """Spreading compiled loops over the cores.
 
-Numba's own `parallel=True` is not used. Its OpenMP kills a forked child, such as a DataLoader's
-worker, its fallback aborts when two threads use it at once, and it is slow to compile.
+`in_parallel` is for long loops. It adds no compile time, but its threads are slow to wake.
+`parallel_jit` is for loops of a millisecond or so, which need OpenMP's spinning threads.
 """
 
 import functools
 import itertools
+import multiprocessing
 import os
 import queue
 import threading
 from collections.abc import Callable
+from typing import cast
 
+from lidar_detection_py.compute.jit import Function, jit
 from lidar_detection_py.compute.numba_setup import numba
 
 CORES: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 Work = Callable[[int, int], object]
+prange = cast(Callable[[int], range], numba.prange)
+
+_IMPORTING_PROCESS = os.getpid()
+
+
+def parallel_jit(function: Function) -> Function:
+    """As `jit`, with the `prange` loops spread over the cores wherever that is safe."""
+    parallel = jit(parallel=True)(function)
+    serial = jit()(function)
+
+    @functools.wraps(function)
+    def call(*arguments: object) -> object:
+        version = parallel if _may_use_numba_threads() else serial
+        return version(*arguments)
+
+    return cast(Function, call)
+
+
+def _may_use_numba_threads() -> bool:
+    # GNU OpenMP kills or hangs a forked child, such as a DataLoader's worker. A worker may also
+    # import this package only after the fork.
+    is_child = os.getpid() != _IMPORTING_PROCESS or multiprocessing.parent_process() is not None
+    return CORES > 1 and not is_child and _is_numba_thread_safe()
+
+
+@functools.cache
+def _is_numba_thread_safe() -> bool:
+    """Without OpenMP or TBB, Numba has only a pool that aborts when two threads use it at once."""
+    numba.get_num_threads()  # makes it choose
+    return numba.threading_layer() in ("omp", "tbb")
 
 
 def in_parallel(work: Work, count: int, piece: int) -> None:

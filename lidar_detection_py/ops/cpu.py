@@ -1,20 +1,15 @@
 """Box operations in Numba."""
 
-import functools
 import math
 
 import numpy as np
 
 from lidar_detection_py.compute.jit import frozen, jit
-from lidar_detection_py.compute.threads import in_parallel
+from lidar_detection_py.compute.threads import parallel_jit, prange
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.ops.cells import bucket_of, cell_of, size_levels
 from lidar_detection_py.ops.geometry import area_of, footprints, iou, over_union, overlap_area
 from lidar_detection_py.ops.layout import BOX_HEIGHT, BOX_Z, SAFE_HALF, Measure, Shape
-
-# What a thread takes at a time.
-_PAIRS_PER_PIECE = 2**17
-_POINTS_PER_PIECE = 2**14
 
 _MOST_CELLS_PER_BOX = 16  # 3 x 3, and a fourth column and row where rounding goes against it
 
@@ -24,10 +19,7 @@ def pairwise(a: np.ndarray, b: np.ndarray, measure: Measure) -> np.ndarray:
     if out.size:
         a = frozen(a, np.float64)
         b = frozen(b, np.float64)
-        fill = functools.partial(
-            _fill_rows, a, *footprints(a, True), b, *footprints(b, True), int(measure), out
-        )
-        in_parallel(fill, len(a), math.ceil(_PAIRS_PER_PIECE / len(b)))
+        _fill_rows(a, *footprints(a, True), b, *footprints(b, True), int(measure), out)
     return out
 
 
@@ -51,12 +43,11 @@ def points_in_boxes(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     boxes = frozen(boxes, np.float64)
     xyz = frozen(points[:, :3], np.float64)
     out = np.empty(len(xyz), np.int32)
-    find = functools.partial(_find_holders, xyz, boxes, *_index_boxes(boxes), out)
-    in_parallel(find, len(xyz), _POINTS_PER_PIECE)
+    _find_holders(xyz, boxes, *_index_boxes(boxes), out)
     return out
 
 
-@jit()
+@parallel_jit
 def _fill_rows(
     a: np.ndarray,
     a_shapes: np.ndarray,
@@ -66,11 +57,9 @@ def _fill_rows(
     b_radii: np.ndarray,
     measure: int,
     out: np.ndarray,
-    start: int,
-    stop: int,
 ) -> None:
     """Measure the pairs whose circles touch. The others stay zero."""
-    for i in range(start, stop):
+    for i in prange(len(a)):
         first = a_shapes[i]
         x, y = first.x, first.y
         radius = a_radii[i]
@@ -207,7 +196,7 @@ def _index_boxes(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray,
     return shapes, cells_per_metre, heads, links
 
 
-@jit()
+@parallel_jit
 def _find_holders(
     points: np.ndarray,
     boxes: np.ndarray,
@@ -216,10 +205,8 @@ def _find_holders(
     heads: np.ndarray,
     links: np.ndarray,
     out: np.ndarray,
-    start: int,
-    stop: int,
 ) -> None:
-    for i in range(start, stop):
+    for i in prange(len(points)):
         x, y, z = points[i, 0], points[i, 1], points[i, 2]
         holder = len(boxes)
         for level in range(len(cells_per_metre)):

@@ -1,10 +1,14 @@
 """The CPU's operations work in a child that was forked after they ran, as a DataLoader's is."""
 
+import os
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
 import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from lidar_detection_py import ops
 from lidar_detection_py.detection import BoxDecoder, DecoderConfig
@@ -18,7 +22,8 @@ def work():
     assert ops.points_in_boxes(np.tile(boxes, (50, 1)), boxes).tolist() == list(range(1000)) * 50
     assert len(BoxDecoder(device="cpu").decode(head)) == 3
 
-work()
+with ThreadPoolExecutor(2) as callers:
+    list(callers.map(lambda _: work(), range(20)))
 child = multiprocessing.get_context("fork").Process(target=work)
 child.start()
 child.join()
@@ -26,5 +31,8 @@ raise SystemExit(child.exitcode)
 """
 
 
-def test_a_forked_child_works():
-    assert subprocess.run([sys.executable, "-c", PROGRAM], timeout=600).returncode == 0
+@pytest.mark.parametrize("layer", ["default", "workqueue"])  # the latter where OpenMP is missing
+def test_two_threads_and_then_a_forked_child_work(layer):
+    environment = os.environ | {"NUMBA_THREADING_LAYER": layer}
+    run = subprocess.run([sys.executable, "-c", PROGRAM], env=environment, timeout=600)
+    assert run.returncode == 0

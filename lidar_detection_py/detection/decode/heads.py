@@ -10,7 +10,7 @@ from scipy.special import logit
 
 from lidar_detection_py.compute.device import Array, ArrayInput, as_array, callers_stream, to_host
 from lidar_detection_py.compute.jit import jit
-from lidar_detection_py.compute.threads import in_parallel
+from lidar_detection_py.compute.threads import parallel_jit, prange
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection.decode.layout import MAX_TASKS, Tensor
 
@@ -18,7 +18,7 @@ NAMES = tuple(tensor.name.lower() for tensor in Tensor)
 CHANNELS = {"reg": 2, "height": 1, "dim": 3, "rot": 2, "vel": 2}  # twice as many with variances
 
 _ALIASES = {"hm": "heatmap", "center": "reg", "center_z": "height"}
-_LOGITS_PER_PIECE = 2**21  # what a thread takes at a time; a usual head is not worth waking one
+_CELLS_PER_PIECE = 2048  # so few that interleaved channels stay in the cache
 
 # A head by its tensors' names, or one such mapping for each task.
 Tensors = Mapping[str, ArrayInput] | Sequence[Mapping[str, ArrayInput]]
@@ -125,8 +125,7 @@ def hot_cells(
     for heatmap in flat[:: layout.per_task]:
         logits = heatmap.astype(np.float32, copy=False)
         if isinstance(logits, np.ndarray):
-            mark = functools.partial(_mark_hot, logits, lowest, is_hot)
-            in_parallel(mark, len(is_hot), max(_LOGITS_PER_PIECE // len(logits), 1))
+            _mark_hot(logits, lowest, is_hot)
         else:
             is_hot |= ~(logits.max(axis=0) < float(lowest))
     (cells,) = is_hot.nonzero()
@@ -139,8 +138,15 @@ def lowest_logits(scores: float | np.ndarray) -> np.ndarray:
     return np.maximum(logit(scores), np.finfo(np.float32).min).astype(np.float32)
 
 
+@parallel_jit
+def _mark_hot(heatmap: np.ndarray, lowest: np.float32, is_hot: np.ndarray) -> None:
+    for piece in prange(len(is_hot) // _CELLS_PER_PIECE + 1):
+        start = int(np.int64(piece)) * _CELLS_PER_PIECE
+        _mark_piece(heatmap, lowest, is_hot, start, start + _CELLS_PER_PIECE)
+
+
 @jit()
-def _mark_hot(
+def _mark_piece(
     heatmap: np.ndarray, lowest: np.float32, is_hot: np.ndarray, start: int, stop: int
 ) -> None:
     """Read five channels side by side, which gets twice as much out of memory as one by one."""
