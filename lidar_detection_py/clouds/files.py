@@ -7,6 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
+from lidar_detection_py.clouds.formats import lzf
 from lidar_detection_py.clouds.formats.fields import Fields, Request
 from lidar_detection_py.compute.device import to_host
 from lidar_detection_py.core.errors import InputError
@@ -23,6 +24,8 @@ _FORMATS = {
     ".ply": "ply",
     ".pts": "xyz",
     ".xyz": "xyz",
+    ".xyzn": "xyz",
+    ".xyzrgb": "xyz",
     ".asc": "xyz",
     ".csv": "xyz",
     ".txt": "xyz",
@@ -85,6 +88,11 @@ def write_pcd(path: str | os.PathLike[str], points: np.ndarray) -> None:
     points = np.ascontiguousarray(points, "<f4" if points.dtype == np.float32 else "<f8")
     with written_whole(path) as draft, draft.open("wb") as file:
         _format(suffix).write(file, points)
+
+
+def warm_up() -> None:
+    """Compile what reading may need, for a program that opens files while it must keep time."""
+    lzf.warm_up()
 
 
 def _format(suffix: str) -> ModuleType:

@@ -13,7 +13,8 @@ import pytest
 import sample_files
 from laspy.vlrs.known import GeoKeyEntryStruct
 
-from lidar_detection_py.clouds import read_fields, read_points, write_pcd
+from lidar_detection_py.clouds import files, read_fields, read_points, write_pcd
+from lidar_detection_py.clouds.formats import lzf
 from lidar_detection_py.core.errors import InputError
 
 PCD_ENCODINGS = ["ascii", "binary", "binary_compressed"]
@@ -152,7 +153,16 @@ def test_the_vertices_of_a_mesh(tmp_path, points, text, order):
     np.testing.assert_array_equal(fields["intensity"], points[:, 0])
 
 
-def test_plys_whose_header_pcl_gets_wrong_are_refused(tmp_path, points):
+def test_nothing_compiles_after_the_warm_up(tmp_path, points):
+    files.warm_up()
+    signatures = list(lzf._decompress.signatures)
+    (tmp_path / "a.pcd").write_bytes(sample_files.pcd(xyz_columns(points), "binary_compressed"))
+    read_points(tmp_path / "a.pcd")
+    assert len(signatures) == 1
+    assert lzf._decompress.signatures == signatures
+
+
+def test_plys_whose_header_does_not_match_their_rows_are_refused(tmp_path, points):
     path, colours = tmp_path / "a.ply", np.ones((200, 1), "u4")
     data = sample_files.ply([*xyz_columns(points), ("rgb", colours)], "binary_little_endian")
     data = data.replace(b"end_", b"element camera 1\nproperty float view_px\nend_") + b"1234"
@@ -199,6 +209,11 @@ def test_a_survey_in_degrees_is_refused(tmp_path, points, version):
         ("a.txt", "//X,Y,Z,Intensity\n200\n", "{x},{y},{z},3\n"),
         ("a.txt", "# z [m] x [m] y [m]\n", "{z} {x} {y}\r"),
         ("a.csv", ",x,y,z\n", "{i},{x},{y},{z}\n"),
+        ("a.csv", "0,1,2\n", "{x},{y},{z}\n"),
+        ("a.csv", ",0,1,2\n", "{i},{x},{y},{z}\n"),
+        ("a.csv", "# TIMESTAMP (ns),X1 (m),Y1 (m),Z1 (m)\n", "5,{x},{y},{z}\n"),
+        ("a.txt", "id pos_x pos_y pos_z\n", "{i} {x} {y} {z}\n"),
+        ("a.xyzrgb", "", "{x} {y} {z} 1 0 0\n"),
         ("a.csv", '\ufeff"Name","Northing","Easting","Elevation"\r\n', '"P, {i}",{y},{x},{z}\r\n'),
         ("a.csv", "Survey;;;\nX;Y;Z;Note\n", "{x};{y};{z};\n;;;\n"),
         ("a.txt", "note\tx\ty\tz\n", "\t{x}\t{y}\t{z}\n"),
@@ -219,6 +234,7 @@ def test_text_as_tools_and_spreadsheets_save_it(tmp_path, points, name, start, r
         ("a.csv", "1,5.5,6.5,7\n2,5.5,6.5,7\n3,5.5,6.5,7\n", "index"),
         ("a.csv", "x,y,z,i\n1,2,3,4\n1,,3,4\n", "point 2 "),
         ("a.csv", "x;y;z\n1,5;2,5;3,5\n1 000,5;2,5;3,5\n", "point 2 "),
+        ("a.txt", "# time a b c\n0.5 1 2 3\n", "x, y and z in metres"),
         ("a.xyz", "1 2\n1 2 3\n", "first point"),
         ("a.xyz", "1.25 2.25 3.25\n" * 20 + "1.25 2.25 3.2", "cut short"),
         ("a.pts", "3\n1 2 3\n1 2 3\n", "2 of 3 points"),

@@ -48,6 +48,11 @@ class LzfReader:
             raise InputError("its compressed data is damaged")
 
 
+def warm_up() -> None:
+    """Compile the loop, or load it from the cache."""
+    _decompress(np.empty(0, np.uint8), np.empty(0, np.uint8), 0, 0)
+
+
 @jit()
 def _decompress(source: np.ndarray, output: np.ndarray, written: int, goal: int) -> tuple[int, int]:
     """Extend the output until `goal`; return the bytes used, and the output's new length.

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 import plyfile
 
-from lidar_detection_py.clouds.formats import text
+from lidar_detection_py.clouds.formats import pcl_ply, text
 from lidar_detection_py.clouds.formats.fields import (
     AXES,
     Fields,
@@ -32,10 +32,17 @@ def read(path: Path, request: Request) -> Fields:
         header, counts = _read_header(file)
         request.check_count(counts["vertex"])
         vertex = header["vertex"]
+        if not vertex.properties:
+            raise InputError("its header is malformed: a vertex has no properties")
+        # The usual cases skip a mesh's faces, which plyfile would parse one by one.
         if _has_lists(vertex) or header.elements[0] is not vertex:
             fields = _read_every_element(file, counts, request)
+        elif header.text:
+            fields = _read_text_vertices(file, header, counts, request)
         else:
-            fields = _read_leading_vertices(file, header, counts, request)
+            fields = _read_binary_vertices(file, header, counts, request)
+    for padding in filter(pcl_ply.is_padding, vertex.properties):
+        fields.pop(padding.name, None)
     # CloudCompare puts this before the name of each field.
     return {name.removeprefix("scalar_"): field for name, field in fields.items()}
 
@@ -54,7 +61,7 @@ def _read_header(file: BinaryIO) -> tuple[plyfile.PlyData, dict[str, int]]:
         raise InputError("its header is malformed or cut short: it has no end_header line")
     file.seek(end.end())
     lines = start[: end.end()].decode("ascii", errors="ignore").splitlines()
-    header = "".join(f"{line.strip()}\n" for line in lines)
+    header = pcl_ply.with_unique_padding("".join(f"{line.strip()}\n" for line in lines))
     counts = {name: int(count) for _, name, count in _ELEMENT.findall(header)}
     if "vertex" not in counts:
         raise InputError("its header is malformed: it has no element vertex")
@@ -63,7 +70,8 @@ def _read_header(file: BinaryIO) -> tuple[plyfile.PlyData, dict[str, int]]:
 
 
 def _has_lists(element: plyfile.PlyElement) -> bool:
-    return any(isinstance(member, plyfile.PlyListProperty) for member in element.properties)
+    members = itertools.filterfalse(pcl_ply.is_padding, element.properties)
+    return any(isinstance(member, plyfile.PlyListProperty) for member in members)
 
 
 def _parse(file: BinaryIO) -> plyfile.PlyData:
@@ -75,32 +83,42 @@ def _parse(file: BinaryIO) -> plyfile.PlyData:
         raise InputError(f"it is malformed or cut short: {error}") from None
 
 
-def _read_leading_vertices(
+def _read_binary_vertices(
     file: BinaryIO, header: plyfile.PlyData, counts: dict[str, int], request: Request
 ) -> Fields:
-    """The usual case. It skips a mesh's faces, which plyfile would parse one by one."""
-    row = header["vertex"].dtype(header.byte_order)
     count = counts["vertex"]
+    row = pcl_ply.misdeclared_row(file, header, counts)
+    if row is not None:
+        return read_rows(file, row, count, request)
+    row = header["vertex"].dtype(header.byte_order)
+    if row.hasobject:
+        raise InputError("it is cut short or malformed, as PCL leaves it if the cloud has padding")
+    fields = read_rows(file, row, count, request)
     later = [element for element in header.elements[1:] if counts.get(element.name)]
-    if not row.itemsize:
-        raise InputError("its header is malformed: a vertex has no properties")
-    if not header.text:
-        fields = read_rows(file, row, count, request)
-        if not any(map(_has_lists, later)):
-            # PCL adds a camera, and for some fields writes rows that its header does not describe.
-            size = sum(counts[element.name] * element.dtype().itemsize for element in later)
-            if size > bytes_left(file):
-                raise InputError("it is cut short, or its header does not match its data")
-            file.seek(size, io.SEEK_CUR)
-            check_end(file)
-        return fields
+    if not any(element.dtype().hasobject for element in later):
+        size = sum(counts[element.name] * element.dtype().itemsize for element in later)
+        if size > bytes_left(file):
+            raise InputError("it is cut short, or its header does not match its data")
+        file.seek(size, io.SEEK_CUR)
+        check_end(file)
+    return fields
 
+
+def _read_text_vertices(
+    file: BinaryIO, header: plyfile.PlyData, counts: dict[str, int], request: Request
+) -> Fields:
+    count = counts["vertex"]
+    vertex = header["vertex"]
     text.check_room(file, count)
-    layouts = [dict.fromkeys(row.names, 1)]
+    is_last = sum(counts.values()) == count
     with text.as_text(file) as lines:
-        vertices = itertools.islice(text.data_lines(lines), count if later else None)
-        blocks = (text.as_rows(matrix, layouts) for matrix in text.matrices(vertices))
-        return gather(blocks, row, count, request)
+        rows = itertools.islice(text.data_lines(lines), None if is_last else count)
+        first = list(itertools.islice(rows, 1))
+        layout = pcl_ply.text_layout(vertex, "".join(first))
+        members = itertools.filterfalse(pcl_ply.is_padding, vertex.properties)
+        row = np.dtype([(each.name, each.dtype()) for each in members if each.name in layout])
+        matrices = text.matrices(itertools.chain(first, rows))
+        return gather((text.as_rows(matrix, [layout]) for matrix in matrices), row, count, request)
 
 
 def _read_every_element(file: BinaryIO, counts: dict[str, int], request: Request) -> Fields:

@@ -18,10 +18,14 @@ _COUNT_LINE = re.compile(r"\s*\d{1,18}\s*")
 _UNIT = re.compile(r"\s*[(\[](.*)[)\]]")
 _DEGREES = re.compile(r"\b(lat|latitude)\b", re.IGNORECASE)
 _METRES = ("m", "meter", "meters", "metre", "metres")
+_NO_AXIS = re.compile(r"time|stamp|^(t|id|idx|index)$")
+# Regular expressions for the columns' names, the most certain first. Ouster's first return is
+# x1, ParaView has points:0, and pandas numbers the columns that have no name.
+_AXIS = r"((pos|position|point|p)[_.]?)?{}(1|_m)?"
 _SPELLINGS = {
-    "x": ("x", "easting", "east", "points:0", "points_m_xyz:0"),
-    "y": ("y", "northing", "north", "points:1", "points_m_xyz:1"),
-    "z": ("z", "elevation", "height", "points:2", "points_m_xyz:2"),
+    "x": ("x", "easting|east", r"points(_m_xyz)?:0", _AXIS.format("x"), "0"),
+    "y": ("y", "northing|north", r"points(_m_xyz)?:1", _AXIS.format("y"), "1"),
+    "z": ("z", "elevation", "height", r"points(_m_xyz)?:2", _AXIS.format("z"), "2"),
     "intensity": ("intensity",),
 }
 
@@ -79,9 +83,18 @@ def _start_of(lines: Iterator[str]) -> tuple[list[str], list[str]]:
         is_comment = line.lstrip().startswith(("#", "//"))
         numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
         if not is_comment and numbers >= max(3, len(cells) / 2):
-            return titles, [line, *text.data_lines(itertools.islice(lines, 100))]
+            following = list(text.data_lines(itertools.islice(lines, 100)))
+            if _numbers_the_columns(line) and "." in "".join(following[:1]):
+                return [*titles, line], following
+            return titles, [line, *following]
         titles.append(line)
     raise InputError("it has no lines of x, y and z in UTF-8 or ASCII text")
+
+
+def _numbers_the_columns(line: str) -> bool:
+    """Tell the header that pandas gives a plain array, `0,1,2` or `,0,1,2`."""
+    cells = line.strip().removeprefix(",").split(",")
+    return cells == [str(place) for place in range(len(cells))]
 
 
 def _columns(titles: list[str], sample: list[str]) -> dict[str, int]:
@@ -103,6 +116,9 @@ def _columns(titles: list[str], sample: list[str]) -> dict[str, int]:
     # Between spaces, a title of three words cannot be told from a header.
     if len(header) == len(rows[0]) and (dialect.separator or _DEGREES.search(last_title)):
         raise InputError(f"it needs the columns x, y and z in metres, but has {', '.join(header)}")
+    names = _header_of(titles[-1], dialect) if titles else []
+    if len(names) == len(rows[0]) > 3 and _NO_AXIS.search(_UNIT.sub("", names[0])):
+        raise InputError(f"it needs the columns x, y and z in metres, but has {', '.join(names)}")
     if len(rows[0]) > 3 and _counts_up([row[0] for row in rows]):
         raise InputError("its first column seems to be an index; add a header, such as id,x,y,z")
     return {axis: column for column, axis in enumerate(AXES)}
@@ -119,7 +135,12 @@ def _named_columns(header: list[str]) -> dict[str, int]:
     names = [_UNIT.sub("", cell) for cell in header]
     columns = {}
     for field, spellings in _SPELLINGS.items():
-        found = [names.index(spelling) for spelling in spellings if spelling in names]
+        found = [
+            place
+            for spelling in spellings
+            for place, name in enumerate(names)
+            if re.fullmatch(spelling, name)
+        ]
         if found:
             columns[field] = found[0]
     if not all(axis in columns for axis in AXES):

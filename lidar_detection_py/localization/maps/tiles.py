@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lidar_detection_py.clouds import read_points
+from lidar_detection_py.clouds import files, read_points
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.core.settings import read_yaml
 from lidar_detection_py.localization.maps.voxel_map import Voxeliser, VoxelMap
@@ -33,6 +33,7 @@ class TiledMap:
         size = sum(file.stat().st_size for file in self._files if file.exists())
         self.is_searchable = size <= SEARCHABLE_BYTES
         self.problem = ""  # with the tiles last asked for
+        files.warm_up()  # the first compressed tile may come in the middle of a drive
 
         self._radius = radius
         self._voxelise = voxelise
