@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from lidar_detection_py.clouds import files
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.recordings import bag_folders
 from lidar_detection_py.recordings.bag_topics import recording_of
@@ -40,6 +41,8 @@ def open_recording(
         raise TypeError(f"there is no option {min(unknown)}")
     if not path.exists():
         raise InputError(f"there is no {path}")
+    if path.is_file() and path.suffix.lower() in files.SUFFIXES:
+        raise InputError(f"{path} is one point file; give the folder that holds the scans")
     if path.name == bag_folders.METADATA:
         path = path.parent
     if path.is_dir() and not bag_folders.is_bag_folder(path):

@@ -29,6 +29,8 @@ _DATE = re.compile(r"(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)([.,]\d+)?\s?(Z|[-+]\d\d
 _EPOCH_SECONDS = 10**9  # a clock past this counts from 1970 or 1980
 # The most seconds between rows, on a clock that starts near zero, for each unit to be believed.
 _LONGEST_STEP = {"s": 30, "ms": 4, "us": 4}
+_LONGEST_POSE_STEP = 3  # seconds; slower poses may be in a finer unit
+_FASTEST = 60  # metres per second
 # The end of names like cloud_1700000000_103326000, 1700000000.103326 and 1700000000103326.pcd.
 _STAMP_IN_NAME = re.compile(
     r"((?<!\d)(?P<seconds>1\d{9})[_-](?P<rest>\d{1,9})|(?P<number>\d+(\.\d+)?))[^\d]*$"
@@ -63,7 +65,11 @@ def find_stamp(table: Table, within: str = "") -> list[Column]:
 
 
 def stamps_of(
-    table: Table, columns: Sequence[Column], cells: Sequence[Sequence[str]], lines: Sequence[int]
+    table: Table,
+    columns: Sequence[Column],
+    cells: Sequence[Sequence[str]],
+    lines: Sequence[int],
+    positions: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return int64 nanoseconds.
 
@@ -72,6 +78,7 @@ def stamps_of(
         columns: One column in any unit, or those of seconds and nanoseconds.
         cells: The cells of each of those columns.
         lines: The line of each row, for messages.
+        positions: (N, 3) in metres, if the rows are poses. They help to tell the unit.
     """
     parts = []
     for column, texts in zip(columns, cells, strict=True):
@@ -96,6 +103,8 @@ def stamps_of(
             unit = int(table.scale(columns[0], NANOSECONDS))
         else:
             unit = unit_of(parts[0], has_decimals=any(not t.isdecimal() for t in cells[0]))
+            if unit == NANOSECONDS["s"]:
+                unit = _unit_by_pace(parts[0], positions)
         stamps = [value * unit // 10**9 for value in parts[0]]
     for line, text, stamp in zip(lines, cells[0], stamps, strict=True):
         if abs(stamp) >= LATEST * 10**9:
@@ -133,6 +142,30 @@ def unit_of(values: Sequence[int], has_decimals: bool) -> int:
         if largest * seconds < LATEST and step * seconds <= (3600 if is_date else longest_step):
             return NANOSECONDS[unit]
     return NANOSECONDS["ns"]
+
+
+def _unit_by_pace(values: Sequence[int], positions: np.ndarray | None) -> int:
+    """Return a finer unit for stamps from near zero that would be too slow as seconds.
+
+    Poses 20 apart are at 50 Hz, unless the sensor would then outrun any vehicle. Scans have only
+    their step to go by.
+    """
+    numbers, rows = np.unique(np.array(values, float) / 1e9, return_index=True)
+    if len(numbers) < 3 or numbers[-1] >= _EPOCH_SECONDS:
+        return NANOSECONDS["s"]
+    steps = np.diff(numbers)
+    longest_step = _LONGEST_STEP["s"] if positions is None else _LONGEST_POSE_STEP
+    speed = 0.0
+    if positions is not None:
+        distances = np.linalg.norm(np.diff(positions[rows], axis=0), axis=1)
+        speed = float(np.percentile(distances / steps, 90))
+    unit = NANOSECONDS["s"]
+    step = np.median(steps)
+    while unit > 1 and step > longest_step and speed * 1000 < _FASTEST:
+        unit //= 1000
+        step /= 1000
+        speed *= 1000
+    return unit
 
 
 def is_seconds_and_nanoseconds(first: np.ndarray, second: np.ndarray) -> bool:

@@ -208,6 +208,8 @@ class Table:
     def _is_data(self, text: str) -> bool:
         """Tell rows from titles, which may hold a number or two."""
         words = self._words(text)
+        if len(words) >= 3 and words == [str(place) for place in range(len(words))]:
+            return False  # the header that pandas gives a plain array
         count = sum(map(is_number, words))
         return count > 0 and count >= len(words) / 2 and (count >= 3 or is_number(words[0]))
 

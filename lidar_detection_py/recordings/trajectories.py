@@ -90,7 +90,8 @@ def read_trajectory(path: Path) -> Trajectory:
         _refuse_w_first(table, numbers[:, 3:])
     nanoseconds = None
     if layout.stamp:
-        nanoseconds = stamps.stamps_of(table, layout.stamp, [texts[c] for c in layout.stamp], lines)
+        stamp_cells = [texts[column] for column in layout.stamp]
+        nanoseconds = stamps.stamps_of(table, layout.stamp, stamp_cells, lines, poses[:, :3, 3])
     return Trajectory(nanoseconds, poses, texts[layout.scan] if layout.scan else None)
 
 

@@ -50,6 +50,12 @@ def metadata_of(bag):
     (bag / "metadata.yaml").write_text(yaml.safe_dump(content))
 
 
+def test_one_scan_is_not_taken_for_a_bag(tmp_path):
+    np.save(tmp_path / "a.npy", POINTS)
+    with pytest.raises(InputError, match="give the folder"):
+        read(tmp_path / "a.npy")
+
+
 def split_bag(folder, storage="MCAP", compression=None, last=()):
     """Three files of two scans each."""
     bag = folder / "drive"
