@@ -23,6 +23,9 @@ _LIMITS = {
     "min_recall": "as a mean over the classes",
     "min_ap": "as a mean over the classes",
 }
+# Labels are often for a sample of the scans. One below both of these says little about a run.
+_SMALLEST_SAMPLE = 20
+_SMALLEST_SAMPLE_SHARE = 0.1
 
 
 @dataclass
@@ -80,11 +83,11 @@ def run(arguments: argparse.Namespace) -> int:
 
     if arguments.poses:
         _check_poses(result, arguments, verdict)
-    elif baseline and "poses" in baseline.summary:
+    elif baseline and baseline.has_localizer:
         _check_poses(result, arguments, verdict, baseline)
     if arguments.boxes:
         _check_boxes(result, arguments, verdict)
-    elif baseline and "objects" in baseline.summary:
+    elif baseline and baseline.has_detector:
         _check_boxes(result, arguments, verdict, baseline)
     if not verdict.rows:
         verdict.failures.append(
@@ -150,7 +153,7 @@ def _check_poses(
     verdict.measured["max_rmse_degrees"] = errors.rmse_degrees
 
     with_reference = errors.compared + errors.missing
-    if not errors.scans:
+    if not result.has_localizer:
         verdict.failures.append("the run has no poses, since it was replayed without a map")
     elif _is_little(with_reference, errors.scans, arguments):
         verdict.failures.append(
@@ -181,7 +184,7 @@ def _check_boxes(
     boxes = compare_boxes(
         found=result.objects,
         scans=[row["scan"] for row in result.frames],
-        model_classes=result.summary.get("classes", ()),
+        model_classes=result.classes,
         labelled=labelled,
         rules=BoxRules(arguments.classes, arguments.distance, arguments.range, arguments.view),
         is_baseline=baseline is not None,
@@ -196,12 +199,17 @@ def _check_boxes(
     unknown = sum(boxes.unknown.values())
     # Labels may be for some of the scans. A baseline is for all of them.
     due = boxes.scans if baseline else boxes.labelled_scans
-    if "classes" not in result.summary:
+    if not result.has_detector:
         verdict.failures.append("the run has no objects, since it was replayed without a model")
     elif _is_little(boxes.compared_scans, due, arguments):
         verdict.failures.append(
             f"only {boxes.compared_scans} of {due} scans are in both the run and the "
             f"{'baseline' if baseline else 'labels'}; check their names, or see --min-coverage"
+        )
+    elif _is_small_sample(boxes, arguments):
+        verdict.failures.append(
+            f"only {boxes.compared_scans} of the run's {boxes.scans} scans are labelled; "
+            "label more, or see --min-coverage"
         )
     elif unknown and not arguments.classes and _is_little(scored, scored + unknown, arguments):
         verdict.failures.append(
@@ -226,6 +234,11 @@ def _coverage_rows(boxes: "BoxComparison") -> list[tuple[str, str]]:
 
 def _is_little(count: int, total: int, arguments: argparse.Namespace) -> bool:
     return not count or count / total < arguments.min_coverage
+
+
+def _is_small_sample(boxes: "BoxComparison", arguments: argparse.Namespace) -> bool:
+    share = min(arguments.min_coverage, _SMALLEST_SAMPLE_SHARE)
+    return boxes.compared_scans < _SMALLEST_SAMPLE and boxes.compared_scans / boxes.scans < share
 
 
 def _check_limits(arguments: argparse.Namespace, verdict: _Verdict) -> None:

@@ -93,6 +93,21 @@ class Result:
         """Read when asked for, since a long run has millions."""
         return labels.read_objects(self.folder / OBJECTS)
 
+    # The summary of a killed run has only its status, so these also look at the tables.
+
+    @property
+    def has_localizer(self) -> bool:
+        return "poses" in self.summary or any(row["state"] for row in self.frames)
+
+    @property
+    def has_detector(self) -> bool:
+        return "classes" in self.summary or any(row["objects"] for row in self.frames)
+
+    @property
+    def classes(self) -> list[str]:
+        """The classes of the run's model or, if it was killed, those that it found."""
+        return self.summary.get("classes") or sorted(set(self.objects.classes))
+
     def column(self, name: str) -> np.ndarray:
         """Return a column of frames.csv as numbers, with NaN for empty cells."""
         return np.array([float(row[name] or "nan") for row in self.frames])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lidar_detection_py import __version__
+from lidar_detection_py.messages import geometry
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
 from lidar_detection_py.replay.frames import Outcome
 from lidar_detection_py.replay.offline_nodes import OfflineNodes
@@ -24,6 +25,7 @@ class Tally:
         self.failed_frames = 0
         self.problems: collections.Counter[str] = collections.Counter()
         self.rejections: collections.Counter[str] = collections.Counter()  # by the localizer
+        self._last_stamps: dict[str, int] = {}  # by the cloud's frame
 
     def add_problem(self, text: str) -> None:
         _count(self.problems, text)
@@ -31,6 +33,12 @@ class Tally:
     def add_frame(self, outcome: Outcome) -> None:
         if outcome.errors:
             self.failed_frames += 1
+        if outcome.cloud:
+            header = outcome.cloud.header
+            stamp = geometry.nanoseconds_of(header)
+            if self._last_stamps.get(header.frame_id) == stamp:
+                self.add_problem("a scan has the stamp of the one before; check the driver's clock")
+            self._last_stamps[header.frame_id] = stamp
         if outcome.estimate and not outcome.estimate.ok:
             _count(self.rejections, outcome.estimate.reason)
 

@@ -129,6 +129,23 @@ def test_unlabelled_scans_are_not_held_against_the_run(evaluate, labels):
     assert "precision 0.500" in said
 
 
+def test_labels_on_very_few_scans_fail_unless_that_is_meant(evaluate, labels):
+    status, said = evaluate(*labels(box_lines([3])))
+    assert (status, "only 1 of the run's 30 scans are labelled" in said) == (1, True)
+    assert evaluate(*labels(box_lines([3])), "--min-coverage", 0)[0] == 0
+
+
+def test_a_killed_run_is_scored_as_far_as_it_came(evaluate, labels, tmp_path):
+    killed = write_result(tmp_path / "killed", box_lines(EVERY_SCAN))
+    (killed / "summary.json").write_text(json.dumps({"format": 1, "status": "it was stopped"}))
+    as_run = evaluate(*labels(box_lines(EVERY_SCAN)), folder=killed)
+    as_baseline = evaluate("--baseline", killed)
+    for status, said in (as_run, as_baseline):
+        assert (status, said.count("FAILED")) == (1, 1)
+        assert "is incomplete" in said
+        assert "AP 1.000" in said
+
+
 def test_labels_of_other_scans_fail(evaluate, labels):
     status, said = evaluate(*labels(box_lines(range(28, 60))))
     assert (status, "only 2 of 32 scans" in said) == (1, True)

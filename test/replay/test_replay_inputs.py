@@ -101,3 +101,9 @@ def test_help_needs_no_numpy():
     said = subprocess.check_output([sys.executable, "-c", script], text=True)
     for name in ("cloud", "tensor", "imu", "gnss", "prediction", "initialpose"):
         assert f"--{name}-topic" in said
+
+
+def test_stamps_that_stand_still_are_reported(replay, capsys):
+    stuck = [(*scan[:3], scan[3] | {"header": SCANS[0][3]["header"]}) for scan in SCANS]
+    replay(stuck, *AT_START)
+    assert "has the stamp of the one before" in " ".join(capsys.readouterr().out.split())
