@@ -1,6 +1,7 @@
 """The lidar-detection command."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -31,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     arguments = parser.parse_args(argv)
     logging.basicConfig(format="%(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
         return _COMMANDS[arguments.command].run(arguments)
     except (InputError, OSError, MemoryError) as error:

@@ -17,10 +17,15 @@ def written_whole(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as folder:
         draft = Path(folder, path.name)
-        yield draft
-        for file in filter(Path.is_file, Path(folder).rglob("*")):
-            with file.open("rb") as written:
-                os.fsync(written.fileno())
+        try:
+            yield draft
+            for file in filter(Path.is_file, Path(folder).rglob("*")):
+                with file.open("rb") as written:
+                    os.fsync(written.fileno())
+        except OSError as error:
+            if error.errno and not error.filename:  # a failed write names no file
+                error.filename = str(path)
+            raise
         draft.replace(path)
 
 

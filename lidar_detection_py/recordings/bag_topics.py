@@ -10,12 +10,13 @@ from typing import NamedTuple
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.pipelines.topics import CLOUD, CLOUD_TYPE, TENSORS, TF, TF_STATIC, Delivery
-from lidar_detection_py.recordings.bag_files import Channel
+from lidar_detection_py.recordings.bag_files import Channel, Entry
 from lidar_detection_py.recordings.bag_tf import ROOT, TfChoice, links_in
 from lidar_detection_py.recordings.bags import Bag, deserialize, standard_type
 from lidar_detection_py.recordings.recording import Record, Recording
 from lidar_detection_py.recordings.topic_options import NO_TOPIC, TOPIC_OPTIONS, flag_of
 
+_UNNAMED_FRAME = "lidar"
 _MOST_SAMPLED = 50  # messages of a topic, in search of one that shows what the topic carries
 
 
@@ -117,12 +118,22 @@ def _well_known_topics(
 def _recording(bag: Bag, roles: Mapping[Channel, str], cloud_frame: str) -> Recording:
     static = {channel for channel, role in roles.items() if role == TF_STATIC}
     moving = {channel for channel, role in roles.items() if role == TF}
+    # Scripts that convert scans often leave the frame blank. Without TF, any name will do.
+    needs_frame = not (cloud_frame or static or moving) and CLOUD in roles.values()
+    if needs_frame:
+        cloud_frame = _UNNAMED_FRAME
+
+    def read(entry: Entry) -> object:
+        message = deserialize(entry)
+        if needs_frame and roles[entry.channel] in (CLOUD, TENSORS):
+            message.header.frame_id = message.header.frame_id or _UNNAMED_FRAME
+        return message
 
     def records() -> Iterator[Record]:
         # Static transforms hold from the start, however late the recorder got them.
         entries = itertools.chain(bag.sound_entries(static), bag.entries(roles.keys() - static))
         for entry in entries:
-            yield Record(entry.time, roles[entry.channel], functools.partial(deserialize, entry))
+            yield Record(entry.time, roles[entry.channel], functools.partial(read, entry))
 
     def tf_links() -> Iterator[tuple[str, str]]:
         yield from links_in(bag, static)

@@ -307,7 +307,7 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, points, name):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
     try:
-        with pytest.raises(OSError, match="too large"):
+        with pytest.raises(OSError, match=f"too large: .*{name}"):
             write_pcd(tmp_path / name, points)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

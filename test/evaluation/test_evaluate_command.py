@@ -1,5 +1,7 @@
 """`evaluate`, on results of format 1 that are written here."""
 
+import contextlib
+import io
 import json
 
 import numpy as np
@@ -174,3 +176,12 @@ def test_scans_that_had_no_times_go_by_order(evaluate, tmp_path):
     check = "--poses", tmp_path / "a.tum", "--max-error", 1e-4
     assert evaluate(*check)[0] == 1
     assert evaluate(*check, folder=write_result(tmp_path / "untimed", timed=False))[0] == 0
+
+
+def test_a_class_that_the_locale_cannot_print(tmp_path, labels):
+    run = write_result(tmp_path / "other", box_lines(EVERY_SCAN))
+    option, table = labels(box_lines(EVERY_SCAN) + box_lines([1], "Anhänger"))
+    output = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    with contextlib.redirect_stdout(output):
+        assert main(["evaluate", str(run), option, str(table)]) == 0
+    assert rb"ANH\xc4NGER" in output.buffer.getvalue()

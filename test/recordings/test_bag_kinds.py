@@ -286,7 +286,7 @@ def test_livox_messages_are_clouds_with_times(tmp_path, name, package, little_en
             )
     assert read(bag)[0] in ([0], [0, 0])
     with open_recording(bag) as recording:
-        assert recording.cloud_frame == frame
+        assert recording.cloud_frame == (frame or "lidar")
         for record in recording.records():
             # Through CDR, as the player sends it.
             data = types.ros2().serialize_cdr(record.read(), CLOUD_TYPE)

@@ -107,3 +107,8 @@ def test_stamps_that_stand_still_are_reported(replay, capsys):
     stuck = [(*scan[:3], scan[3] | {"header": SCANS[0][3]["header"]}) for scan in SCANS]
     replay(stuck, *AT_START)
     assert "has the stamp of the one before" in " ".join(capsys.readouterr().out.split())
+
+
+def test_clouds_with_a_blank_frame_and_no_tf(replay, tmp_path):
+    assert replay([world.cloud(index, frame="") for index in range(4)], *AT_START) == 0
+    np.testing.assert_allclose(Result.read(tmp_path / "out").trajectory.poses, POSES, atol=0.02)
