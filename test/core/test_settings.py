@@ -18,7 +18,7 @@ LAYERS = [
     {"recordings", "evaluation", "simulation"},
     {"pipelines"},
     {"messages"},
-    {"detection", "localization"},
+    {"detection", "tracking", "localization"},
     {"ops", "clouds"},
     {"compute", "core"},
     {"__version__", "__init__"},

@@ -1,0 +1,80 @@
+"""A track's size, height, class and front, kept steady while its detections flicker."""
+
+import math
+
+from lidar_detection_py.compute.jit import jit
+from lidar_detection_py.compute.structs import Record
+from lidar_detection_py.tracking.layout import MODE_COUNT, UNCLASSIFIED, VX, VY, WHEELED, YAW
+
+_DOUBT_EXPONENT = 4.0  # the worst score has e to minus this power of the best one's weight
+# The share of its weight that the past keeps at each detection.
+_SIZE_MEMORY = 0.9
+_Z_MEMORY = 0.4  # short, since the sensor pitches and the road climbs
+_SCORE_MEMORY = 0.7
+_MOST_LABEL_LEAD = 10.0  # summed scores; a class that was wrong gives way after that many
+_FASTEST_REVERSING = 3.0  # m/s
+
+
+@jit()
+def align(track: Record, measurement: Record) -> None:
+    """Rewrite the measurement as the same box with the yaw that is nearest to the track's."""
+    turn = measurement.yaw - track.state[YAW]
+    step = math.pi
+    if measurement.kind == UNCLASSIFIED:
+        step = math.pi / 2
+        if abs(math.sin(turn)) > abs(math.cos(turn)):
+            size = measurement.size
+            size[0], size[1] = size[1], size[0]
+            along = measurement.along_variance
+            measurement.along_variance = measurement.across_variance
+            measurement.across_variance = along
+    else:
+        track.front_lead += measurement.score * math.cos(turn)
+    measurement.yaw -= step * math.floor(turn / step + 0.5)
+
+
+@jit()
+def blend(track: Record, measurement: Record) -> None:
+    """Add an aligned measurement to the track's running means, and count its vote for a class."""
+    weight = math.exp(-_DOUBT_EXPONENT * measurement.doubt)
+    if measurement.kind == UNCLASSIFIED:
+        weight = math.exp(-_DOUBT_EXPONENT)
+    track.z_weight = _Z_MEMORY * track.z_weight + weight
+    track.z += (measurement.z - track.z) * weight / track.z_weight
+    track.size_weight = _SIZE_MEMORY * track.size_weight + weight
+    for axis in range(3):
+        track.size[axis] += (measurement.size[axis] - track.size[axis]) * weight / track.size_weight
+    memory = _SCORE_MEMORY if track.hits else 0.0
+    track.score = memory * track.score + (1 - memory) * measurement.score
+
+    # Boyer and Moore's majority vote, weighted by the scores.
+    vote = 0.0 if measurement.kind == UNCLASSIFIED else measurement.score
+    if track.hits and measurement.label == track.label:
+        track.label_lead = min(track.label_lead + vote, _MOST_LABEL_LEAD)
+    elif track.hits and vote <= track.label_lead:
+        track.label_lead -= vote
+    else:
+        track.label = measurement.label
+        track.kind = measurement.kind
+        track.label_lead = vote - track.label_lead
+
+
+@jit()
+def choose_front(track: Record, is_frame_fixed: bool) -> None:
+    """Turn the heading round if it points backwards.
+
+    The detections' vote counts only until the track is reported. From then on, the heading turns
+    only for a vehicle that would otherwise be reversing faster than vehicles do.
+    """
+    is_backwards = not track.id and track.front_lead < 0
+    if is_frame_fixed and track.kind == WHEELED:
+        yaw = track.state[YAW]
+        speed = track.state[VX] * math.cos(yaw) + track.state[VY] * math.sin(yaw)
+        deviation = math.sqrt(track.covariance[VX, VX] + track.covariance[VY, VY])
+        if abs(speed) > (_FASTEST_REVERSING + deviation if track.id else deviation + 1):
+            is_backwards = speed < 0
+    if is_backwards:
+        track.front_lead = -track.front_lead
+        track.state[YAW] += math.pi
+        for mode in range(MODE_COUNT):
+            track.mode_states[mode, YAW] += math.pi

@@ -1,0 +1,67 @@
+"""The records that the tracker's compiled loops share. Units are metres, radians and seconds."""
+
+from lidar_detection_py.compute.structs import struct
+
+# A track's state, in the tracking frame.
+X, Y, VX, VY, YAW, YAW_RATE = range(6)
+STATE_SIZE = 6
+
+# The motion modes. An object gets from one outer mode to the other through the middle one.
+STANDING, MANOEUVRING, CRUISING = range(3)
+MODE_COUNT = 3
+
+# The kinds of classes.
+UNCLASSIFIED = 0  # a cluster: its box has no front, and changes shape with the view
+WHEELED = 1  # moves along its heading
+FREE = 2  # a pedestrian, or anything else that may move in any direction
+
+# One detection, in the tracking frame.
+MEASUREMENT = struct(
+    "Measurement",
+    x="f8",
+    y="f8",
+    z="f8",
+    size=("f8", 3),
+    yaw="f8",
+    velocity=("f8", 2),  # NaN if the head gives none
+    along_variance="f8",  # of the centre, along the box's length
+    across_variance="f8",
+    yaw_variance="f8",
+    velocity_variance="f8",
+    distance="f8",  # from the sensor
+    score="f8",
+    shortfall="f8",  # log-odds by which the score is below the detector's best
+    doubt="f8",  # the same as a share of the detector's range of scores: 0 to 1
+    label="i8",
+    kind="i8",
+)
+
+TRACK = struct(
+    "Track",
+    id="i8",  # 0 until the track is first reported
+    # The filter of each motion mode, and their mixture.
+    mode_states=("f8", (MODE_COUNT, STATE_SIZE)),
+    mode_covariances=("f8", (MODE_COUNT, STATE_SIZE, STATE_SIZE)),
+    mode_probabilities=("f8", MODE_COUNT),
+    state=("f8", STATE_SIZE),
+    covariance=("f8", (STATE_SIZE, STATE_SIZE)),
+    # Running means, with the summed weights of the detections in them.
+    z="f8",
+    z_weight="f8",
+    size=("f8", 3),
+    size_weight="f8",
+    score="f8",
+    # Votes.
+    label="i8",
+    kind="i8",
+    label_lead="f8",  # by how much the label is ahead of all others
+    front_lead="f8",  # by how much the heading is ahead of its opposite
+    # Whether it exists.
+    hits="i8",
+    misses="i8",  # since the last hit
+    unseen="f8",  # seconds since the last hit
+    evidence="f8",  # from the scores of recent hits
+    persistence="f8",  # a fading count of hits
+    shortfall="f8",  # of the last hit
+    is_reported="?",
+)
