@@ -17,6 +17,7 @@ SECTIONS = {
     "nodes": "from publishing the input to receiving the output; needs ROS 2",
     "files": "reading a PCD of 10 million points, against Open3D",
     "accuracy": "convergence, search, covariance and the starter model",
+    "robustness": "wrong poses in 20,000 scans on damaged maps; coasting; covariance",
     "growth": "time and memory at ten times each size, and on a 50-million-point map",
     "soak": "memory over 100,000 frames",
     "traffic": "whether the detector's static points help the localizer",

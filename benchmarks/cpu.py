@@ -132,6 +132,11 @@ def localizer_rows(device):
         points, T_true = dataset.full_scans[tick % 2]
         return localizer.update(points, tick / 10), T_true
 
+    def with_wheel_odometry():
+        tick = next(clock)
+        points, T_true = dataset.full_scans[tick % 2]
+        return localizer.update(points, tick / 10, T_odom_base=T_true), T_true
+
     def from_a_rough_pose():
         localizer.set_pose(T_rough)
         return update()
@@ -149,3 +154,9 @@ def localizer_rows(device):
         estimate, T_true = search()
         check_pose(estimate.T_map_base, T_true)
         yield Row(f"{name}, searched", times_of(search))
+    yield Row("Localizer.update with wheel odometry", times_of(with_wheel_odometry))
+    localizer.set_map(dataset.drive.map + 1000)
+    times = times_of(with_wheel_odometry)
+    estimate, T_true = with_wheel_odometry()
+    assert not estimate.on_map
+    yield Row("The same off the map", times, remark=check_pose(estimate.T_map_base, T_true, 0.1))

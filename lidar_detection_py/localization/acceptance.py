@@ -54,6 +54,11 @@ def is_clear(
     return fit.score >= _NARROW_SCORE and (is_unrivalled or place.misfit <= _NARROW_MISFIT)
 
 
+def is_common(place: Place, points: np.ndarray, R_level_sensor: np.ndarray) -> bool:
+    """Whether the view is narrow and other places fit it in part, as with the corner of a room."""
+    return place.runner_up >= _UNRIVALLED and not _is_all_round(points @ R_level_sensor.T)
+
+
 def nearest(places: list[Place], area: Area) -> Place | None:
     """Return the only place, or one that is clearly the nearest to the area's centre."""
     first, *others = sorted(places, key=lambda place: area.remoteness(place.fit.T_map_scan))

@@ -14,21 +14,16 @@ from lidar_detection_py.localization.motion import Step, columns_of
 
 _SLACK = 0.05  # metres by which a fix and odometry may place the points apart, without any drift
 _GATE = 25.0  # chi-squared, with six degrees of freedom
-_RIVAL_LIFE = 100.0  # metres of travel
+_RIVAL_MEMORY = 60.0  # metres of travel over which a rival's gap shrinks to a third
+_NO_GAP = 0.01, 0.0005  # metres and radians
 _IDENTITY = np.eye(6)
-
-
-class Rival(NamedTuple):
-    """What odometry said, where the map was later believed against it."""
-
-    T_rival_map: np.ndarray  # takes the believed pose to odometry's
-    metres_left: float
 
 
 class Belief(NamedTuple):
     T_map_base: np.ndarray  # in the middle of the last sweep
     covariance: np.ndarray
-    rival: Rival | None = None
+    # Where odometry alone would put the vehicle, if the map has been followed in spite of doubt.
+    T_map_rival: np.ndarray | None = None
 
     @property
     def deviation(self) -> float:
@@ -55,11 +50,17 @@ class Belief(NamedTuple):
         covariance += growth * biases @ biases.T + to_map * step.noise @ to_map.T
         return Belief(T_map_base, covariance, self.rival_after(step.T_previous_current))
 
-    def rival_after(self, T_previous_current: np.ndarray) -> Rival | None:
-        if self.rival is None:
+    def rival_after(self, T_previous_current: np.ndarray) -> np.ndarray | None:
+        """Return the rival after the same motion, and a little nearer, since odometry drifts."""
+        if self.T_map_rival is None:
             return None
-        left = self.rival.metres_left - math.hypot(*T_previous_current[:3, 3].tolist())
-        return Rival(self.rival.T_rival_map, left) if left > 0 else None
+        rival = transforms.chained(self.T_map_rival, T_previous_current)
+        believed = self.T_map_base @ T_previous_current
+        metres, radians = transforms.separation(rival, believed)
+        if metres < _NO_GAP[0] and radians < _NO_GAP[1]:
+            return None
+        share = -math.expm1(-math.hypot(*T_previous_current[:3, 3].tolist()) / _RIVAL_MEMORY)
+        return transforms.shifted(rival, share * transforms.difference(believed, rival))
 
     def admits(self, fix: Fix, more: np.ndarray | float = 0) -> bool:
         """Return whether a fix is within this belief's uncertainty, and `more` of the same kind."""
@@ -82,18 +83,15 @@ class Belief(NamedTuple):
         motion = taken @ transforms.difference(fix.T_map_base, self.T_map_base)
         kept = _IDENTITY - taken
         covariance = kept @ self.covariance @ kept.T + gain * (2 - gain) * fix.covariance
-        return Belief(transforms.shifted(self.T_map_base, motion), covariance, self.rival)
+        return Belief(transforms.shifted(self.T_map_base, motion), covariance, self.T_map_rival)
 
-    def overruling(self, other: "Belief") -> "Belief":
-        """Return this belief, with another's pose kept in mind in case the map is wrong here."""
-        T_rival_map = other.T_map_base @ transforms.inverse(self.T_map_base)
-        if other.rival:
-            T_rival_map = other.rival.T_rival_map @ T_rival_map
-        return self._replace(rival=Rival(T_rival_map, _RIVAL_LIFE))
+    def with_rival(self) -> "Belief":
+        """Return the belief with this pose kept in mind, before a correction that may be wrong."""
+        return self._replace(T_map_rival=self.T_map_base) if self.T_map_rival is None else self
 
     def full_covariance(self) -> np.ndarray:
         """Return the covariance, widened to hold the rival's pose."""
-        if self.rival is None:
+        if self.T_map_rival is None:
             return self.covariance
-        gap = transforms.difference(self.rival.T_rival_map @ self.T_map_base, self.T_map_base)
-        return self.covariance + self.rival.metres_left / _RIVAL_LIFE * np.outer(gap, gap)
+        gap = transforms.difference(self.T_map_rival, self.T_map_base)
+        return self.covariance + np.outer(gap, gap)

@@ -31,8 +31,7 @@ _SCANT = 0.2  # a score
 _POOR_FIT_GAIN = 0.05
 _ROUGH_SPREAD = 2.5  # metres: a step that is less sure than this may mislead lidar odometry
 _CONTRADICTED = 0.5  # the overlap score below which the map speaks against a pose
-_NEARBY_METRES = 3.0  # a map that is off by less may be wrong itself
-_NEARBY_RADIANS = 0.35
+_NEARBY = 3.0, 0.35  # metres and radians: a map that is off by less may be wrong itself
 
 
 class Progress(NamedTuple):
@@ -173,10 +172,10 @@ class Follower:
             moved = belief.moved(predicted)._replace(T_map_base=fix.T_map_base)
             new = moved.corrected(fix)
         else:
-            new = Belief(fix.T_map_base, fix.covariance, belief.rival)
+            new = Belief(fix.T_map_base, fix.covariance)
         T_previous_current = transforms.inverse(belief.T_map_base) @ new.T_map_base
-        if belief.rival:
-            new = new._replace(rival=belief.rival_after(T_previous_current))
+        if belief.T_map_rival is not None:
+            new = new._replace(T_map_rival=belief.rival_after(T_previous_current))
         self._note_fix(fit)
         # After coasting, a part of the change is the drift that is now taken out.
         is_motion = belief.deviation < _LOCKED or fit.degenerate
@@ -204,24 +203,24 @@ class Follower:
             self._is_firm = False
             return Progress(belief, belief, step.T_previous_current, odometry_fit, False)
 
-        fit = fix.fit
-        published = belief.corrected(fix)
-        deviation = belief.deviation_across(fix)
-        if fit.overlap_score >= acceptance.FIRM_OVERLAP or deviation > _LOCKED:
-            is_nearby = acceptance.is_within(
-                published.T_map_base, belief.T_map_base, _NEARBY_METRES, _NEARBY_RADIANS
-            )
-            if self._is_disputed and is_nearby:
-                published = published.overruling(belief)
-            self._is_disputed = False
-            belief = published
-        else:
-            # Poor fits could lead the belief away in small steps, so it follows them slowly.
-            gap = transforms.difference(published.T_map_base, belief.T_map_base)
-            published = published._replace(covariance=published.covariance + np.outer(gap, gap))
-            belief = belief.corrected(fix, _POOR_FIT_GAIN)
-        self._note_fix(fit)
-        return Progress(belief, widened(published, fit), step.T_previous_current, fit, True)
+        belief, published = self._corrected(belief, fix)
+        self._note_fix(fix.fit)
+        return Progress(belief, widened(published, fix.fit), step.T_previous_current, fix.fit, True)
+
+    def _corrected(self, belief: Belief, fix: Fix) -> tuple[Belief, Belief]:
+        """Return the belief to go on from, and the one to publish."""
+        if not acceptance.is_within(fix.T_map_base, belief.T_map_base, *_NEARBY):
+            belief = belief._replace(T_map_rival=None)  # the old pose was a look-alike
+        elif fix.fit.overlap_score < acceptance.FIRM_OVERLAP:
+            belief = belief.with_rival()
+            if belief.deviation_across(fix) <= _LOCKED and belief.admits(fix):
+                # Poor fits could lead the belief away in small steps, so it follows them slowly.
+                return belief.corrected(fix, _POOR_FIT_GAIN), belief.corrected(fix)
+        elif self._is_disputed or not belief.admits(fix):
+            belief = belief.with_rival()
+        self._is_disputed = False
+        belief = belief.corrected(fix)
+        return belief, belief
 
     def _fix_near(
         self, voxel_map: VoxelMap, scan: MountedScan, belief: Belief, timing: np.ndarray | float

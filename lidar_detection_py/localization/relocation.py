@@ -21,6 +21,7 @@ from lidar_detection_py.localization.scans import MountedScan
 from lidar_detection_py.localization.search import Place, find_places
 
 _WITNESSES = 3  # searches that must agree on a place that one does not settle
+_WITNESSES_IF_COMMON = 8  # for a narrow view that other places resemble
 _NEW_VIEW = 0.1  # radians by which the view must change, as a turn or as parallax
 _PATIENCE = 10  # scans after which an unchanged view is searched for again
 _AGREED_METRES = 0.4
@@ -129,7 +130,9 @@ class Relocator:
                 fit = self._matcher.refine(voxel_map, scan.prepared, fit.T_map_scan)
             is_clear = acceptance.is_clear(place, points, R_level_sensor, self._config.min_score)
             is_clear = is_clear and not needs_viewpoints
-            outcome = self._weigh(scan, fit, hint, is_clear, is_new_view)
+            is_common = acceptance.is_common(place, points, R_level_sensor)
+            needed = _WITNESSES_IF_COMMON if is_common and not is_clear else _WITNESSES
+            outcome = self._weigh(scan, fit, hint, is_clear, is_new_view, needed)
             outcome = outcome._replace(is_unique=len(places) == 1)
         else:
             self._candidate = None
@@ -164,9 +167,15 @@ class Relocator:
         return nowhere, place if acceptance.is_plausible(place.fit, min_score) else None
 
     def _weigh(
-        self, scan: MountedScan, fit: Fit, hint: Hint | None, is_clear: bool, is_new_view: bool
+        self,
+        scan: MountedScan,
+        fit: Fit,
+        hint: Hint | None,
+        is_clear: bool,
+        is_new_view: bool,
+        needed: int,
     ) -> Outcome:
-        """Believe a place at once, or count it as one witness."""
+        """Believe a place at once, or count it as one of the `needed` witnesses."""
         T_map_base = scan.base_pose(fit)
         is_near = not hint or acceptance.is_within(T_map_base, hint.T_map_base, hint.reach, math.pi)
         is_given = (
@@ -187,7 +196,7 @@ class Relocator:
             witnesses = candidate.witnesses + (is_new_view or is_clear)
         else:
             witnesses = 1
-        if witnesses >= _WITNESSES and fit.converged:
+        if witnesses >= needed and fit.converged:
             return Outcome(fit)
         self._candidate = _Candidate(T_map_base, witnesses=witnesses)
         self._is_urgent = is_clear

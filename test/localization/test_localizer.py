@@ -1,12 +1,14 @@
 """The localizer on KITTI's real drive."""
 
+import weakref
+
 import numpy as np
 import pytest
 import reference_data
 import yaml
 
 from lidar_detection_py.core import transforms
-from lidar_detection_py.localization import Localizer, LocalizerConfig
+from lidar_detection_py.localization import Localizer, LocalizerConfig, relocation
 from lidar_detection_py.localization.maps import tiles
 
 
@@ -168,3 +170,76 @@ def test_a_huge_tiled_map_asks_for_a_position(device, drive, tiled, monkeypatch)
     assert "rough position" in play(localizer, drive, [0])[0].reason
     localizer.set_pose(drive.poses[1])
     assert play(localizer, drive, [1])[0].ok
+
+
+def test_a_folder_with_one_point_file_is_a_map(drive, tmp_path):
+    np.save(tmp_path / "pointcloud_map.npy", drive.map)
+    (tmp_path / "map_projector_info.yaml").write_text("projector_type: Local\n")
+    assert len(Localizer(tmp_path).map.voxels) == len(Localizer(drive.map).map.voxels)
+    np.save(tmp_path / "older.npy", drive.map)
+    with pytest.raises(ValueError, match="2 point files; name one"):
+        Localizer(tmp_path)
+
+
+def test_a_replaced_map_is_freed(localizer, drive):
+    assert play(localizer, drive, [0])[0].ok
+    old = weakref.ref(localizer.map)
+    localizer.set_map(drive.map)
+    assert old() is None
+
+
+def test_a_rewind_to_soon_after_the_start(localizer, drive):
+    localizer.set_pose(drive.poses[0])
+    play(localizer, drive, range(0, 60, 2))
+    assert (errors(play(localizer, drive, range(24, 30)), drive, range(24, 30))[1:] < 0.1).all()
+
+
+def test_a_tile_that_becomes_readable_ends_a_search(device, drive, tiled):
+    contents = {tile: tile.read_bytes() for tile in tiled.glob("pointcloud_map/*")}
+    for tile in contents:
+        tile.write_bytes(b"")
+    localizer = Localizer(tiled, device=device)
+    localizer.set_pose(drive.poses[0])
+    assert not any(estimate.ok for estimate in play(localizer, drive, range(3)))
+    for tile, content in contents.items():
+        tile.write_bytes(content)
+    assert (errors(play(localizer, drive, range(3, 20)), drive, range(3, 20))[-3:] < 0.1).all()
+
+
+@pytest.mark.parametrize("request_", ["set_pose", "relocalize"])
+def test_a_request_wins_over_a_far_prediction(localizer, drive, request_):
+    def update(i):
+        far = transforms.from_xyz_rpy(300) @ drive.poses[i]
+        return localizer.update(drive.scans[i], drive.stamps[i], guess=far)
+
+    assert not update(0).ok
+    localizer.set_pose(drive.poses[1]) if request_ == "set_pose" else localizer.relocalize()
+    assert (errors([update(i) for i in range(1, 6)], drive, range(1, 6)) < 0.1).all()
+
+
+def test_a_repeated_scan_is_refused_while_odometry_moves(localizer, drive):
+    localizer.set_pose(drive.poses[0])
+
+    def repeat(i, T_odom_base):
+        return localizer.update(drive.scans[0], i / 10, T_odom_base=T_odom_base)
+
+    assert all(repeat(i, drive.poses[0]).ok for i in range(3))  # parked
+    for i in range(3, 10):
+        assert "repeats one scan" in repeat(i, drive.poses[i]).reason
+
+
+def test_a_slow_search_does_not_call_for_the_next(localizer, drive, monkeypatch):
+    """On a busy computer, the scans that arrive during a search are dropped."""
+    searches = []
+    find_places = relocation.find_places
+    monkeypatch.setattr(
+        relocation, "find_places", lambda *args: searches.append(1) or find_places(*args)
+    )
+    localizer.set_pose(drive.poses[0])
+    indices, estimates = [0], []
+    while indices[-1] < 123:
+        before = len(searches)
+        estimates += play(localizer, drive, indices[-1:])
+        indices.append(indices[-1] + (14 if len(searches) > before else 1))
+    assert len(estimates) > 70
+    assert (errors(estimates, drive, indices[:-1]) < 0.1).all()

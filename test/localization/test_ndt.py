@@ -113,6 +113,26 @@ def test_bad_maps_leave_the_old_one(ndt, pair, rng):
     assert ndt.align(pair["source"]).converged
 
 
+@pytest.mark.parametrize("units_in_a_metre", [100, 1000])
+def test_a_map_in_other_units_is_refused_by_name(ndt, pair, units_in_a_metre):
+    with pytest.raises(ValueError, match="millimetres or centimetres"):
+        ndt.set_map(pair["target"] * units_in_a_metre)
+
+
+def test_a_scan_and_a_map_are_values(device, pair):
+    """Preparing another scan, or aligning with another map, changes neither."""
+    matcher, sifter = Matcher(NdtConfig(), device), sifter_for(device)
+    voxelise = Voxeliser(1.0, device)
+    voxel_map = voxelise(pair["target"])
+    scan = PreparedScan(sifter.sift(pair["source"], None, Sieve(4096)))
+    first = matcher.align(voxel_map, scan, np.eye(4))
+    other = PreparedScan(sifter.sift(-pair["source"], None, Sieve(4096)))
+    matcher.align(voxelise(-pair["target"]), other, np.eye(4))
+    np.testing.assert_array_equal(
+        matcher.align(voxel_map, scan, np.eye(4)).T_map_scan, first.T_map_scan
+    )
+
+
 def test_nothing_to_match_does_not_converge(ndt, pair):
     off_the_map = transforms.from_xyz_rpy(1e11)
     for points, guess in [(np.zeros((0, 3)), None), (pair["source"], off_the_map)]:

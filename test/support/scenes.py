@@ -59,3 +59,13 @@ def changed(scenery, rng):
     """Pull down a fifth of a town, and plant bushes."""
     bushes = [placed(shapes.bush(rng), x, rng.choice([-7, 9]), 0) for x in range(0, 70, 5)]
     return np.concatenate([scenery[rng.random(len(scenery)) > 0.2], *bushes])
+
+
+def hallway():
+    """A corridor of 40 x 2 m under a ceiling, with both ends in view and a few cabinets."""
+    parts = [wall(0, y, 40, y) for y in (-1.1, 1.1)] + [wall(x, -1, x, 1) for x in (0, 40)]
+    parts.append(solid((20, 0, 2.8), (41, 3, 0.2)))
+    for x, side, length in [(3, 1, 1), (11, -1, 2), (16, 1, 0.7), (24, 1, 1.6), (29, -1, 1)]:
+        parts.append(solid((x, 0.78 * side, 0.8), (length, 0.45, 1.6)))
+    solids = np.array(parts)
+    return solids, survey(solids, [at(x) for x in np.arange(1, 40, 1.5)], voxel=0.2)

@@ -100,8 +100,8 @@ def wheel_odometry(poses, rng):
 def damaged(points, damage, poses, first_scan, rng):
     """Return the map cut, thinned or displaced beyond a line across the path, or rearranged.
 
-    What is displaced holds under 40% of the first scan. No localizer could tell a start in a
-    displaced part from one in a sound map.
+    What is displaced holds under 40% of the first scan's walls. No localizer could tell a start in
+    a displaced part from one in a sound map.
     """
     centre = poses[rng.integers(len(poses)), :3, 3]
     if damage == "whole":
@@ -114,6 +114,8 @@ def damaged(points, damage, poses, first_scan, rng):
 
     seen = transforms.apply(poses[0], first_scan)
     seen = seen[np.unique(np.floor(seen / 0.4), axis=0, return_index=True)[1]]
+    floor, ceiling = np.percentile(seen[:, 2], (5, 99))
+    seen = seen[(seen[:, 2] > floor + 0.5) & (seen[:, 2] < ceiling - 0.2)]
     everything = np.vstack([seen, points]) - centre
     is_moved = np.ones(len(everything), bool)
     while is_moved[: len(seen)].mean() >= 0.4:
