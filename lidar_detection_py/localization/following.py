@@ -27,6 +27,7 @@ _SMOOTH = 0.1  # metres by which a correction may move the points, beyond twice 
 _FIRM_SCORE_DROP = 0.88  # of the usual score
 _SCORE_DROP = 0.8
 _LOCKED = 0.35  # metres of standard deviation, within which no look-alike can hide
+_ALL_MAPPED = 0.9  # a score
 _SCANT = 0.2  # a score
 _POOR_FIT_GAIN = 0.05
 _ROUGH_SPREAD = 2.5  # metres: a step that is less sure than this may mislead lidar odometry
@@ -56,7 +57,7 @@ class Follower:
         self._relocator = Relocator(matcher, config)
         self._usual_score = first.score
         self._usual_correction = 0.0
-        self._is_firm = acceptance.is_firm(first, config.min_score) and not first.degenerate
+        self._is_firm = acceptance.is_firm(first, config.min_score)
         self._is_disputed = False  # the map has lately put the vehicle elsewhere than odometry
         self.is_unique = False  # the last scan was searched for, and had no look-alike
         self.reason = ""  # why the last scan showed nothing
@@ -81,7 +82,13 @@ class Follower:
         direct = None
         if voxel_map and may_trust and (self._is_firm or guess is not None):
             direct = self._align_directly(voxel_map, scan, expected, predicted, guess is not None)
-            if direct and self._is_beyond_doubt(direct) and self._is_smooth(direct, scan, expected):
+            is_locked = direct and self._is_locked(direct, scan, belief)
+            if (
+                direct
+                and is_locked
+                and self._is_beyond_doubt(direct)
+                and self._is_smooth(direct, scan, expected)
+            ):
                 return self._take(scan, direct, belief, predicted)
 
         if len(scan.prepared.cloud.on_host) < acceptance.FEWEST_POINTS:
@@ -129,8 +136,15 @@ class Follower:
             acceptance.is_firm(fit, self._config.min_score)
             and fit.score >= _FIRM_SCORE_DROP * self._usual_score
             and fit.points >= acceptance.FEWEST_POINTS
-            and not fit.degenerate
+            # With this score nothing is in view but the map, so odometry would measure no more.
+            and (not fit.degenerate or fit.score >= _ALL_MAPPED)
         )
+
+    def _is_locked(self, fit: Fit, scan: MountedScan, belief: Belief) -> bool:
+        """Return whether the belief is too sure for a look-alike, along what the fit measures."""
+        if belief.deviation <= _LOCKED:
+            return True
+        return belief.deviation_across(fix_of(fit, scan, self._config.epsilon)) <= _LOCKED
 
     def _is_smooth(self, fit: Fit, scan: MountedScan, expected: np.ndarray) -> bool:
         """Return whether the prediction was about as good as usual. A jump may be the map's."""
@@ -275,8 +289,7 @@ class Follower:
 
     def _note_fix(self, fit: Fit) -> None:
         self._usual_score += 0.3 * (fit.score - self._usual_score)
-        is_firm = acceptance.is_firm(fit, self._config.min_score)
-        self._is_firm = is_firm and not fit.degenerate
+        self._is_firm = acceptance.is_firm(fit, self._config.min_score)
         self._relocator.forget()
 
 

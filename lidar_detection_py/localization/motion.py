@@ -152,8 +152,10 @@ class MotionModel:
             shift = spread / 4
         else:
             spread = min(spread, (4 + 3 * gap) * gap + speed * (elapsed - steady))
-        turn = (0.2 if spin is None else 0.01) * gap
-        bias = np.array([shift, shift, shift, turn, turn, turn])
+        turn = 0.01 * gap
+        if spin is None:
+            turn += (0.01 * speed + math.hypot(*twist[3:].tolist())) * gap
+        bias = np.array([shift, shift, shift / 4, turn, turn, turn])
         return Step(transforms.exp(arc), twist, elapsed, 1 + spread, gap <= SHORT_GAP, bias)
 
 

@@ -17,6 +17,10 @@ from lidar_detection_py.localization.search import find_places
 
 # Stricter than on a surveyed map, since the normals of a few scans are noisier.
 _WEAK_RATIO = 0.015
+# What rings make of a corridor's corners moves with the sensor, and so says that it stands still.
+# That is believed only along directions that are measured this well.
+_WEAK_RATIO_AT_REST = 0.05
+_AT_REST = 0.2  # metres from the last keyframe
 _LEAST_OVERLAP = 0.45
 _SURE_OVERLAP = 0.6
 _OVERLAP_DROP = 0.72  # of the usual overlap score
@@ -36,6 +40,7 @@ class LidarOdometry:
 
     def __init__(self, config: NdtConfig, device: str) -> None:
         self._matcher = Matcher(config, device, _WEAK_RATIO)
+        self._strict_matcher = Matcher(config, device, _WEAK_RATIO_AT_REST)
         self._voxelise = Voxeliser(config.resolution, device)
         self.restart()
 
@@ -54,6 +59,11 @@ class LidarOdometry:
         guess = scan.sensor_pose(self.T_local_base @ predicted.T_previous_current)
         levels = WIDE if is_rough else FINE
         fit = self._matcher.refine(self.local_map.voxels(), scan.prepared, guess, levels)
+        from_keyframe, _ = transforms.separation(
+            fit.T_map_scan, self.local_map.keyframes[-1].T_local_sensor
+        )
+        if from_keyframe < _AT_REST and fit.least_ratio < _WEAK_RATIO_AT_REST:
+            fit = self._strict_matcher.refine(self.local_map.voxels(), scan.prepared, guess)
         metres, radians = transforms.separation(fit.T_map_scan, guess)
         if metres <= _SMALL_METRES and radians <= _SMALL_RADIANS:
             needed = max(_LEAST_OVERLAP, _OVERLAP_DROP * self._usual_overlap)

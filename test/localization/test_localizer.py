@@ -181,6 +181,12 @@ def test_a_folder_with_one_point_file_is_a_map(drive, tmp_path):
         Localizer(tmp_path)
 
 
+def test_an_empty_map_file_is_named(tmp_path):
+    np.save(tmp_path / "empty.npy", np.zeros((0, 3)))
+    with pytest.raises(ValueError, match=r"empty\.npy: the map has no points"):
+        Localizer(tmp_path / "empty.npy")
+
+
 def test_a_replaced_map_is_freed(localizer, drive):
     assert play(localizer, drive, [0])[0].ok
     old = weakref.ref(localizer.map)

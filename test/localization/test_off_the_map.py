@@ -195,3 +195,13 @@ def test_two_lidars_on_one_topic(device, town, rng):
         points = lidar.scan(town.scenery, T @ mounting, rng).points
         estimate = localizer.update(points, i / 20, mounting)
         assert error(estimate, T) < (0.1 if i < 4 else 0.03)
+
+
+def test_rings_on_a_bare_corridors_corners_do_not_freeze_odometry(device):
+    poses = [at(0.1 * i, z=0.5) for i in range(40)]
+    walk = sweep.walk_through(*scenes.corridor(), poses, SIXTEEN_BEAMS)
+    localizer = Localizer(walk.map, device=device)
+    follow(localizer, walk, slice(3), wheels=True)
+    localizer.set_map(walk.map + 1000)
+    estimates = follow(localizer, walk, slice(3, None), wheels=True, has_start=False)
+    assert error(estimates[-1], poses[-1]) < 0.2

@@ -22,13 +22,15 @@ with event.install_recorder("numba:compiler_lock") as recorder:
         localizer = Localizer(world, LocalizerConfig(accumulate_scans=accumulate), device)
         for i in range(16):
             T = transforms.from_xyz_rpy(0.1 * i, yaw=0.03 * i)
-            points = transforms.apply(transforms.inverse(T), room[i::5]).astype("f4" if i % 2 else "f8")
+            points = transforms.apply(transforms.inverse(T), room[i::5])
+            points = points.astype("f4" if i % 2 else "f8")
             times = np.linspace(0, 0.01, len(points)) if i % 3 == 0 else None
             if i == 2:
                 localizer.set_pose(T)
             if i == 10:
                 localizer.set_map(world + 50)
-            estimate = localizer.update(points, i / 10 + 2 * (i > 13), None, T if i > 5 else None, times)
+            stamp = i / 10 + 2 * (i > 13)
+            estimate = localizer.update(points, stamp, None, T if i > 5 else None, times)
             localizer.aligned_points()
             print(estimate.ok, estimate.on_map)
 print(len(recorder.buffer))

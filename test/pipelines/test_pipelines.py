@@ -107,6 +107,29 @@ def test_the_saved_pose_is_tried_first_and_checked(make, drive, tmp_path):
         make(pose_file=file)
 
 
+def test_the_saved_pose_comes_before_the_initial_pose(make, drive, tmp_path):
+    file = PoseFile(str(tmp_path / "pose.yaml"), Health())
+    file.remember(drive.poses[100])
+    file.save()
+    start = [*drive.poses[0][:3, 3], *transforms.quaternion_of(drive.poses[0])]
+    for i, outcomes in [(100, [True, True]), (0, [False, True])]:
+        pipeline, *_ = make(pose_file=tmp_path / "pose.yaml", initial_pose=start)
+        estimates = [pipeline.on_cloud(sample_bags.cloud(t, drive.scans[i])) for t in (1, 1.1)]
+        assert [estimate.ok for estimate in estimates] == outcomes
+
+
+@pytest.mark.parametrize("map_fixes_only", [False, True])
+def test_off_the_map_poses_and_tf_flow_unless_a_filter_coasts(make, drive, map_fixes_only):
+    pipeline, _, sent = make(tf_mode="map_base", map_fixes_only=map_fixes_only)
+    for i in range(10):
+        if i == 6:
+            pipeline.localizer.set_map(drive.map + 1000)
+        pipeline.on_cloud(sample_bags.cloud(drive.stamps[i], drive.scans[i]))
+    assert len(sent[POSE]) == len(sent[TF]) == (6 if map_fixes_only else 10)
+    assert pipeline.health.values["state"] == "coasting"
+    assert "off the map" in problems(pipeline)
+
+
 def test_a_saved_pose_of_format_1_opens(tmp_path):
     (tmp_path / "pose.yaml").write_text(
         "format: 1\nposition: [1.0, 2.0, 1.2]\norientation: [0, 0, 1, 0]\n"

@@ -22,7 +22,15 @@ def open_map(source: Any, voxelise: Voxeliser, tile_radius: float) -> VoxelMap |
             if metadata.is_file():
                 return TiledMap(metadata, path, tile_radius, voxelise)
         path = _only_point_file(path)
-    return voxelise(read_points(path))
+    return voxelise_file(path, voxelise)
+
+
+def voxelise_file(path: Path, voxelise: Voxeliser) -> VoxelMap:
+    points = read_points(path)
+    try:
+        return voxelise(points)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 def _only_point_file(folder: Path) -> Path:

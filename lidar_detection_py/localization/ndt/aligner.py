@@ -2,17 +2,19 @@
 
 import dataclasses
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lidar_detection_py.clouds import Sieve, as_points, read_points
+from lidar_detection_py.clouds import Sieve, as_points
 from lidar_detection_py.clouds.cpu import bounds
 from lidar_detection_py.clouds.sieve import sifter_for
 from lidar_detection_py.compute.device import Device, to_host
 from lidar_detection_py.core import transforms
 from lidar_detection_py.localization.config import NdtConfig
+from lidar_detection_py.localization.maps.sources import voxelise_file
 from lidar_detection_py.localization.maps.voxel_map import Voxeliser
 from lidar_detection_py.localization.ndt.fit import Fit
 from lidar_detection_py.localization.ndt.matcher import WIDE, Matcher
@@ -50,8 +52,10 @@ class Ndt:
 
     def set_map(self, map_points: Any) -> None:
         """Replace the map with points or a point file. If that fails, the old map stays."""
-        is_file = isinstance(map_points, str | os.PathLike)
-        self.map = self._voxelise(read_points(map_points) if is_file else map_points)
+        if isinstance(map_points, str | os.PathLike):
+            self.map = voxelise_file(Path(map_points), self._voxelise)
+        else:
+            self.map = self._voxelise(map_points)
 
     def configure(self, *, epsilon: float | None = None, max_iterations: int | None = None) -> None:
         """Change when alignment stops. A setting that is left out keeps its value."""

@@ -29,6 +29,7 @@ class Fit:
     points: int  # that took part
     inliers: int  # the non-ground points that lie on the map
     reach: float  # the inliers' root mean square distance from the sensor, in metres
+    least_ratio: float  # 0 to 1/3: how well the worst direction is measured; see _covariance
     covariance: np.ndarray  # leaves out the weak directions
     weak: np.ndarray  # projects a motion onto the directions that the scene does not measure
     twist: np.ndarray  # the sensor's velocity in its own frame, with which the scan was deskewed
@@ -49,7 +50,7 @@ def fit_of(
 @jit()
 def _judge(
     result: Record, origin: np.ndarray, resolution: float, weak_ratio: float
-) -> tuple[np.ndarray, bool, int, float, float, int, int, float, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, bool, int, float, float, int, int, float, float, np.ndarray, np.ndarray]:
     """Return the fields of a Fit, but for the twist."""
     T_map_scan = zeros(4, 4)
     T_map_scan[3, 3] = 1
@@ -65,11 +66,11 @@ def _judge(
     inliers = statistics.ground_inliers + statistics.structure_inliers
     if inliers >= _FEWEST_INLIERS and np.isfinite(checksum):
         score, overlap_score = _scores(statistics, result.points)
-        covariance, weak = _covariance(result, resolution, weak_ratio)
+        covariance, weak, least_ratio = _covariance(result, resolution, weak_ratio)
         moments = statistics.inlier_moments
         reach = resolution * math.sqrt((moments[4] + moments[7] + moments[9]) / moments[0])
     else:
-        score = overlap_score = 0.0
+        score = overlap_score = least_ratio = 0.0
         covariance, weak = zeros(6, 6), zeros(6, 6)
         for a in range(6):
             weak[a, a] = 1
@@ -83,6 +84,7 @@ def _judge(
         result.points,
         int(statistics.structure_inliers),
         reach,
+        least_ratio,
         covariance,
         weak,
     )
@@ -120,8 +122,8 @@ def _scores(statistics: Record, points: int) -> tuple[float, float]:
 @jit()
 def _covariance(
     result: Record, resolution: float, weak_ratio: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the pose's covariance, and the projection onto the directions that it leaves out.
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Return the pose's covariance, the projection onto the weak directions, and the least ratio.
 
     A motion v moves the inliers by vᵀ M v in all, with M = Σ Jᵀ J, and by vᵀ N v off their
     surfaces, with N = Σ Jᵀ n nᵀ J. It is weak if the ratio of the two is below `weak_ratio`. It
@@ -139,7 +141,9 @@ def _covariance(
 
     response = congruent(directions, symmetric(result.hessian, 6))
     weak = zeros(6, 6)
+    least_ratio = 1.0
     for k in range(6):
+        least_ratio = min(least_ratio, ratios[k, k])
         response[k, k] += 1e-12
         if ratios[k, k] < weak_ratio:
             response[k, k] = 1e100  # held still, so its noise has no effect
@@ -157,7 +161,7 @@ def _covariance(
         for b in range(6):
             to_map[a, b] = unit * directions[b, a]
             weak[a, b] *= unit / (resolution if b < 3 else 1.0)
-    return congruent(to_map, congruent(response, scatter)), weak
+    return congruent(to_map, congruent(response, scatter)), weak, least_ratio
 
 
 @jit()
