@@ -54,6 +54,11 @@ def fix_of(fit: Fit, scan: MountedScan, epsilon: float) -> Fix:
     return Fix(fit, T_map_base, covariance, weak)
 
 
+def deviation_of(fit: Fit) -> float:
+    """Return the standard deviation of the sensor's position that the residuals alone imply."""
+    return math.sqrt(_CORRELATION * fit.covariance[:3, :3].trace())
+
+
 def misfit_covariance(fit: Fit) -> np.ndarray | float:
     """Return what to add for the part of the scan that contradicts the map."""
     deviation = _METRES_PER_MISFIT * (_SOUND_OVERLAP - fit.overlap_score)

@@ -9,7 +9,7 @@ from lidar_detection_py.core import transforms
 from lidar_detection_py.localization import acceptance
 from lidar_detection_py.localization.belief import Belief
 from lidar_detection_py.localization.config import LocalizerConfig
-from lidar_detection_py.localization.covariance import Fix, fix_of, misfit_covariance
+from lidar_detection_py.localization.covariance import Fix, deviation_of, fix_of, misfit_covariance
 from lidar_detection_py.localization.maps.rays import piercing_share
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 from lidar_detection_py.localization.motion import Step
@@ -28,11 +28,12 @@ _FIRM_SCORE_DROP = 0.88  # of the usual score
 _SCORE_DROP = 0.8
 _LOCKED = 0.35  # metres of standard deviation, within which no look-alike can hide
 _ALL_MAPPED = 0.9  # a score
+_VAGUE = 0.09  # metres: a fix with a larger standard deviation could slip unnoticed
 _SCANT = 0.2  # a score
 _POOR_FIT_GAIN = 0.05
 _ROUGH_SPREAD = 2.5  # metres: a step that is less sure than this may mislead lidar odometry
 _CONTRADICTED = 0.5  # the overlap score below which the map speaks against a pose
-_NEARBY = 3.0, 0.35  # metres and radians: a map that is off by less may be wrong itself
+NEARBY = 3.0, 0.35  # metres and radians: a map that is off by less may be wrong itself
 
 
 class Progress(NamedTuple):
@@ -136,6 +137,7 @@ class Follower:
             acceptance.is_firm(fit, self._config.min_score)
             and fit.score >= _FIRM_SCORE_DROP * self._usual_score
             and fit.points >= acceptance.FEWEST_POINTS
+            and deviation_of(fit) <= _VAGUE
             # With this score nothing is in view but the map, so odometry would measure no more.
             and (not fit.degenerate or fit.score >= _ALL_MAPPED)
         )
@@ -223,9 +225,9 @@ class Follower:
 
     def _corrected(self, belief: Belief, fix: Fix) -> tuple[Belief, Belief]:
         """Return the belief to go on from, and the one to publish."""
-        if not acceptance.is_within(fix.T_map_base, belief.T_map_base, *_NEARBY):
+        if not acceptance.is_within(fix.T_map_base, belief.T_map_base, *NEARBY):
             belief = belief._replace(T_map_rival=None)  # the old pose was a look-alike
-        elif fix.fit.overlap_score < acceptance.FIRM_OVERLAP:
+        elif fix.fit.overlap_score < acceptance.FIRM_OVERLAP or deviation_of(fix.fit) > _VAGUE:
             belief = belief.with_rival()
             if belief.deviation_across(fix) <= _LOCKED and belief.admits(fix):
                 # Poor fits could lead the belief away in small steps, so it follows them slowly.

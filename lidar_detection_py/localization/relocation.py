@@ -26,6 +26,7 @@ _NEW_VIEW = 0.1  # radians by which the view must change, as a turn or as parall
 _PATIENCE = 10  # scans after which an unchanged view is searched for again
 _AGREED_METRES = 0.4
 _AGREED_RADIANS = 0.08
+_WHOLE_OVERLAP = 0.75
 _HINT_METRES = 0.5  # a fit this near a given pose bears it out
 _HINT_RADIANS = 0.12
 _IDENTITY = np.eye(4)
@@ -52,6 +53,7 @@ class Outcome(NamedTuple):
     reason: str = ""  # why there is none
     is_ambiguous: bool = False  # several places fit well
     is_unique: bool = False  # no other place does
+    is_partial: bool = False  # much of the surroundings contradicts the place
 
 
 @dataclass
@@ -133,7 +135,8 @@ class Relocator:
             is_common = acceptance.is_common(place, points, R_level_sensor)
             needed = _WITNESSES_IF_COMMON if is_common and not is_clear else _WITNESSES
             outcome = self._weigh(scan, fit, hint, is_clear, is_new_view, needed)
-            outcome = outcome._replace(is_unique=len(places) == 1)
+            is_partial = not is_clear and place.fit.overlap_score < _WHOLE_OVERLAP
+            outcome = outcome._replace(is_unique=len(places) == 1, is_partial=is_partial)
         else:
             self._candidate = None
         self._reason = outcome.reason

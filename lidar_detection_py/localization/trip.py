@@ -10,14 +10,20 @@ from lidar_detection_py.localization import acceptance
 from lidar_detection_py.localization.belief import Belief
 from lidar_detection_py.localization.config import LocalizerConfig
 from lidar_detection_py.localization.covariance import fix_of
-from lidar_detection_py.localization.following import LOOK_AROUND, Follower, Progress, widened
+from lidar_detection_py.localization.following import (
+    LOOK_AROUND,
+    NEARBY,
+    Follower,
+    Progress,
+    widened,
+)
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 from lidar_detection_py.localization.motion import Gyro, Instant, MotionModel, Step
 from lidar_detection_py.localization.ndt.fit import Fit
 from lidar_detection_py.localization.ndt.matcher import Matcher
 from lidar_detection_py.localization.ndt.scan import PreparedScan
 from lidar_detection_py.localization.odometry import LidarOdometry
-from lidar_detection_py.localization.relocation import Hint, Relocator, carried
+from lidar_detection_py.localization.relocation import Hint, Outcome, Relocator, carried
 from lidar_detection_py.localization.scans import MountedScan, ScanPreparer
 
 _TOO_FEW_POINTS = (
@@ -156,23 +162,20 @@ class Trip:
         self._relocator.move(step, is_measured=odometry_fit is not None)
         self._carry_hint(step)
 
-        fit = None
         hint = self.hints[0] if self.hints else None
         if guess is not None:
             hint = Hint(guess, 0, climb=1.5)
+        outcome = Outcome(None)
         if voxel_map:
             outcome = self._relocator.find(voxel_map, scan, hint, lambda: self._surroundings(scan))
-            fit, self.reason = outcome.fit, outcome.reason
-        if fit is None:
+        if outcome.fit is None:
+            self.reason = outcome.reason
             if hint and hint.is_tentative:
                 self.hints.pop(0)
                 self._given_radius = self.hints[0].radius if self.hints else 0.0
                 self._relocator.forget()
             return None
-        progress = self._start_following(scan, fit, hint)
-        assert self._follower
-        self._follower.is_unique = outcome.is_unique
-        return progress
+        return self._start_following(scan, outcome, hint)
 
     def _carry_hint(self, step: Step) -> None:
         if not self.hints:
@@ -192,13 +195,23 @@ class Trip:
         earlier = transforms.apply(T_sensor_local, local_map.points()[::-1])
         return self._preparer.thinned(np.vstack([scan.prepared.deskewed(), earlier]))
 
-    def _start_following(self, scan: MountedScan, fit: Fit, hint: Hint | None) -> Progress:
+    def _start_following(self, scan: MountedScan, outcome: Outcome, hint: Hint | None) -> Progress:
+        fit = outcome.fit
+        assert fit
         fix = fix_of(fit, scan, self._config.epsilon)
         # Along a direction that the scene leaves open, the hint is all that is known.
         deviation = max(min(hint.radius, self._config.search_radius) if hint else 0, 1.0)
         unmeasured = fix.weak * np.repeat([deviation, 0.1 * deviation], 3)
         self.belief = Belief(fix.T_map_base, fix.covariance + unmeasured @ unmeasured.T)
+        # The part that fits may be what has been moved, and the hint right.
+        if (
+            hint
+            and outcome.is_partial
+            and acceptance.is_within(fix.T_map_base, hint.T_map_base, *NEARBY)
+        ):
+            self.belief = self.belief._replace(T_map_rival=hint.T_map_base)
         self._follower = Follower(self._matcher, self._odometry, self._config, fit)
+        self._follower.is_unique = outcome.is_unique
         self._relocator.forget()
         self.hints = []
         self.has_tracked = True

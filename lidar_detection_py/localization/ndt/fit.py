@@ -10,6 +10,7 @@ from lidar_detection_py.compute.structs import Record
 from lidar_detection_py.core.linalg import congruent, diagonalize, invert, symmetric, zeros
 
 _FEWEST_INLIERS = 6
+_FEWEST_FACING = 5  # inliers that must face a direction for it to be measured, in a small scan too
 _BENEFIT_OF_DOUBT = 0.01  # of the points, taken as inliers in every direction
 _EXCUSED = 0.75  # of a point that falls where the map has points, but too few for a voxel
 
@@ -142,6 +143,7 @@ def _covariance(
     response = congruent(directions, symmetric(result.hessian, 6))
     weak = zeros(6, 6)
     least_ratio = 1.0
+    weak_ratio = max(weak_ratio, _FEWEST_FACING / result.statistics.inlier_moments[0])
     for k in range(6):
         least_ratio = min(least_ratio, ratios[k, k])
         response[k, k] += 1e-12
