@@ -26,7 +26,7 @@ class Sifter:
         return SiftedCloud(rows, np.array([count], np.int32))
 
 
-@jit()
+@jit(short_loops=True)
 def is_return(x: float, y: float, z: float) -> bool:
     """Tell a real point from NaN, infinity and the (0, 0, 0) that drivers send for no return."""
     return 0 < abs(x) + abs(y) + abs(z) < math.inf
@@ -40,7 +40,7 @@ def bounds(points: np.ndarray) -> np.ndarray:
 
 
 @for_any_rows
-@jit()
+@jit(short_loops=True)
 def _widen(points: np.ndarray, corners: np.ndarray) -> None:
     for i in range(len(points)):
         if is_return(points[i, 0], points[i, 1], points[i, 2]):
@@ -50,7 +50,7 @@ def _widen(points: np.ndarray, corners: np.ndarray) -> None:
 
 
 @for_any_rows
-@jit()
+@jit(short_loops=True)
 def _sift(
     points: np.ndarray,
     times: np.ndarray,

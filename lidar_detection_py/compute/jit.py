@@ -17,6 +17,7 @@ FAST = {"contract", "reassoc", "arcp", "nsz"}  # fastmath that still honours NaN
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+_MAY_VECTORISE = numba.config.LOOP_VECTORIZE  # type: ignore[attr-defined]
 _DEFAULTS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",  # division by zero gives infinity, as on the GPU
@@ -24,9 +25,10 @@ _DEFAULTS: dict[str, Any] = {
 }
 
 
-def jit(**options: Any) -> Callable[[Function], Function]:
+def jit(short_loops: bool = False, **options: Any) -> Callable[[Function], Function]:
     """Compile at first use, cache on disk, and let other Python threads run meanwhile.
 
+    With `short_loops`, loops are not vectorised, which halves the time to compile them.
     `options` are those of `numba.njit`.
     """
 
@@ -35,22 +37,26 @@ def jit(**options: Any) -> Callable[[Function], Function]:
         if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
             return function
         compiled._cache = FunctionCache(function, options)
-        compiled.compile = _collector_paused()(compiled.compile)
+        compiled.compile = _compiling(short_loops)(compiled.compile)
         return cast(Function, compiled)
 
     return decorate
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Numba makes so many objects that looking for garbage takes a tenth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def _compiling(short_loops: bool) -> Iterator[None]:
+    config: Any = numba.config
+    with numba.core.compiler_lock.global_compiler_lock:
+        was_collecting = gc.isenabled()
+        was_vectorising = config.LOOP_VECTORIZE
+        gc.disable()  # Numba makes so many objects that this takes a tenth of its time
+        config.LOOP_VECTORIZE = _MAY_VECTORISE and not short_loops
+        try:
+            yield
+        finally:
+            config.LOOP_VECTORIZE = was_vectorising
+            if was_collecting:
+                gc.enable()
 
 
 def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:

@@ -13,17 +13,17 @@ from lidar_detection_py.compute.jit import jit
 Vector = tuple[float, float, float]
 
 
-@jit()
+@jit(short_loops=True)
 def cross(a: Vector, b: Vector) -> Vector:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
-@jit()
+@jit(short_loops=True)
 def zeros(rows: int, columns: int) -> np.ndarray:
     return np.zeros((rows, columns))
 
 
-@jit()
+@jit(short_loops=True)
 def symmetric(triangle: np.ndarray, size: int) -> np.ndarray:
     """Return the matrix whose upper triangle is given, row by row."""
     matrix = zeros(size, size)
@@ -35,7 +35,7 @@ def symmetric(triangle: np.ndarray, size: int) -> np.ndarray:
     return matrix
 
 
-@jit()
+@jit(short_loops=True)
 def congruent(A: np.ndarray, M: np.ndarray) -> np.ndarray:
     """Return A M Aᵀ, which is the covariance of A x if M is that of x."""
     rows, size = A.shape
@@ -50,7 +50,7 @@ def congruent(A: np.ndarray, M: np.ndarray) -> np.ndarray:
     return result
 
 
-@jit()
+@jit(short_loops=True)
 def invert(matrix: np.ndarray) -> bool:
     """Invert a symmetric matrix in place. Return whether it is positive definite."""
     size = len(matrix)
@@ -70,7 +70,7 @@ def invert(matrix: np.ndarray) -> bool:
     return is_positive
 
 
-@jit()
+@jit(short_loops=True)
 def diagonalize(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """Solve A v = λ B v, for a symmetric A and a positive definite B. Both are overwritten.
 
@@ -103,7 +103,7 @@ def diagonalize(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     return vectors
 
 
-@jit()
+@jit(short_loops=True)
 def _mix(
     A: np.ndarray, B: np.ndarray, basis: np.ndarray, p: int, q: int, by: tuple[float, ...]
 ) -> None:

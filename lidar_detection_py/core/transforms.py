@@ -73,7 +73,7 @@ def chained(T_a_b: np.ndarray, T_b_c: np.ndarray) -> np.ndarray:
     return T_a_c
 
 
-@jit()
+@jit(short_loops=True)
 def inverse(T: np.ndarray) -> np.ndarray:
     inverted = zeros(4, 4)
     inverted[3, 3] = 1
@@ -84,7 +84,7 @@ def inverse(T: np.ndarray) -> np.ndarray:
     return inverted
 
 
-@jit()
+@jit(short_loops=True)
 def separation(T_a: np.ndarray, T_b: np.ndarray) -> tuple[float, float]:
     """Return the metres and radians between two poses."""
     shift = chord = 0.0  # both squared
@@ -95,7 +95,7 @@ def separation(T_a: np.ndarray, T_b: np.ndarray) -> tuple[float, float]:
     return math.sqrt(shift), 2 * math.asin(min(1.0, math.sqrt(chord / 8)))
 
 
-@jit()
+@jit(short_loops=True)
 def exp(twist: np.ndarray) -> np.ndarray:
     """Return where a constant twist leads in unit time: along an arc."""
     velocity = twist[0], twist[1], twist[2]
@@ -174,7 +174,7 @@ def _compose(R: np.ndarray, position: ArrayLike) -> np.ndarray:
     return T
 
 
-@jit()
+@jit(short_loops=True)
 def _orthogonalize(Ts: np.ndarray) -> bool:
     """Make each rotation orthogonal, in place. Return False if one is far from any rotation."""
     stretch = zeros(3, 3)  # Rᵀ R - I

@@ -64,7 +64,7 @@ def _pairs(host: VoxelMap, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     return owners[counts], residuals[counts], indices[found[counts]]
 
 
-@jit()
+@jit(short_loops=True)
 def _look_up(slots: np.ndarray, cells: np.ndarray, indices: np.ndarray) -> None:
     for i in range(len(cells)):
         key = key_of(_LEVEL, cells[i, 0], cells[i, 1], cells[i, 2])

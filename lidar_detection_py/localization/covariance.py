@@ -67,7 +67,7 @@ def misfit_covariance(fit: Fit) -> np.ndarray | float:
     return np.diag(np.repeat([deviation, deviation / min(fit.reach, 5.0)], 3) ** 2)
 
 
-@jit()
+@jit(short_loops=True)
 def _at_base(
     measured: np.ndarray,
     variance: float,

@@ -154,7 +154,7 @@ class MotionModel:
             spread = min(spread, (4 + 3 * gap) * gap + speed * (elapsed - steady))
         turn = 0.01 * gap
         if spin is None:
-            turn += (0.01 * speed + math.hypot(*twist[3:].tolist())) * gap
+            turn += (0.01 * speed + 0.4 * math.hypot(*twist[3:].tolist())) * gap
         bias = np.array([shift, shift, shift / 4, turn, turn, turn])
         return Step(transforms.exp(arc), twist, elapsed, 1 + spread, gap <= SHORT_GAP, bias)
 

@@ -20,7 +20,7 @@ _WEAK_RATIO = 0.015
 # What rings make of a corridor's corners moves with the sensor, and so says that it stands still.
 # That is believed only along directions that are measured this well.
 _WEAK_RATIO_AT_REST = 0.05
-_AT_REST = 0.2  # metres from the last keyframe
+_AT_REST = 0.2  # metres from every keyframe
 _LEAST_OVERLAP = 0.45
 _SURE_OVERLAP = 0.6
 _OVERLAP_DROP = 0.72  # of the usual overlap score
@@ -59,10 +59,7 @@ class LidarOdometry:
         guess = scan.sensor_pose(self.T_local_base @ predicted.T_previous_current)
         levels = WIDE if is_rough else FINE
         fit = self._matcher.refine(self.local_map.voxels(), scan.prepared, guess, levels)
-        from_keyframe, _ = transforms.separation(
-            fit.T_map_scan, self.local_map.keyframes[-1].T_local_sensor
-        )
-        if from_keyframe < _AT_REST and fit.least_ratio < _WEAK_RATIO_AT_REST:
+        if fit.least_ratio < _WEAK_RATIO_AT_REST and self._has_never_moved(fit.T_map_scan):
             fit = self._strict_matcher.refine(self.local_map.voxels(), scan.prepared, guess)
         metres, radians = transforms.separation(fit.T_map_scan, guess)
         if metres <= _SMALL_METRES and radians <= _SMALL_RADIANS:
@@ -110,6 +107,12 @@ class LidarOdometry:
         prepared = scan.prepared if fit is None else scan.prepared.moving_at(fit.twist)
         reach = math.inf if fit is None else fit.reach
         self.local_map.add(prepared, scan.sensor_pose(self.T_local_base), reach)
+
+    def _has_never_moved(self, T_local_sensor: np.ndarray) -> bool:
+        return all(
+            transforms.separation(T_local_sensor, keyframe.T_local_sensor)[0] < _AT_REST
+            for keyframe in self.local_map.keyframes
+        )
 
     def note_overlap(self, fit: Fit) -> None:
         """Learn from one of this object's own fits how well scans usually overlap."""

@@ -74,7 +74,7 @@ class TimingError:
             self._skew.look(matches, fit, sensor_twist, voxel_map.resolution)
 
 
-@jit()
+@jit(short_loops=True)
 def _covariance(T_map_base: np.ndarray, motion: np.ndarray) -> np.ndarray:
     """Return the covariance of a pose that may be off by about this motion in the base frame."""
     variances = zeros(6, 6)

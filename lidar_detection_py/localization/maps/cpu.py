@@ -50,7 +50,7 @@ class Builder:
         return slots, voxels, fine_voxels
 
 
-@jit()
+@jit(short_loops=True)
 def key_of(level: int, x: int, y: int, z: int) -> int:
     """Return a cell's key, or EMPTY for one that no map can hold."""
     x, y, z = x + BIAS, y + BIAS, z + BIAS
@@ -59,7 +59,7 @@ def key_of(level: int, x: int, y: int, z: int) -> int:
     return ((level << AXIS_BITS | x) << AXIS_BITS | y) << AXIS_BITS | z
 
 
-@jit()
+@jit(short_loops=True)
 def slot_of(slots: np.ndarray, key: int) -> int:
     """Return the slot that holds the key, or the free one where it belongs."""
     mask = len(slots) - 1
@@ -73,7 +73,7 @@ def _free_slots(count: int) -> np.ndarray:
     return np.full(2 * count, EMPTY, np.int64).view(SLOT)
 
 
-@jit()
+@jit(short_loops=True)
 def _rehash(old: np.ndarray, new: np.ndarray) -> None:
     for i in range(len(old)):
         if old[i].key != EMPTY:
@@ -81,7 +81,7 @@ def _rehash(old: np.ndarray, new: np.ndarray) -> None:
 
 
 @for_any_rows
-@jit()
+@jit(short_loops=True)
 def _accumulate(
     points: np.ndarray, recipe: Record, slots: np.ndarray, moments: np.ndarray, count: int
 ) -> tuple[int, int]:
@@ -110,7 +110,7 @@ def _accumulate(
     return len(points), count
 
 
-@jit()
+@jit(short_loops=True)
 def _shape(slots: np.ndarray, moments: np.ndarray, recipe: Record, voxels: np.ndarray) -> int:
     """Turn each cell's moments into its voxel. Return how many fine ones there are."""
     fine_voxels = 0
@@ -169,7 +169,7 @@ def _shape(slots: np.ndarray, moments: np.ndarray, recipe: Record, voxels: np.nd
     return fine_voxels
 
 
-@jit()
+@jit(short_loops=True)
 def _dominant(matrix: Symmetric) -> tuple[float, Vector]:
     """Return the largest eigenpair of a positive definite matrix, by squaring it repeatedly."""
     xx, xy, xz, yy, yz, zz = matrix

@@ -29,7 +29,7 @@ def piercing_share(voxel_map: VoxelMap, points: np.ndarray, T_map_sensor: np.nda
     return _count_piercing(host.slots, host.voxels, sensor, rays) / max(len(rays), 1)
 
 
-@jit()
+@jit(short_loops=True)
 def _count_piercing(
     slots: np.ndarray, voxels: np.ndarray, sensor: np.ndarray, rays: np.ndarray
 ) -> int:
@@ -49,7 +49,7 @@ def _count_piercing(
     return count
 
 
-@jit()
+@jit(short_loops=True)
 def _pierces(voxel: Record, start: Vector, ray: Vector) -> bool:
     """Take a ray that starts relative to the voxel's cell."""
     before = along = 0.0  # the start's height above the voxel's plane, and the ray's climb

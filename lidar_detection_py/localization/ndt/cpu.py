@@ -110,7 +110,7 @@ class Backend:
         return batches if len(batches) >= count else np.zeros(count, BATCH)
 
 
-@jit()
+@jit(short_loops=True)
 def _deskew(
     points: np.ndarray, twist: np.ndarray, time: float, count: int, batches: np.ndarray
 ) -> None:
@@ -131,7 +131,7 @@ def _deskew(
                 batches[j // LANES].information[corner, k, j % LANES] = 0
 
 
-@jit()
+@jit(short_loops=True)
 def _iterate(
     slots: np.ndarray,
     voxels: np.ndarray,
@@ -167,7 +167,7 @@ def _iterate(
         result.converged = _step(sums, prior, cell_size, result) < epsilon
 
 
-@jit()
+@jit(short_loops=True)
 def _step(sums: Record, prior: np.ndarray, cell_size: float, result: Record) -> float:
     """Take one damped Newton step, turning about the sensor. Return its length in metres."""
     totals = zeros(1, SUMS)[0]
@@ -214,7 +214,7 @@ def _step(sums: Record, prior: np.ndarray, cell_size: float, result: Record) -> 
     return max(shift * cell_size, turn * LEVER)
 
 
-@jit()
+@jit(short_loops=True)
 def _mark_steep(slots: np.ndarray, voxels: np.ndarray, marks: np.ndarray) -> None:
     for at in range(len(slots)):
         slot = slots[at]

@@ -58,7 +58,7 @@ def place(batch: Record, pose: np.ndarray, cell_size: float) -> None:
             batch.fraction[a, i] = arm + remainder - cells
 
 
-@jit()
+@jit(short_loops=True)
 def load_voxels(
     batch: Record, count: int, slots: np.ndarray, voxels: np.ndarray, level: int
 ) -> None:

@@ -14,7 +14,7 @@ from lidar_detection_py.localization.ndt.layout import INLIER_DISTANCE, PATCHES,
 _FAR = 2.0**18  # cells: makes every arm positive
 
 
-@jit()
+@jit(short_loops=True)
 def match_up(batches: np.ndarray, voxels: np.ndarray, matches: np.ndarray) -> None:
     """Match each point with the voxel that has the largest weight for it."""
     for point in range(len(matches)):

@@ -48,7 +48,7 @@ def fit_of(
     return Fit(*_judge(result, origin, resolution, weak_ratio), twist)
 
 
-@jit()
+@jit(short_loops=True)
 def _judge(
     result: Record, origin: np.ndarray, resolution: float, weak_ratio: float
 ) -> tuple[np.ndarray, bool, int, float, float, int, int, float, float, np.ndarray, np.ndarray]:
@@ -91,7 +91,7 @@ def _judge(
     )
 
 
-@jit()
+@jit(short_loops=True)
 def _scores(statistics: Record, points: int) -> tuple[float, float]:
     """Return the share of the non-ground points that are inliers, of all and of the mapped ones.
 
@@ -120,7 +120,7 @@ def _scores(statistics: Record, points: int) -> tuple[float, float]:
     return score, min(worst_direction, inliers / mapped)
 
 
-@jit()
+@jit(short_loops=True)
 def _covariance(
     result: Record, resolution: float, weak_ratio: float
 ) -> tuple[np.ndarray, np.ndarray, float]:
@@ -166,7 +166,7 @@ def _covariance(
     return congruent(to_map, congruent(response, scatter)), weak, least_ratio
 
 
-@jit()
+@jit(short_loops=True)
 def _motion_metric(moments: np.ndarray) -> np.ndarray:
     """Return Σ Jᵀ J, with J = [I, -[arm]x], from the sums of (1, arm) (1, arm)ᵀ."""
     sums = symmetric(moments, 4)

@@ -28,7 +28,7 @@ class PreparedScan(NamedTuple):
         return PreparedScan(self.cloud, twist, self.time, self.duration)
 
 
-@jit()
+@jit(short_loops=True)
 def deskew(rows: np.ndarray, row: int, twist: np.ndarray, time: float) -> Vector:
     """Return exp(lag twist) point for one row of a sifted cloud, to the third order."""
     point = np.float64(rows[row, 0]), np.float64(rows[row, 1]), np.float64(rows[row, 2])
@@ -45,7 +45,7 @@ def deskew(rows: np.ndarray, row: int, twist: np.ndarray, time: float) -> Vector
     )
 
 
-@jit()
+@jit(short_loops=True)
 def _deskew_all(rows: np.ndarray, twist: np.ndarray, time: float, points: np.ndarray) -> None:
     for row in range(len(rows)):
         points[row, 0], points[row, 1], points[row, 2] = deskew(rows, row, twist, time)

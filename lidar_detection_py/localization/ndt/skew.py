@@ -32,7 +32,7 @@ def twist_error(matches: np.ndarray, T_map_scan: np.ndarray, resolution: float) 
     return (in_map_axes.reshape(2, 3) @ T_map_scan[:3, :3]).ravel()
 
 
-@jit()
+@jit(short_loops=True)
 def _write_equations(matches: np.ndarray, resolution: float, rows: np.ndarray) -> None:
     """Write a column for each match: its Jacobian by pose and by twist, then its residual."""
     for i in range(len(matches)):
