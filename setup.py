@@ -46,6 +46,9 @@ setup(
         "console_scripts": [
             f"detector_node = {NAME}.ros.detector_node:main",
             f"localizer_node = {NAME}.ros.localizer_node:main",
+            f"perception_node = {NAME}.ros.perception_node:main",
+            f"view_node = {NAME}.ros.view_node:main",
+            f"write_demo_map = {NAME}.ros.demo_map:main",
             f"player_node = {NAME}.ros.player_node:main",
             f"lidar-detection = {NAME}.cli:main",
         ]

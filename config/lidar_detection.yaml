@@ -8,7 +8,7 @@
     # device: auto
     ## Which of the visible GPUs to use.
     gpu: 0
-    ## Input that is absent or late for this many seconds draws a warning.
+    ## Seconds without input or results that are an error. A quarter of it is late.
     input_timeout: 2.0
     ## The framework whose order of sizes and angle the head follows. One of autoware, centerpoint,
     ## mmdet3d, openpcdet.
@@ -70,7 +70,7 @@
     # device: auto
     ## Which of the visible GPUs to use.
     gpu: 0
-    ## Input that is absent or late for this many seconds draws a warning.
+    ## Seconds without input or results that are an error. A quarter of it is late.
     input_timeout: 2.0
     ## The finest voxel's edge, in metres. Raise it for a sparse map, lower it for tight rooms.
     # resolution: 1.0
@@ -114,6 +114,11 @@
     # tf_mode: map_odom
     ## Seconds for which map_odom's transform stays valid once the next scan is due.
     transform_tolerance: 1.0
+    ## Broadcast only x, y and the heading, as AMCL does, for 2D costmaps.
+    # planar_tf: false
+    ## The node whose services and diagnostics a stack expects. Its launch file sets this. One of
+    ## none, amcl, ndt_scan_matcher.
+    # stands_in_for: none
     ## Use per-point times. Turn it off if the cloud is deskewed already.
     deskew: true
     ## Six floors for the published covariance's diagonal, if a filter needs them.

@@ -6,7 +6,7 @@ from lidar_detection_py.ros import launching
 ESTIMATOR = "/localization/pose_estimator"
 EKF_POSE = "/localization/pose_twist_fusion_filter/biased_pose_with_covariance"
 GNSS_POSE = "/sensing/gnss/pose_with_covariance"
-OBJECTS = "/perception/object_recognition/detection/centerpoint/objects"
+CENTERPOINT = "/perception/object_recognition/detection/centerpoint"
 # ndt_scan_matcher's fixed covariance, for which Autoware's EKF is tuned.
 NDT_VARIANCES = [0.0225, 0.0225, 0.0225, 0.000625, 0.000625, 0.000625]
 
@@ -19,10 +19,19 @@ def localizer(arguments):
         topics.POSE_STAMPED: arguments["ndt_pose"],
         topics.POSE: arguments["ndt_pose_with_covariance"],
         topics.ALIGNED_POINTS: f"{ESTIMATOR}/points_aligned",
+        topics.EXE_TIME: f"{ESTIMATOR}/exe_time_ms",
+        topics.ITERATIONS: f"{ESTIMATOR}/iteration_num",
+        topics.PROBABILITY: f"{ESTIMATOR}/transform_probability",
+        topics.LIKELIHOOD: f"{ESTIMATOR}/nearest_voxel_transformation_likelihood",
         "~/trigger": arguments["trigger_node_srv"],
         "~/align": arguments["ndt_align_srv"],
     }
-    settings = {"tf_mode": "none", "start_active": False, "map_fixes_only": True}
+    settings = {
+        "stands_in_for": "ndt_scan_matcher",
+        "tf_mode": "none",
+        "start_active": False,
+        "map_fixes_only": True,
+    }
     if arguments["ndt_params"]:
         settings["autoware_params"] = arguments["ndt_params"]
     else:
@@ -33,7 +42,10 @@ def localizer(arguments):
 def detector(arguments):
     return launching.detector(
         arguments,
-        {topics.AUTOWARE_OBJECTS: arguments["objects"]},
+        {
+            topics.AUTOWARE_OBJECTS: arguments["objects"],
+            topics.PROCESSING_TIME: f"{CENTERPOINT}/lidar_centerpoint/debug/processing_time_ms",
+        },
         target_frame="base_link",
         autoware_params=arguments["centerpoint_params"],
     )
@@ -54,6 +66,7 @@ def generate_launch_description():
     return launching.describe(
         nodes,
         "imu",
+        "one_process",
         map=("", "pointcloud_map.pcd, or the folder of its tiles."),
         model=("", "A lidar_centerpoint model folder."),
         ndt_params=("", "ndt_scan_matcher.param.yaml."),
@@ -66,5 +79,5 @@ def generate_launch_description():
         ndt_pose_with_covariance=(f"{ESTIMATOR}/pose_with_covariance", "The pose, for the EKF."),
         trigger_node_srv=(f"{ESTIMATOR}/trigger_node", "Switches the localizer on and off."),
         ndt_align_srv=(f"{ESTIMATOR}/ndt_align_srv", "Searches around a rough pose."),
-        objects=(OBJECTS, "The DetectedObjects."),
+        objects=(f"{CENTERPOINT}/objects", "The DetectedObjects."),
     )

@@ -8,4 +8,4 @@ def nodes(arguments):
 
 
 def generate_launch_description():
-    return launching.describe(nodes, *launching.DETECTOR, *launching.LOCALIZER)
+    return launching.describe(nodes, *launching.DETECTOR, *launching.LOCALIZER, "one_process")

@@ -5,10 +5,15 @@ from lidar_detection_py.ros import launching
 
 
 def nodes(arguments):
-    remappings = {topics.POSE: "amcl_pose", topics.INITIAL_POSE: "initialpose"}
+    remappings = {
+        topics.POSE: "amcl_pose",
+        topics.INITIAL_POSE: "initialpose",
+        "~/get_state": "amcl/get_state",
+    }
     if arguments["namespace"]:  # as Nav2 does for each robot
         remappings |= {topics.TF: "tf", topics.TF_STATIC: "tf_static"}
-    return [launching.localizer(arguments, remappings, tf_mode="map_odom", max_speed=5.0)]
+    settings = {"stands_in_for": "amcl", "tf_mode": "map_odom", "planar_tf": True, "max_speed": 5.0}
+    return [launching.localizer(arguments, remappings, **settings)]
 
 
 def generate_launch_description():

@@ -1,4 +1,4 @@
-"""A recording, played with /clock through the localizer and the detector."""
+"""A recording, played with /clock through the localizer and the detector, to its end."""
 
 from lidar_detection_py.pipelines.topics import Delivery
 from lidar_detection_py.recordings.topic_options import TOPIC_OPTIONS
@@ -21,7 +21,6 @@ def nodes(arguments):
         cloud_topic=arguments["bag_pointcloud"],
         tf_namespace=arguments["bag_tf_namespace"],
         localized_frame="map" if arguments["map"] else "",
-        listeners=len(launched),
         **optional_topics,
     )
     return [*launched, player]
@@ -32,6 +31,7 @@ def generate_launch_description():
         nodes,
         *launching.DETECTOR,
         *launching.LOCALIZER,
+        "one_process",
         bag=(None, "A ROS 2 or ROS 1 bag, or a folder of scans."),
         bag_pointcloud=("", "The bag's cloud topic, if it has several."),
         bag_tf_namespace=("", "Whose TF to play from a bag of several robots, if that is unclear."),

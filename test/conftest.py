@@ -15,6 +15,14 @@ def pytest_report_header():
     return f"{gpu}; the scans are {reference_data.dataset().name}"
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`colcon test` runs test/colcon alone, since the rest needs the extra `test`."""
+    is_colcon = config.getoption("junitprefix", None) == "lidar_detection_py"
+    if not collection_path.name.startswith("test_"):
+        return None
+    return True if is_colcon != (collection_path.parent.name == "colcon") else None
+
+
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
 def device(request):
     if request.param == "cuda":

@@ -18,7 +18,7 @@ INHERITED = {
     *DetectorConfig.about(),
     *(name for name, _ in AUTOWARE.values()),
     *("device", "model", "map", "autoware_params", "target_frame", "static_margin"),
-    *("tf_mode", "start_active", "map_fixes_only", "max_speed"),
+    *("tf_mode", "planar_tf", "stands_in_for", "start_active", "map_fixes_only", "max_speed"),
 }
 PREFACE = "Written by tools/write_settings.py."
 

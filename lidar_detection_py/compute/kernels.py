@@ -11,7 +11,7 @@ import cupy as cp
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lidar_detection_py.compute import structs
+from lidar_detection_py.compute import mirror, structs
 from lidar_detection_py.compute.caches import PACKAGE
 from lidar_detection_py.compute.device import Array
 from lidar_detection_py.compute.gpus import load_cupy
@@ -179,7 +179,10 @@ class Upload:
         # The bytes from its first number to its last.
         steps = zip(array.shape, array.strides, strict=True)
         span = array.itemsize + sum([(count - 1) * stride for count, stride in steps])
-        if not array.flags.aligned or min(array.strides) < 0 or span > 4 * array.nbytes:
+        is_readable = array.flags.aligned and min(array.strides) >= 0
+        if is_readable and (address := mirror.address_of(array.ctypes.data, span)):
+            return _table(address, array)
+        if not is_readable or span > 4 * array.nbytes:
             array = array.copy()
             span = array.nbytes
         if span > self._buffer.size:

@@ -1,8 +1,10 @@
-"""Frozen settings that check themselves, and their form as ROS parameters."""
+"""Frozen settings that check themselves, and their form as ROS parameters.
+
+Launch files read parameter files with it, so it imports nothing heavier than YAML.
+"""
 
 import dataclasses
 import difflib
-import fnmatch
 import functools
 import math
 import numbers
@@ -10,11 +12,10 @@ import os
 import re
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 import yaml
 
 from lidar_detection_py.core.errors import InputError
@@ -116,7 +117,9 @@ def read_parameters(path: str | os.PathLike[str], node: str = "") -> dict[str, A
 
     Args:
         path: The file.
-        node: A node's name. If it is given, sections for other nodes are left out.
+        node: A node's full name, such as "/front/detector_node". Only the sections that ROS would
+            give it are read. A name with no slash first stands for the file's only node of that
+            name, in whatever namespace. Empty: every section is read.
 
     Raises:
         InputError: If the file is no YAML, or has a value outside `ros__parameters`. ROS refuses
@@ -128,7 +131,7 @@ def read_parameters(path: str | os.PathLike[str], node: str = "") -> dict[str, A
         raise InputError(f"{path} has a section that contains itself") from None
     if not any(_MARKER in key for key, _ in entries):
         raise InputError(f"{path} has nothing under ros__parameters")
-    parameters = {}
+    sections: dict[str, dict[str, Any]] = {}
     for key, value in entries:
         section, _, name = key.partition(f"{_MARKER}.")
         if not name and value is not None:
@@ -136,9 +139,33 @@ def read_parameters(path: str | os.PathLike[str], node: str = "") -> dict[str, A
                 f"{path}: {key} is {value!r}, which is no 'name: value' under ros__parameters; "
                 "check its indentation, its spelling and the space after the colon"
             )
-        if name and (not node or fnmatch.fnmatch(node, re.split("[/.]", section)[-1])):
-            parameters[name] = value
+        if name:
+            pattern = "/" + "/".join(filter(None, re.split("[/.]", section)))
+            sections.setdefault(pattern, {})[name] = value
+    if node and not node.startswith("/"):
+        node = _full_name(node, sections, path)
+    parameters: dict[str, Any] = {}
+    for pattern, values in sections.items():
+        if not node or _is_meant(node, pattern):
+            parameters |= values
     return parameters
+
+
+def _is_meant(node: str, pattern: str) -> bool:
+    """As in ROS, * stands for one part of a name, and ** for any number of parts."""
+    wildcards = {"*": "/[^/]+", "**": "(/[^/]+)*"}
+    parts = [wildcards.get(part, f"/{re.escape(part)}") for part in pattern.split("/")[1:]]
+    return re.fullmatch("".join(parts), node) is not None
+
+
+def _full_name(node: str, patterns: Iterable[str], path: str | os.PathLike[str]) -> str:
+    """Return the name under which a file knows a node whose namespace is not given."""
+    names = [name for name in patterns if name.endswith(f"/{node}") and "*" not in name]
+    if not names or f"/{node}" in names:
+        return f"/{node}"
+    if len(names) > 1:
+        raise InputError(f"{path} has sections for {' and '.join(names)}; keep only one of them")
+    return names[0]
 
 
 def numbers_in(text: str) -> list[float]:
@@ -193,7 +220,7 @@ def _convert(value: Any, hint: Any) -> Any:
         return int(float(value))
     elif hint is str and isinstance(value, str | os.PathLike):
         return os.fspath(value)
-    elif hint is bool and isinstance(value, np.bool_):
+    elif hint is bool and type(value).__name__ in ("bool", "bool_"):  # NumPy's, without its import
         return bool(value)
     elif hint is types.NoneType and value is None:
         return None

@@ -1,4 +1,4 @@
-"""Detections as vision_msgs, as Autoware's objects, and as RViz markers."""
+"""Detections as vision_msgs and as Autoware's objects."""
 
 import math
 import struct
@@ -7,7 +7,7 @@ import numpy as np
 
 from lidar_detection_py.detection import Detections
 from lidar_detection_py.detection.autoware import LABELS, autoware_label
-from lidar_detection_py.messages import geometry
+from lidar_detection_py.messages import cdr
 from lidar_detection_py.messages.geometry import Fields, vector
 
 # By Autoware's label.
@@ -17,14 +17,6 @@ _COLOURS = (
 )  # fmt: skip
 _VEHICLES = ("CAR", "TRUCK", "BUS", "TRAILER")
 _SIGN_UNKNOWN = 1
-# Marker types, and a marker action.
-_ARROW = 0
-_CUBE = 1
-_TEXT = 9
-_DELETE_ALL = 3
-_SLOWEST_ARROW = 0.5  # m/s
-_LIFETIME = geometry.stamp(15 * 10**8)  # so that markers go when the node or its input does
-_LITTLE_ENDIAN_CDR = b"\0\1\0\0"
 
 
 def serialized_detections(nanoseconds: int, frame: str, found: Detections) -> bytes:
@@ -33,17 +25,16 @@ def serialized_detections(nanoseconds: int, frame: str, found: Detections) -> by
     numbers = np.hstack(
         [found.scores[:, None], poses, _covariances(found), poses, found.boxes[:, 3:6]]
     )
-    stamp = struct.pack("<iI", *geometry.stamp(nanoseconds).values())
-    header = stamp + _text(frame)
+    header = cdr.header(nanoseconds, frame)
     # What each Detection3D starts with, by class: a header, and one hypothesis's class_id.
-    heads = [header + struct.pack("<I", 1) + _text(name) for name in found.class_names]
-    no_id = _text("")
+    heads = [header + struct.pack("<I", 1) + cdr.text(name) for name in found.class_names]
+    no_id = cdr.text("")
     out = bytearray(header + struct.pack("<I", len(found)))
     for label, row in zip(found.labels.tolist(), numbers.astype("<f8"), strict=True):
         out += heads[label]
         out += bytes(-len(out) % 8)  # CDR aligns float64
         out += row.tobytes() + no_id
-    return _LITTLE_ENDIAN_CDR + out
+    return cdr.LITTLE_ENDIAN + out
 
 
 def autoware_objects(header: Fields, found: Detections, has_twist: bool) -> Fields:
@@ -75,34 +66,6 @@ def autoware_objects(header: Fields, found: Detections, has_twist: bool) -> Fiel
     return {"header": header, "objects": objects}
 
 
-def markers(header: Fields, found: Detections) -> Fields:
-    """Return a MarkerArray that replaces the last one: boxes, labels and velocity arrows."""
-    drawn: list[Fields] = [{"header": header, "action": _DELETE_ALL}]
-    for i, (pose, box) in enumerate(zip(_poses(found), found.boxes, strict=True)):
-        name = found.class_names[found.labels[i]]
-        colour = dict(zip("rgb", colour_of(found, i), strict=True))
-        shapes: dict[str, Fields] = {
-            "boxes": {"type": _CUBE, "pose": _pose_fields(pose), "scale": vector(box[3:6])},
-            "labels": {
-                "type": _TEXT,
-                "pose": {"position": vector(box[:3] + np.array([0, 0, box[5] / 2 + 0.5]))},
-                "scale": {"z": 0.6},
-                "text": f"{name} {found.scores[i]:.2f}",
-            },
-        }
-        if found.velocities is not None and math.hypot(*found.velocities[i]) > _SLOWEST_ARROW:
-            tip = box[:3] + np.append(found.velocities[i], 0)  # where it will be in a second
-            arrow = {"points": [vector(box[:3]), vector(tip)], "scale": vector((0.15, 0.4, 0))}
-            shapes["velocities"] = {"type": _ARROW, **arrow}
-        for group, shape in shapes.items():
-            look = {
-                "color": colour | {"a": 0.5 if group == "boxes" else 1.0},
-                "lifetime": _LIFETIME,
-            }
-            drawn.append({"header": header, "ns": group, "id": i, **look, **shape})
-    return {"markers": drawn}
-
-
 def colour_of(found: Detections, index: int) -> tuple[float, float, float]:
     """Return the RGB colour, from 0 to 1, of one object's class."""
     label = found.labels[index]
@@ -116,12 +79,6 @@ def _twist(yaw: float, velocity: np.ndarray, variances: np.ndarray | None) -> Fi
     if variances is not None:
         covariance[:2, :2] = to_object @ np.diag(variances) @ to_object.T
     return {"twist": {"linear": vector(to_object @ velocity)}, "covariance": covariance.ravel()}
-
-
-def _text(text: str) -> bytes:
-    """Return a CDR string, padded to four bytes."""
-    encoded = text.encode() + b"\0"
-    return struct.pack("<I", len(encoded)) + encoded + bytes(-len(encoded) % 4)
 
 
 def _poses(found: Detections) -> np.ndarray:

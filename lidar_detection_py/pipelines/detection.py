@@ -9,14 +9,15 @@ from lidar_detection_py.detection import BoxDecoder, Detections, Detector
 from lidar_detection_py.detection.decode.heads import CHANNELS
 from lidar_detection_py.detection.models import find_model
 from lidar_detection_py.detection.networks.onnx import OnnxNetwork
-from lidar_detection_py.messages import clouds, geometry, objects
+from lidar_detection_py.messages import clouds, geometry, markers, objects
 from lidar_detection_py.messages.protocols import PointCloud2
 from lidar_detection_py.messages.tensors import tensors_from_message
+from lidar_detection_py.pipelines.blindness import refuse_if_covered
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.pipeline import Pipeline
 from lidar_detection_py.pipelines.static_points import FrameObjects, StaticPoints
-from lidar_detection_py.pipelines.topics import AUTOWARE_OBJECTS, MARKERS, OBJECTS
+from lidar_detection_py.pipelines.topics import AUTOWARE_OBJECTS, MARKERS, OBJECTS, PROCESSING_TIME
 from lidar_detection_py.pipelines.transform_tree import MissingTransformError, TransformTree
 
 
@@ -85,17 +86,20 @@ class DetectionPipeline(Pipeline):
         self._static_points.publish(message, found)
         return found.detections
 
+    def publish_debug(self, stamp: int, milliseconds: float) -> None:
+        self._publish_number(PROCESSING_TIME, stamp, milliseconds)
+
     def _detect(self, detector: Detector, message: PointCloud2) -> FrameObjects:
         cloud = clouds.cloud_from_message(message)
+        points = clouds.xyz_of(cloud)
+        refuse_if_covered(points)
         stamp = geometry.seconds_of(message.header)
         sensor_frame = geometry.frame_of(message.header.frame_id)
         target_frame = self.config.target_frame or sensor_frame
         T_target_sensor = self._frames.lookup(target_frame, sensor_frame, stamp, may_hold=True)
         T_world_sensor = self._sweep_pose(sensor_frame, stamp)
         intensity = clouds.single_field(cloud, "intensity", "reflectivity")
-        detections = detector.detect(
-            clouds.xyz_of(cloud), stamp, T_world_sensor, T_target_sensor, intensity
-        )
+        detections = detector.detect(points, stamp, T_world_sensor, T_target_sensor, intensity)
         if not detections.pillars:  # a blind sensor must not read as a clear road
             raise InputError("the cloud has no point inside point_cloud_range")
         self.health.values |= {"points": len(cloud), "pillars": detections.pillars}
@@ -123,7 +127,7 @@ class DetectionPipeline(Pipeline):
             message = objects.autoware_objects(header, detections, self.config.has_twist)
             self._outlet.send(AUTOWARE_OBJECTS, message)
         if self._outlet.wants(MARKERS):
-            self._outlet.send(MARKERS, objects.markers(header, detections))
+            self._outlet.send(MARKERS, markers.of_detections(stamp, frame, detections))
 
         invalid = detections.invalid_cells
         overflow = detections.overflow

@@ -1,5 +1,6 @@
 """The localizer's pipeline: clouds and hints in; poses, TF and their health out."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -17,17 +18,27 @@ from lidar_detection_py.messages.protocols import (
 )
 from lidar_detection_py.pipelines.localization_health import LocalizationHealth
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.mounting import Mounting
 from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.pipeline import Pipeline
 from lidar_detection_py.pipelines.pose_outputs import PoseOutputs
 from lidar_detection_py.pipelines.saved_pose import PoseFile
 from lidar_detection_py.pipelines.seeding import Seeder
 from lidar_detection_py.pipelines.tf_broadcaster import TfBroadcaster
-from lidar_detection_py.pipelines.topics import ALIGNED_POINTS, MAP
-from lidar_detection_py.pipelines.transform_tree import MissingTransformError, TransformTree
+from lidar_detection_py.pipelines.topics import (
+    ALIGNED_POINTS,
+    EXE_TIME,
+    ITERATIONS,
+    LIKELIHOOD,
+    MAP,
+    PROBABILITY,
+)
+from lidar_detection_py.pipelines.transform_tree import TransformTree
 
 _MOST_SHOWN_MAP_POINTS = 500_000
 _MOST_SCORED_POINTS = 500
+_REWIND = 1.0  # seconds
+_MAP_REPEATS = 2  # ticks, of which the first may come before RViz has seen the rewind
 
 
 class LocalizationPipeline(Pipeline):
@@ -38,6 +49,7 @@ class LocalizationPipeline(Pipeline):
         frames: The TF tree, with the sensor's mounting and any odometry.
         outlet: Where the results go.
         wait_for_tiles: Make results independent of how fast a tiled map loads, as replay needs.
+        tf_patience: Seconds of scans with no vehicle in TF, after which the lidar is its own base.
     """
 
     def __init__(
@@ -46,6 +58,7 @@ class LocalizationPipeline(Pipeline):
         frames: TransformTree,
         outlet: Outlet,
         wait_for_tiles: bool = False,
+        tf_patience: float = math.inf,
     ) -> None:
         if not config.map:
             raise InputError("map must name a point-cloud map")
@@ -56,6 +69,8 @@ class LocalizationPipeline(Pipeline):
         )
         self.device = self.localizer.device
         self.is_active = config.start_active
+        self._may_wake = config.stands_in_for == "ndt_scan_matcher"
+        self._mounting = Mounting(config, frames, self.health, tf_patience)
         self._pose_file = PoseFile(config.pose_file, self.health)
         self._seeder = Seeder(config, self.localizer, frames)
         self._seeder.seed_at_start(self._pose_file.load())
@@ -65,7 +80,16 @@ class LocalizationPipeline(Pipeline):
         self._last_cloud: PointCloud2 | None = None
         self._estimate = Estimate(False)  # of the scan that the localizer holds
         self._shown_map: VoxelMap | None = None
+        self._map_repeats = 0
+        self._last_stamp = -math.inf
+        self._has_result = False
         self._show_map()
+        if not self.is_active:
+            self._status.note_inactive()
+
+    @property
+    def has_result(self) -> bool:
+        return self._has_result
 
     def warm_up(self) -> None:
         self.localizer.warm_up()
@@ -75,11 +99,15 @@ class LocalizationPipeline(Pipeline):
     def on_cloud(self, message: PointCloud2) -> Estimate | None:
         """Localize a PointCloud2 and publish the pose. While inactive, return None."""
         self._last_cloud = message
+        self._has_result = False
         if not self.is_active:
             self._status.note_inactive()
             return None
         stamp = geometry.seconds_of(message.header)
-        T_odom_base = self._odometry(stamp)
+        if stamp < self._last_stamp - _REWIND:  # RViz then clears its displays, the map's too
+            self._map_repeats = _MAP_REPEATS
+        self._last_stamp = stamp
+        T_odom_base = self._broadcaster.odometry_at(stamp)
         guess = self._seeder.prediction_at(stamp)
         if guess is None:
             self._seeder.seed_from_gnss(stamp, self._status.consecutive_rejections)
@@ -87,8 +115,10 @@ class LocalizationPipeline(Pipeline):
         is_withheld = self.config.map_fixes_only and not estimate.on_map
         if estimate.T_map_base is not None and not is_withheld:
             nanoseconds = geometry.nanoseconds_of(message.header)
-            self._outputs.publish_pose(nanoseconds, estimate)
-            self._broadcaster.send(nanoseconds, estimate.T_map_base, T_odom_base)
+            if not self._mounting.is_bare:  # first, so that whoever gets the pose has its TF
+                self._broadcaster.send(nanoseconds, estimate.T_map_base)
+            self._outputs.publish_pose(nanoseconds, estimate, self._mounting.frame)
+            self._has_result = True
             self._outputs.publish_path(nanoseconds, estimate.T_map_base)
             self._pose_file.remember(estimate.T_map_base)
             if self._outlet.wants(ALIGNED_POINTS):
@@ -106,6 +136,11 @@ class LocalizationPipeline(Pipeline):
     def on_prediction(self, message: PoseWithCovarianceStamped) -> None:
         """Take a filter's PoseWithCovarianceStamped, to align the scans around its stamp from."""
         self._seeder.add_prediction(message)
+        # Autoware switches its filter and this node on together, and only once. A filter that
+        # runs before any trigger has come means that this node was started again.
+        if self._may_wake:
+            self._may_wake = False
+            self.is_active = True
 
     def on_gnss(self, message: PoseWithCovarianceStamped) -> None:
         """Take a PoseWithCovarianceStamped, to search around while the vehicle is not found."""
@@ -124,10 +159,23 @@ class LocalizationPipeline(Pipeline):
     def on_tf(self, message: TFMessage) -> None:
         super().on_tf(message)
         self._broadcaster.watch_for_rival(message)
+        self._broadcaster.catch_up()
 
     def on_tf_static(self, message: TFMessage) -> None:
         super().on_tf_static(message)
-        self._broadcaster.watch_for_rival(message)
+        self._broadcaster.watch_for_static_rival(message)
+
+    def publish_debug(self, stamp: int, milliseconds: float) -> None:
+        if not self.is_active:
+            return
+        self._publish_number(EXE_TIME, stamp, milliseconds)
+        if self._estimate.fit is None:
+            return
+        self._publish_number(ITERATIONS, stamp, int(self._estimate.fit.iterations))
+        if self._outlet.wants(PROBABILITY) or self._outlet.wants(LIKELIHOOD):
+            probability, likelihood = self._autoware_scores()
+            self._publish_number(PROBABILITY, stamp, float(probability))
+            self._publish_number(LIKELIHOOD, stamp, float(likelihood))
 
     def relocalize(self) -> None:
         """Look for the next scan on the whole map."""
@@ -135,6 +183,7 @@ class LocalizationPipeline(Pipeline):
 
     def trigger(self, is_active: bool) -> None:
         """Switch localizing on or off."""
+        self._may_wake = False
         self.is_active = is_active
         self._seeder.forget_predictions()
         if not is_active:
@@ -171,11 +220,13 @@ class LocalizationPipeline(Pipeline):
 
     def tick(self) -> None:
         """Do what is only needed about once a second, between two frames."""
+        if self._map_repeats:
+            self._map_repeats -= 1
+            self._shown_map = None
         if self._outlet.wants(MAP):
             self._show_map()
-        if self._estimate.on_map and self._voxel_map and self.is_active:
-            points = _at_most(self.aligned_points(), _MOST_SCORED_POINTS)
-            self._status.note_autoware_scores(*autoware_scores(self._voxel_map, points))
+        if self._estimate.on_map and self.is_active:
+            self._status.note_autoware_scores(*self._autoware_scores())
 
     def save(self) -> None:
         """Write the last good pose to `pose_file`, if there is one."""
@@ -206,7 +257,7 @@ class LocalizationPipeline(Pipeline):
     ) -> Estimate:
         cloud = clouds.cloud_from_message(message)
         stamp = geometry.seconds_of(message.header)
-        T_base_sensor = self._mounting(geometry.frame_of(message.header.frame_id), stamp)
+        T_base_sensor = self._mounting.of(geometry.frame_of(message.header.frame_id), stamp)
         times = clouds.point_times(cloud, stamp) if self.config.deskew else None
         self.health.values |= {"points": len(cloud), "deskewed": times is not None}
         self._estimate = Estimate(False)  # an update that raises may still replace the scan
@@ -215,29 +266,12 @@ class LocalizationPipeline(Pipeline):
         )
         return self._estimate
 
-    def _mounting(self, sensor_frame: str, stamp: float) -> np.ndarray:
-        """Return T_base_sensor."""
-        try:
-            return self._frames.lookup(self.config.base_frame, sensor_frame, stamp, may_hold=True)
-        except MissingTransformError as error:
-            raise InputError(f"{error}; publish it, or set base_frame") from None
-
-    def _odometry(self, stamp: float) -> np.ndarray | None:
-        """Return T_odom_base, or None where TF lacks it."""
-        odom = self.config.odom_frame
-        base = self.config.base_frame
-        try:
-            # A path through the map frame would feed this node's own pose back to it.
-            if odom not in self._frames.lineage(base):
-                raise MissingTransformError(f"TF has no {odom!r} above {base!r}")
-            T_odom_base = self._frames.lookup(odom, base, stamp)
-        except MissingTransformError as error:
-            advice = "no TF is sent; if there is no odometry, set tf_mode to map_base"
-            is_needed = self.config.tf_mode == "map_odom"
-            self.health.note("odometry", f"{error}, so {advice}", when=is_needed)
-            return None
-        self.health.clear("odometry")
-        return T_odom_base
+    def _autoware_scores(self) -> tuple[float, float]:
+        """Return the last scan's transform probability and nearest voxel likelihood."""
+        if not self._voxel_map:
+            return 0.0, 0.0
+        points = _at_most(self.aligned_points(), _MOST_SCORED_POINTS)
+        return autoware_scores(self._voxel_map, points)
 
     def _show_map(self) -> None:
         """Publish the map, if it is not the one that is latched already."""

@@ -34,7 +34,7 @@ class LocalizationHealth:
 
     def note_inactive(self) -> None:
         self._health.values["state"] = "inactive"
-        self._health.clear("pose")
+        self._health.note("pose", "inactive: no pose is sent until ~/trigger switches it on")
 
     def note_autoware_scores(self, probability: float, likelihood: float) -> None:
         self._health.values["transform_probability"] = probability

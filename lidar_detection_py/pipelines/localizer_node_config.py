@@ -48,6 +48,14 @@ class LocalizerNodeConfig(LocalizerConfig, NodeConfig):
         at_least=0,
         at_most=60,
     )
+    planar_tf: bool = setting(
+        False, "Broadcast only x, y and the heading, as AMCL does, for 2D costmaps."
+    )
+    stands_in_for: str = setting(
+        "none",
+        "The node whose services and diagnostics a stack expects. Its launch file sets this.",
+        choices=("none", "amcl", "ndt_scan_matcher"),
+    )
     deskew: bool = setting(
         True, "Use per-point times. Turn it off if the cloud is deskewed already."
     )

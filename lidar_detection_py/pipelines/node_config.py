@@ -12,6 +12,7 @@ from lidar_detection_py.core.settings import Settings, setting
 NodeConfigT = TypeVar("NodeConfigT", bound="NodeConfig")
 
 _ROS_OWN = ("use_sim_time", "qos_overrides.", "start_type_description_service")
+_TYPO_LIKENESS = 0.8  # others' names come close: robot_base_frame is 0.77 like base_frame
 _log = logging.getLogger(__name__)
 
 
@@ -20,7 +21,7 @@ class NodeConfig(Settings):
     device: str = setting("auto", "Where the kernels run.", choices=DEVICES)
     gpu: int = setting(0, "Which of the visible GPUs to use.", at_least=0)
     input_timeout: float = setting(
-        2.0, "Input that is absent or late for this many seconds draws a warning.", above=0
+        2.0, "Seconds without input or results that are an error. A quarter of it is late.", above=0
     )
 
     @classmethod
@@ -30,17 +31,16 @@ class NodeConfig(Settings):
 
     @classmethod
     def _own(cls, parameters: Mapping[str, object]) -> dict[str, object]:
-        """Leave out what is meant for ROS or for other nodes, but keep what looks misspelt."""
+        """Leave out what is meant for ROS or for other nodes, and warn of what looks misspelt."""
         known = cls.about()
-        own = {}
         foreign = []
-        for name, value in parameters.items():
+        for name in sorted(parameters.keys() - known.keys()):
             if name.startswith(_ROS_OWN):
                 continue
-            if difflib.get_close_matches(name, known, cutoff=0.7):
-                own[name] = value
+            if nearest := difflib.get_close_matches(name, known, n=1, cutoff=_TYPO_LIKENESS):
+                _log.warning("The parameter %r is ignored; is %r meant?", name, nearest[0])
             else:
                 foreign.append(name)
         if foreign:
-            _log.warning("These parameters are not this node's: %s", ", ".join(foreign))
-        return own
+            _log.info("These parameters are not this node's: %s", ", ".join(foreign))
+        return {name: value for name, value in parameters.items() if name in known}

@@ -2,6 +2,7 @@
 
 import abc
 
+from lidar_detection_py.messages import geometry
 from lidar_detection_py.messages.protocols import TFMessage
 from lidar_detection_py.pipelines.health import Health
 from lidar_detection_py.pipelines.outlet import Outlet
@@ -30,8 +31,21 @@ class Pipeline(abc.ABC):
     def warm_up(self) -> None:
         """Compile or load every kernel, so that the first frame is as fast as the rest."""
 
+    @property
+    def has_result(self) -> bool:
+        """Whether the last frame that was handled without an error gave consumers a result."""
+        return True
+
+    @abc.abstractmethod
+    def publish_debug(self, stamp: int, milliseconds: float) -> None:
+        """Send Autoware's debug topics for the frame just handled, which took so long."""
+
     def on_tf(self, message: TFMessage) -> None:
         self._frames.add_message(message, is_static=False)
 
     def on_tf_static(self, message: TFMessage) -> None:
         self._frames.add_message(message, is_static=True)
+
+    def _publish_number(self, topic: str, stamp: int, value: float) -> None:
+        if self._outlet.wants(topic):
+            self._outlet.send(topic, {"stamp": geometry.stamp(stamp), "data": value})

@@ -30,8 +30,8 @@ class PoseOutputs:
         self._path_end = np.full(3, np.inf)
         self._path_sent_at = -_SECOND
 
-    def publish_pose(self, stamp: int, estimate: Estimate) -> None:
-        """Publish an estimate that is `ok`."""
+    def publish_pose(self, stamp: int, estimate: Estimate, base_frame: str) -> None:
+        """Publish an estimate that is `ok`, as the pose of `base_frame`."""
         assert estimate.T_map_base is not None
         assert estimate.covariance is not None
         assert estimate.twist is not None
@@ -52,7 +52,7 @@ class PoseOutputs:
             twist_covariance = self._twist_covariance(stamp, estimate.T_map_base, covariance)
             odometry = {
                 "header": header,
-                "child_frame_id": self._config.base_frame,
+                "child_frame_id": base_frame,
                 "pose": pose_with_covariance,
                 "twist": {"twist": twist, "covariance": twist_covariance.ravel()},
             }

@@ -26,11 +26,23 @@ ODOMETRY = "~/output/odometry"
 PATH = "~/output/path"
 MAP = "~/output/map"
 ALIGNED_POINTS = "~/output/aligned_points"
+VIEW_NODE = "view_node"
+VIEW_OBJECTS = "~/input/objects"
+VIEW_ODOMETRY = "~/input/odometry"
+VIEW_SCAN = "~/output/scan"
+VIEW_TF = "~/output/tf"
+VIEW_TARGET = "view_target"  # the frame that RViz's camera follows
+PROCESSING_TIME = "~/debug/processing_time_ms"
+EXE_TIME = "~/debug/exe_time_ms"
+ITERATIONS = "~/debug/iteration_num"
+PROBABILITY = "~/debug/transform_probability"
+LIKELIHOOD = "~/debug/nearest_voxel_transformation_likelihood"
 
 CLOUD_TYPE = "sensor_msgs/msg/PointCloud2"
 IMU_TYPE = "sensor_msgs/msg/Imu"
 POSE_TYPE = "geometry_msgs/msg/PoseWithCovarianceStamped"
 TF_TYPE = "tf2_msgs/msg/TFMessage"
+_DEBUG_TYPES = "autoware_internal_debug_msgs/msg"
 
 Message = Any  # rclpy's or rosbags': their classes are made at run time, and share no base
 Handler = Callable[[Message], object]
@@ -60,7 +72,7 @@ class Input(NamedTuple):
     handler: str  # the pipeline's method, which takes the message and may raise InputError
     delivery: Delivery
     depth: int
-    reliable: bool = False
+    reliable: bool = False  # a frame's reliability follows its publishers instead
     latched: bool = False
     argument: LaunchArgument | None = None
 
@@ -156,6 +168,7 @@ DETECTOR = Wiring(
         MARKERS: Output("visualization_msgs/msg/MarkerArray"),
         STATIC_POINTS: Output(CLOUD_TYPE),
         AUTOWARE_OBJECTS: Output("autoware_perception_msgs/msg/DetectedObjects"),
+        PROCESSING_TIME: Output(f"{_DEBUG_TYPES}/Float64Stamped"),
     },
 )
 LOCALIZER = Wiring(
@@ -169,6 +182,10 @@ LOCALIZER = Wiring(
         MAP: Output(CLOUD_TYPE, latched=True, depth=1),
         ALIGNED_POINTS: Output(CLOUD_TYPE),
         TF: Output(TF_TYPE, depth=100),
+        EXE_TIME: Output(f"{_DEBUG_TYPES}/Float32Stamped"),
+        ITERATIONS: Output(f"{_DEBUG_TYPES}/Int32Stamped"),
+        PROBABILITY: Output(f"{_DEBUG_TYPES}/Float32Stamped"),
+        LIKELIHOOD: Output(f"{_DEBUG_TYPES}/Float32Stamped"),
     },
 )
 INPUTS = {**DETECTOR.inputs, **LOCALIZER.inputs}  # all that a recording can hold

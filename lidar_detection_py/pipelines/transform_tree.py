@@ -19,19 +19,21 @@ Sample = list[float]  # x, y, z, qx, qy, qz, qw
 
 _HISTORY = 15.0  # seconds that each link keeps
 _WIDEST_GAP = 1.5  # seconds that are interpolated across
-_REWIND = 3.0  # seconds: a sample further back than this means that time has started again
-_ALIVE = 0.5  # seconds: a transform this recent will soon have a successor
-_SAME_TIME = 1e-6  # seconds, since a float64 since 1970 cannot hold nanoseconds
+_REWIND = 3.0  # seconds: samples further back than this are strays, or time has started again
+_LONGEST_STRAY_RUN = 0.5  # seconds for which such samples must go on to prove the latter
+_FEWEST_AFTER_REWIND = 3  # and how many of them there must be
+_SLOWEST_PERIOD = 0.5  # seconds: no lookup waits for a link that is sent less often
+SAME_TIME = 1e-6  # seconds, since a float64 since 1970 cannot hold nanoseconds
 _MOST_SAMPLES = 20_000  # in each link
 _MOST_FRAMES = 10_000
 
 
 class MissingTransformError(InputError):
-    """TF cannot answer. If `is_coming`, it probably can in a moment."""
+    """TF cannot answer. It probably can in `due_in` seconds."""
 
-    def __init__(self, reason: str, is_coming: bool = False) -> None:
+    def __init__(self, reason: str, due_in: float = math.inf) -> None:
         super().__init__(reason)
-        self.is_coming = is_coming
+        self.due_in = due_in
 
 
 def sample_of(position: Vector3, orientation: Quaternion) -> Sample:
@@ -48,13 +50,22 @@ class _Link:
         self.is_static = is_static
         self._stamps: list[float] = []
         self._samples: list[Sample] = []
+        self._old_run: list[float] = []  # the stamps of the old samples since the last recent one
+
+    @property
+    def newest(self) -> float:
+        return math.inf if self.is_static else self._stamps[-1]
 
     def add(self, stamp: float, sample: Sample) -> None:
         stamps = self._stamps
         samples = self._samples
-        if self.is_static or (stamps and stamp < stamps[-1] - _REWIND):
+        if self.is_static:
             stamps.clear()
             samples.clear()
+        elif self._has_rewound(stamp):
+            future = bisect.bisect(stamps, stamp)
+            del stamps[future:]
+            del samples[future:]
         index = bisect.bisect_left(stamps, stamp)
         if index < len(stamps) and stamps[index] == stamp:
             samples[index] = sample
@@ -65,6 +76,17 @@ class _Link:
         del stamps[:expired]
         del samples[:expired]
 
+    def _has_rewound(self, stamp: float) -> bool:
+        """Tell a looping bag from a stray old sample, which tf2 lets pass without harm."""
+        run = self._old_run
+        if not self._stamps or stamp >= self._stamps[-1] - _REWIND:
+            run.clear()
+            return False
+        if run and not 0 < stamp - run[-1] <= _WIDEST_GAP:
+            run.clear()
+        run.append(stamp)
+        return len(run) >= _FEWEST_AFTER_REWIND and stamp - run[0] >= _LONGEST_STRAY_RUN
+
     def at(self, stamp: float, may_hold: bool) -> np.ndarray:
         sample = self._sample_at(stamp, may_hold)
         return transforms.from_position_quaternion(sample[:3], sample[3:])
@@ -74,8 +96,8 @@ class _Link:
         samples = self._samples
         if self.is_static:
             return np.array(samples[0])
-        after = bisect.bisect_left(stamps, stamp - _SAME_TIME)
-        if after < len(stamps) and stamps[after] <= stamp + _SAME_TIME:
+        after = bisect.bisect_left(stamps, stamp - SAME_TIME)
+        if after < len(stamps) and stamps[after] <= stamp + SAME_TIME:
             return np.array(samples[after])
         if 0 < after < len(stamps):
             gap = stamps[after] - stamps[after - 1]
@@ -85,7 +107,11 @@ class _Link:
         if may_hold and samples[0] == samples[-1]:
             return np.array(samples[0])
         reason = f"TF has no {self.parent} to {self.child} at the input's stamp"
-        raise MissingTransformError(reason, is_coming=0 < stamp - stamps[-1] < _ALIVE)
+        if stamp < stamps[-1]:
+            raise MissingTransformError(reason)
+        period = stamps[-1] - stamps[-2] if len(stamps) > 1 else math.inf
+        # The next sample may come at any moment, and those after it take their time.
+        raise MissingTransformError(reason, stamp - stamps[-1] - min(period, _SLOWEST_PERIOD))
 
 
 def _interpolate(first: Sample, second: Sample, fraction: float) -> np.ndarray:
@@ -131,7 +157,7 @@ class TransformTree:
             if link is None or link.parent != parent or link.is_static != is_static:
                 link = self._links[child] = _Link(parent, child, is_static)
             link.add(stamp, sample)
-            self._parents.setdefault(child, {})[parent] = math.inf if is_static else stamp
+            self._parents.setdefault(child, {})[parent] = link.newest
             self._changed.notify_all()
 
     def parents_of(self, child: str, stamp: float) -> list[str]:
@@ -146,6 +172,21 @@ class TransformTree:
         while (link := self._links.get(line[-1])) and link.parent not in line:
             line.append(link.parent)
         return line
+
+    def frames(self) -> set[str]:
+        """Return every frame that has been heard of."""
+        with self._changed:
+            return {*self._links, *(link.parent for link in self._links.values())}
+
+    def newest_stamp(self, target: str, source: str) -> float:
+        """Return the latest time that TF reaches between two frames: -inf if they are apart."""
+        with self._changed:
+            above_target = self.lineage(target)
+            above_source = self.lineage(source)
+            if above_target[-1] != above_source[-1]:
+                return -math.inf
+            between = set(above_target) ^ set(above_source)
+            return min((self._links[frame].newest for frame in between), default=math.inf)
 
     def lookup(
         self, target: str, source: str, stamp: float, may_hold: bool = False, may_wait: bool = True
@@ -168,7 +209,7 @@ class TransformTree:
                     return self._lookup(target, source, stamp, may_hold)
                 except MissingTransformError as error:
                     remaining = deadline - time.monotonic()
-                    if not error.is_coming or remaining <= 0:
+                    if remaining <= max(error.due_in, 0):
                         raise
                 self._changed.wait(remaining)
 

@@ -142,4 +142,8 @@ def _recording(bag: Bag, roles: Mapping[Channel, str], cloud_frame: str) -> Reco
     counts: collections.Counter[str] = collections.Counter()
     for channel, role in roles.items():
         counts[role] += bag.counts[channel]
-    return Recording(records, dict(counts), cloud_frame, tf_links=tf_links)
+    is_plain = not bag.problems and all(c.kind == standard_type(c.kind) for c in roles)
+    plain_topics = {channel.topic: role for channel, role in roles.items()} if is_plain else {}
+    return Recording(
+        records, dict(counts), cloud_frame, tf_links=tf_links, plain_topics=plain_topics
+    )

@@ -1,7 +1,7 @@
 """A recording: one stream of the pipelines' inputs, in the order of time."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lidar_detection_py.messages import geometry
@@ -31,6 +31,7 @@ class Recording:
         cloud_frame: The frame of the clouds, or empty if that is unknown.
         is_timed: False for a folder with no times, whose stamps are made up.
         tf_links: Starts a pass over the parent and child frames of the recorded transforms.
+        plain_topics: The role of each topic of a bag that is whole and needs no conversion.
     """
 
     records: Callable[[], Iterator[Record]]
@@ -38,6 +39,7 @@ class Recording:
     cloud_frame: str
     is_timed: bool = True
     tf_links: Callable[[], Iterable[tuple[str, str]]] = tuple
+    plain_topics: Mapping[str, str] = field(default_factory=dict)
 
 
 def drop_children_of(parent: str, message: TFMessage) -> None:

@@ -8,13 +8,12 @@ from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.messages.protocols import TFMessage
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.mounting import VEHICLE_FRAMES
 from lidar_detection_py.pipelines.topics import TF_TYPE
 from lidar_detection_py.recordings import types
 from lidar_detection_py.recordings.recording import Recording
 
 Link = tuple[str, str]  # parent and child
-
-_VEHICLE_FRAMES = ("base_link", "base_footprint")  # perhaps after a robot's prefix
 
 
 def fitted_to_tf(
@@ -50,7 +49,7 @@ def fitted_to_tf(
 
     links = _links_above(sensor, parents)
     for parent, _ in sorted(links):
-        if parent.rpartition("/")[2] in _VEHICLE_FRAMES and not is_sensor_named:
+        if parent.rpartition("/")[2] in VEHICLE_FRAMES and not is_sensor_named:
             raise InputError(
                 f"the recording's TF has no {config.base_frame!r}, but it has {parent!r}; "
                 f"give --base-frame {parent}, or {sensor} for the sensor's pose"

@@ -6,6 +6,8 @@ import importlib
 from typing import Any
 
 import numpy as np
+from sensor_msgs.msg import PointCloud2, PointField
+from sensor_msgs_py import point_cloud2
 
 from lidar_detection_py.detection.decode.heads import Tensors
 from lidar_detection_py.messages import Fields, geometry
@@ -23,7 +25,27 @@ def pack_tensors(tensors: Tensors, header: Header, min_score: float | None = 0.1
         min_score: Only cells that score at least this are packed. None packs every cell.
     """
     fields = geometry.header(geometry.nanoseconds_of(header), header.frame_id)
-    return build(CLOUD_TYPE, tensor_fields(fields, tensors, min_score))
+    return build_cloud(tensor_fields(fields, tensors, min_score))
+
+
+def build_cloud(cloud: Fields) -> PointCloud2:
+    """Return the PointCloud2 for the array and the layout that `messages.clouds` gives."""
+    fields = [PointField(**field) for field in cloud["fields"]]
+    dtype = _packed_dtype(fields)
+    if dtype is None or dtype.itemsize != cloud["point_step"] or cloud["is_bigendian"]:
+        return build(CLOUD_TYPE, cloud)  # a driver's own layout, which is kept byte for byte
+    points = cloud["data"].view(dtype)
+    if cloud["height"] > 1:
+        points = points.reshape(cloud["width"], cloud["height"])  # the order that it asks for
+    return point_cloud2.create_cloud(build("std_msgs/msg/Header", cloud["header"]), fields, points)
+
+
+def _packed_dtype(fields: list[PointField]) -> np.dtype | None:
+    """Return None for what sensor_msgs_py cannot describe: 64-bit integers, or repeated names."""
+    try:
+        return point_cloud2.dtype_from_fields(fields) if fields else None
+    except (KeyError, AssertionError):
+        return None
 
 
 @functools.cache

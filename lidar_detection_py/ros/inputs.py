@@ -1,17 +1,17 @@
-"""Subscribing to a pipeline's inputs, and delivering each message as its table says."""
+"""Delivering each message to a pipeline as its table says."""
 
 import functools
 import time
 from collections.abc import Collection
 
 from rclpy.node import Node
-from rclpy.subscription import Subscription
 
+from lidar_detection_py.compute.mirror import Mirror
+from lidar_detection_py.messages import geometry
 from lidar_detection_py.pipelines.pipeline import Pipeline
 from lidar_detection_py.pipelines.topics import Delivery, Input, Message
-from lidar_detection_py.ros.conversion import interface
 from lidar_detection_py.ros.diagnostics import Diagnostics
-from lidar_detection_py.ros.qos import OVERRIDABLE, qos
+from lidar_detection_py.ros.feeds import Feeds
 from lidar_detection_py.ros.worker import Worker
 
 _HEAD_START = 0.003  # seconds for which the executor leaves the interpreter to a new frame
@@ -36,41 +36,46 @@ class Inputs:
         self._diagnostics = diagnostics
         self._main_topics = main_topics
 
-    def subscribe(self, node: Node, entry: Input) -> Subscription:
-        """Have a node deliver one input."""
-        subscription = node.create_subscription(
-            interface(entry.type),
-            entry.topic,
-            functools.partial(self.deliver, entry),
-            qos(entry.depth, entry.reliable, entry.latched),
-            qos_overriding_options=OVERRIDABLE,
-        )
+    def subscribe(self, node: Node, entry: Input, feeds: Feeds) -> None:
+        """Have a node's input delivered, from when `feeds` is next updated."""
+        feeds.add(node, entry, functools.partial(self._deliver, entry, feeds))
         if entry.topic in self._main_topics:
-            self._diagnostics.expect_frames(subscription.topic_name)
-        return subscription
+            self._diagnostics.expect_frames(node.resolve_topic_name(entry.topic))
 
-    def deliver(self, entry: Input, message: Message) -> None:
-        """Take a message on the executor's thread, whichever subscription received it."""
+    def _deliver(self, entry: Input, feeds: Feeds, message: Message) -> None:
+        """Take a message on the executor's thread."""
         if entry.delivery is Delivery.AT_ONCE:
             self._handle(entry, message)
         elif entry.delivery is Delivery.QUEUED:
             self._worker.submit(entry.topic, lambda: self._handle(entry, message))
         else:
-            self._submit_frame(entry, message)
+            self._submit_frame(entry, message, feeds.mirror_of(message))
 
-    def _submit_frame(self, entry: Input, message: Message) -> None:
-        if entry.topic in self._main_topics:
-            self._diagnostics.frame_arrived(message.header)
-        has_replaced = self._worker.submit(entry.topic, lambda: self._handle_frame(entry, message))
-        if has_replaced:
-            self._diagnostics.frame_dropped()
-        else:
+    def _submit_frame(self, entry: Input, message: Message, mirror: Mirror) -> None:
+        is_main = entry.topic in self._main_topics
+        if is_main:
+            self._diagnostics.frame_arrived(entry.topic, message.header)
+        job = functools.partial(self._handle_frame, entry, message, mirror)
+        has_replaced = self._worker.submit(entry.topic, job)
+        if not has_replaced:
             self._worker.give_way(_HEAD_START)
+        elif is_main:
+            self._diagnostics.frame_dropped()
 
-    def _handle_frame(self, entry: Input, message: Message) -> None:
+    def _handle_frame(self, entry: Input, message: Message, mirror: Mirror) -> None:
         began = time.perf_counter()
-        if self._handle(entry, message) and entry.topic in self._main_topics:
-            self._diagnostics.frame_done(time.perf_counter() - began)
+        with mirror.in_use():
+            is_handled = self._handle(entry, message)
+        if entry.topic not in self._main_topics:
+            return
+        if not is_handled:
+            self._diagnostics.frame_refused()
+            return
+        milliseconds = 1e3 * (time.perf_counter() - began)
+        self._diagnostics.frame_done(message.header, milliseconds, self._pipeline.has_result)
+        stamp = geometry.nanoseconds_of(message.header)
+        job = functools.partial(self._pipeline.publish_debug, stamp, milliseconds)
+        self._diagnostics.attempt("~/debug", job)
 
     def _handle(self, entry: Input, message: Message) -> bool:
         job = functools.partial(entry.handler_of(self._pipeline), message)

@@ -70,7 +70,11 @@ class _Listener(Node):
                 yield f"{child} has a second broadcaster: its parents are {names}"
 
     def _qos_mismatches(self, topic: str) -> Iterator[str]:
-        for reader in self.get_subscriptions_info_by_topic(topic):
+        readers = self.get_subscriptions_info_by_topic(topic)
+        names = [(reader.node_namespace, reader.node_name) for reader in readers]
+        for reader, name in zip(readers, names, strict=True):
+            if names.count(name) > 1:  # as our nodes do, it reads each kind of publisher its way
+                continue
             for writer in self.get_publishers_info_by_topic(topic):
                 for policy, demand in _DEMANDS.items():
                     wanted = getattr(reader.qos_profile, policy)

@@ -2,6 +2,10 @@
 
 from typing import Any
 
+from lifecycle_msgs.msg import State
+from lifecycle_msgs.srv import GetState
+from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
+from rclpy.task import Future
 from std_srvs.srv import SetBool, Trigger
 
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
@@ -12,8 +16,11 @@ from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.ros.conversion import fill, interface
 from lidar_detection_py.ros.node import PipelineNode
 from lidar_detection_py.ros.process import run
+from lidar_detection_py.ros.worker import Worker
 
 _ALIGN_TYPE = "autoware_internal_localization_msgs/srv/PoseWithCovarianceStamped"
+_NDT_STATUS_PERIOD = 0.1  # seconds
+_LONGEST_WAIT_FOR_MOUNTING = 3.0  # seconds
 
 
 class LocalizerNode(PipelineNode[LocalizerNodeConfig, LocalizationPipeline]):
@@ -24,7 +31,16 @@ class LocalizerNode(PipelineNode[LocalizerNodeConfig, LocalizationPipeline]):
         self.create_service(Trigger, "~/relocalize", self._on_relocalize)
         self.create_service(SetBool, "~/trigger", self._on_trigger)
         if align_service := interface(_ALIGN_TYPE):
-            self.create_service(align_service, "~/align", self._on_align)
+            # In a group of its own, so that the other callbacks go on while it waits.
+            group = MutuallyExclusiveCallbackGroup()
+            self.create_service(align_service, "~/align", self._on_align, callback_group=group)
+        stands_in_for = self.pipeline.config.stands_in_for
+        if stands_in_for == "amcl":
+            self.create_service(GetState, "~/get_state", self._on_get_state)
+        elif stands_in_for == "ndt_scan_matcher":
+            self.every(_NDT_STATUS_PERIOD, self.diagnostics.report_as_ndt_scan_matcher)
+        self._saver = Worker(on_failure=self._failed.trigger)  # a disk may take seconds
+        self._workers.append(self._saver)
 
     def destroy_node(self) -> None:
         super().destroy_node()
@@ -33,22 +49,35 @@ class LocalizerNode(PipelineNode[LocalizerNodeConfig, LocalizationPipeline]):
     def _make_pipeline(
         self, config: LocalizerNodeConfig, frames: TransformTree, outlet: Outlet
     ) -> LocalizationPipeline:
-        return LocalizationPipeline(config, frames, outlet)
+        return LocalizationPipeline(config, frames, outlet, tf_patience=_LONGEST_WAIT_FOR_MOUNTING)
 
     def _main_topics(self, config: LocalizerNodeConfig) -> set[str]:
         return {CLOUD}
 
     def _tick(self) -> None:
         super()._tick()
-        self.pipeline.save()
+        self._saver.submit("save", self.pipeline.save)
         self._submit("scores", self.pipeline.tick)
 
-    def _on_align(self, request: Message, response: Message) -> Message:
+    async def _on_align(self, request: Message, response: Message) -> Message:
+        answered = Future(executor=self.executor)
+
         def align() -> None:
             fill(response, self.pipeline.align(request.pose_with_covariance))
 
-        # After a failure the response is as it came, with `success` false.
-        self.worker.call(lambda: self.diagnostics.attempt("~/align", align, lasting=False))
+        def answer() -> None:
+            # After a failure the response is as it came, with `success` false.
+            self.diagnostics.attempt("~/align", align, lasting=False)
+            answered.set_result(response)
+            if self.executor:  # older executors poll a waiting callback only when they wake
+                self.executor.wake()
+
+        self.worker.submit("~/align", answer)
+        return await answered
+
+    def _on_get_state(self, _: GetState.Request, response: GetState.Response) -> GetState.Response:
+        """Nav2's waitUntilNav2Active() asks this of AMCL."""
+        response.current_state = State(id=State.PRIMARY_STATE_ACTIVE, label="active")
         return response
 
     def _on_relocalize(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:

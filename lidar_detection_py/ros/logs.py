@@ -6,7 +6,7 @@ import logging
 import rclpy.logging
 from rclpy.impl.rcutils_logger import RcutilsLogger
 
-PACKAGE = "lidar_detection_py"
+from lidar_detection_py.ros.dds import PACKAGE
 
 # Each node sets it for its own worker thread. Only a node's logger reaches /rosout.
 THREAD_LOGGER: contextvars.ContextVar[RcutilsLogger] = contextvars.ContextVar("ros_logger")

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Generic, TypeVar
 
 from rclpy.clock import Clock, ClockType
@@ -17,6 +17,7 @@ from lidar_detection_py.pipelines.topics import Wiring
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.ros import parameters
 from lidar_detection_py.ros.diagnostics import Diagnostics
+from lidar_detection_py.ros.feeds import Feeds
 from lidar_detection_py.ros.inputs import Inputs
 from lidar_detection_py.ros.logs import THREAD_LOGGER
 from lidar_detection_py.ros.outputs import Publishers
@@ -34,13 +35,20 @@ class WorkerNode(Node):
 
     def __init__(self, node_name: str, **options: Any) -> None:
         super().__init__(node_name, **options)
-        failed = self.create_guard_condition(self._raise_failure)
-        self.worker = Worker(on_failure=failed.trigger)
+        self.is_done = False  # a node that ends by itself sets it, and `process.run` returns
+        self._failed = self.create_guard_condition(self._raise_failure)
+        self.worker = Worker(on_failure=self._failed.trigger)
+        self._workers = [self.worker]
         self.worker.call(lambda: THREAD_LOGGER.set(self.get_logger()))
 
     def destroy_node(self) -> None:
-        self.worker.stop()  # first, since a running job may publish
+        for worker in self._workers:  # first, since a running job may publish
+            worker.stop()
         super().destroy_node()
+
+    def every(self, seconds: float, callback: Callable[[], object]) -> None:
+        """Start a timer on the steady clock, since a paused bag stops the simulated one."""
+        self.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     @contextlib.contextmanager
     def _destroyed_on_error(self) -> Iterator[None]:
@@ -52,8 +60,9 @@ class WorkerNode(Node):
             raise
 
     def _raise_failure(self) -> None:
-        if self.worker.failure:
-            raise self.worker.failure
+        for worker in self._workers:
+            if worker.failure:
+                raise worker.failure
 
 
 class PipelineNode(WorkerNode, Generic[NodeConfigT, PipelineT]):
@@ -63,6 +72,8 @@ class PipelineNode(WorkerNode, Generic[NodeConfigT, PipelineT]):
         wiring: The pipeline's inputs and outputs.
         config_type: The settings that the node's parameters make.
         node_name: The node's name.
+        feeds: Subscriptions that are shared with other nodes of the same executor. Their maker
+            starts them. By default the node has its own.
         **options: Those of rclpy's Node, such as `namespace`, `parameter_overrides`, `cli_args`
             and `context`.
 
@@ -71,7 +82,12 @@ class PipelineNode(WorkerNode, Generic[NodeConfigT, PipelineT]):
     """
 
     def __init__(
-        self, wiring: Wiring, config_type: type[NodeConfigT], node_name: str, **options: Any
+        self,
+        wiring: Wiring,
+        config_type: type[NodeConfigT],
+        node_name: str,
+        feeds: Feeds | None = None,
+        **options: Any,
     ) -> None:
         # A misspelt parameter can only be noticed if all that are given are declared.
         options["automatically_declare_parameters_from_overrides"] = True
@@ -88,10 +104,12 @@ class PipelineNode(WorkerNode, Generic[NodeConfigT, PipelineT]):
             self.inputs = Inputs(
                 self.pipeline, self.worker, self.diagnostics, self._main_topics(config)
             )
+            own_feeds = feeds or Feeds()
             for entry in wiring.inputs.values():
-                self.inputs.subscribe(self, entry)
-            # On the steady clock, since a paused bag stops the simulated one.
-            self.create_timer(_TICK, self._tick, clock=Clock(clock_type=ClockType.STEADY_TIME))
+                self.inputs.subscribe(self, entry, own_feeds)
+            if feeds is None:
+                own_feeds.start(self)
+            self.every(_TICK, self._tick)
 
     def _make_pipeline(
         self, config: NodeConfigT, frames: TransformTree, outlet: Outlet

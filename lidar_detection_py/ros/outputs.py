@@ -6,8 +6,8 @@ from rclpy.node import Node
 from rclpy.publisher import Publisher
 
 from lidar_detection_py.messages import Fields
-from lidar_detection_py.pipelines.topics import Output
-from lidar_detection_py.ros.conversion import fill, interface
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE, Output
+from lidar_detection_py.ros.conversion import build_cloud, fill, interface
 from lidar_detection_py.ros.qos import OVERRIDABLE, qos
 
 
@@ -31,5 +31,7 @@ class Publishers:
         publisher = self._publishers[topic]
         if isinstance(message, bytes):
             publisher.publish(message)
+        elif publisher.msg_type is interface(CLOUD_TYPE):
+            publisher.publish(build_cloud(message))
         else:
             publisher.publish(fill(publisher.msg_type(), message))

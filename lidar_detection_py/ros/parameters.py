@@ -1,5 +1,6 @@
 """A node's settings as ROS parameters."""
 
+import sys
 from collections.abc import Callable
 
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
@@ -9,10 +10,16 @@ from rclpy.parameter import Parameter
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.core.settings import Settings, SettingsT
 
+_EVERY_NODES = {"use_sim_time", "start_type_description_service"}
+
 
 def given_parameters(node: Node) -> dict[str, object]:
     """Return what the command line, files and overrides gave a node that declares them all."""
-    return {name: given.value for name, given in node.get_parameters_by_prefix("").items()}
+    given = {name: entry.value for name, entry in node.get_parameters_by_prefix("").items()}
+    if "--params-file" in sys.argv and given.keys() <= _EVERY_NODES:
+        name = node.get_fully_qualified_name()
+        node.get_logger().warning(f"No --params-file has parameters for {name}")
+    return given
 
 
 def declare_settings(node: Node, config: Settings) -> None:

@@ -1,9 +1,16 @@
-"""A node that plays a recording or the simulated drive, with /clock, once the nodes listen."""
+"""A node that plays a recording or the simulated drive, with /clock, once the nodes listen.
+
+It hands a bag to `ros2 bag play` where that is installed and would play the same, and exits at the
+recording's end.
+"""
 
 import contextlib
+import subprocess
 import time
 from pathlib import Path
 from typing import Any
+
+from rclpy.duration import Duration
 
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import geometry
@@ -16,12 +23,13 @@ from lidar_detection_py.pipelines.topics import (
     Message,
     played_as,
 )
-from lidar_detection_py.recordings import types
+from lidar_detection_py.recordings import bag_play, types
 from lidar_detection_py.recordings.opening import open_recording
 from lidar_detection_py.recordings.recording import Recording, drop_children_of
 from lidar_detection_py.recordings.simulated import simulated
 from lidar_detection_py.recordings.topic_options import TOPIC_OPTIONS
 from lidar_detection_py.ros.conversion import build, interface
+from lidar_detection_py.ros.lifetime import WITH_PARENT
 from lidar_detection_py.ros.node import WorkerNode
 from lidar_detection_py.ros.process import run
 from lidar_detection_py.ros.qos import qos
@@ -30,6 +38,7 @@ from lidar_detection_py.simulation import town
 _CLOCK_TYPE = "rosgraph_msgs/msg/Clock"
 _LEAST_DEPTH = 10
 _SIMULATED_SCAN_RATE = 10  # Hz
+_LAST_RESULTS = 1.0  # seconds that the nodes get for the last frame
 
 
 class PlayerNode(WorkerNode):
@@ -42,7 +51,7 @@ class PlayerNode(WorkerNode):
         localized_frame: The frame whose recorded children are left out of TF.
         rate: The speed of playing.
         loop: Whether to start again at the end.
-        listeners: How many readers of the clouds to wait for, not counting RViz.
+        listeners: The names of the nodes that must read the clouds before playing starts.
     """
 
     def __init__(self, node_name: str = "player_node", **options: Any) -> None:
@@ -56,7 +65,7 @@ class PlayerNode(WorkerNode):
             self._localized_frame: str = self.declare_parameter("localized_frame", "").value
             self._rate: float = self.declare_parameter("rate", 1.0).value
             self._loop: bool = self.declare_parameter("loop", False).value
-            self._listeners: int = self.declare_parameter("listeners", 1).value
+            self._listeners = set(self.declare_parameter("listeners", [""]).value) - {""}
             if not self._rate > 0:
                 raise InputError(f"rate must be above 0, not {self._rate}")
         self._outputs = {
@@ -84,19 +93,45 @@ class PlayerNode(WorkerNode):
         with self._open() as recording:
             main_input = CLOUD if CLOUD in recording.counts else TENSORS
             self._await_listeners(self._outputs[main_input].topic_name)
-            self._play_once(recording)
-            while self._loop and not self.worker.is_stopped:
-                self._play_once(recording)
+            if command := self._ros2_bag_command(recording):
+                self._run(command)
+            else:
+                self._play_itself(recording)
+        self._sleep_until(time.monotonic() + _LAST_RESULTS)
         self.get_logger().info("The recording has ended")
+        self.is_done = True
 
     def _await_listeners(self, topic: str) -> None:
-        while not self.worker.is_stopped and self._count_listeners(topic) < self._listeners:
-            time.sleep(0.2)
+        while not self.worker.is_stopped and not self._are_listening(topic):
+            time.sleep(0.1)
         time.sleep(1)  # for them to find this node in turn
 
-    def _count_listeners(self, topic: str) -> int:
-        readers = self.get_subscriptions_info_by_topic(topic)
-        return sum(not reader.node_name.startswith("rviz") for reader in readers)
+    def _are_listening(self, topic: str) -> bool:
+        names = {reader.node_name for reader in self.get_subscriptions_info_by_topic(topic)}
+        return bool(names) and self._listeners <= names
+
+    def _ros2_bag_command(self, recording: Recording) -> list[str] | None:
+        path = Path(self._path)
+        if not bag_play.can_play(path) or not bag_play.suits(recording, self._localized_frame):
+            return None
+        topics = {role: output.topic_name for role, output in self._outputs.items()}
+        return bag_play.command(path, recording, topics, self._rate, self._loop)
+
+    def _run(self, command: list[str]) -> None:
+        self.get_logger().info(f"Playing with: {' '.join(command)}")
+        with subprocess.Popen([*WITH_PARENT, *command], stdin=subprocess.DEVNULL) as player:
+            while player.poll() is None and not self.worker.is_stopped:
+                time.sleep(0.1)
+            player.terminate()
+        if player.returncode and not self.worker.is_stopped:
+            raise InputError(f"ros2 bag play has failed with status {player.returncode}")
+
+    def _play_itself(self, recording: Recording) -> None:
+        self._play_once(recording)
+        while self._loop and not self.worker.is_stopped:
+            self._play_once(recording)
+        for output in self._outputs.values():
+            output.wait_for_all_acked(Duration(seconds=1))
 
     def _play_once(self, recording: Recording) -> None:
         origin = None  # the steady clock's time at the recording's time 0

@@ -9,11 +9,12 @@ from collections.abc import Callable
 
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
-from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.ros.logs import PACKAGE, send_library_log_to_ros
+from lidar_detection_py.ros import dds
+from lidar_detection_py.ros.logs import send_library_log_to_ros
+from lidar_detection_py.ros.node import WorkerNode
 
 _BAD_SETTINGS = 2  # the exit status
 
@@ -22,12 +23,13 @@ _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 
 
-def run(*node_makers: Callable[[], Node]) -> None:
-    """Build the nodes, and spin them under one executor until Ctrl-C or SIGTERM.
+def run(*node_makers: Callable[[], WorkerNode]) -> None:
+    """Build the nodes, and spin them under one executor until Ctrl-C, SIGTERM or one is done.
 
     The process exits with 2 if a node refuses its settings, and with 1 after a later fault.
     """
     _keep_large_buffers()
+    os.environ.update(dds.large_message_environment())
     send_library_log_to_ros()
     _on_stop_signal(lambda *_: os._exit(0))  # while loading or compiling, nothing needs saving
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
@@ -41,15 +43,15 @@ def run(*node_makers: Callable[[], Node]) -> None:
         _spin(nodes)
 
 
-def _build(make_node: Callable[[], Node]) -> Node:
+def _build(make_node: Callable[[], WorkerNode]) -> WorkerNode:
     try:
         return make_node()
     except InputError as error:
-        rclpy.logging.get_logger(PACKAGE).fatal(str(error))
+        rclpy.logging.get_logger(dds.PACKAGE).fatal(str(error))
         sys.exit(_BAD_SETTINGS)
 
 
-def _spin(nodes: list[Node]) -> None:
+def _spin(nodes: list[WorkerNode]) -> None:
     # Only a flag, since an exception or a shutdown at a random moment would break a publish.
     signals_received: list[int] = []
     _on_stop_signal(lambda number, _: signals_received.append(number))
@@ -58,7 +60,7 @@ def _spin(nodes: list[Node]) -> None:
         executor.add_node(node)
         node.get_logger().info("Ready")
     try:
-        while not signals_received:
+        while not signals_received and not any(node.is_done for node in nodes):
             executor.spin_once(timeout_sec=0.2)
     except InputError as error:  # one that a node cannot go on after, such as the player's bag
         sys.exit(str(error))

@@ -5,6 +5,7 @@ import pytest
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.core.settings import numbers_in, read_parameters
 from lidar_detection_py.pipelines.detection import DetectorNodeConfig
+from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
 
 SECTION = "detector_node:\n  ros__parameters:\n"
 
@@ -54,3 +55,27 @@ def test_numbers_on_a_command_line():
     assert numbers_in(" (1, 2 -3) ") == [1, 2, -3]
     with pytest.raises(InputError, match="'1 north' must be numbers"):
         numbers_in("1 north")
+
+
+def test_each_namespace_has_its_own_section(tmp_path):
+    path = tmp_path / "two.yaml"
+    path.write_text(
+        "/**: {ros__parameters: {gpu: 9, device: cpu}}\n"
+        "/front/detector_node: {ros__parameters: {gpu: 0}}\n"
+        "rear: {detector_node: {ros__parameters: {gpu: 1}}}\n"
+    )
+    gpus = [
+        read_parameters(path, f"/{side}/detector_node")["gpu"] for side in ("front", "rear", "a")
+    ]
+    assert gpus == [0, 1, 9]
+    with pytest.raises(InputError, match="/front/detector_node and /rear/detector_node"):
+        read_parameters(path, "detector_node")
+
+
+def test_others_parameters_are_ignored_and_a_typo_is_a_warning(caplog):
+    others = {"max_steer_angle": 0.7, "base_frame": "base_link", "robot_base_frame": "base_link"}
+    assert DetectorNodeConfig.of(others) == DetectorNodeConfig()
+    assert LocalizerNodeConfig.of(others) == LocalizerNodeConfig()
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+    assert DetectorNodeConfig.of({"score_treshold": 0.9}) == DetectorNodeConfig()
+    assert "is 'score_threshold' meant?" in caplog.text

@@ -50,6 +50,7 @@ def test_bad_values_are_refused(values, cause):
 
 
 def test_a_file_as_people_save_it(tmp_path, caplog):
+    caplog.set_level("INFO")
     lines = [
         "\ufeff# mine",
         "/**: {ros__parameters: {use_sim_time: true, wheel_radius: 0.3}}",

@@ -66,7 +66,8 @@ def test_frames_interpolate_chain_and_forget_a_loop():
     np.testing.assert_allclose(
         frames.lookup("lidar", "odom", 10) @ at(0, yaw=3.1) @ at(1), np.eye(4), atol=1e-9
     )
-    frames.add_message(sample_bags.tf(1, "odom", "base", at(5)), is_static=False)
+    for stamp in (1, 1.3, 1.6):
+        frames.add_message(sample_bags.tf(stamp, "odom", "base", at(5)), is_static=False)
     for target, stamp in [("odom", 10.5), ("map", 1)]:
         with pytest.raises(InputError, match="TF has no"):
             frames.lookup(target, "lidar", stamp)

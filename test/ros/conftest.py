@@ -54,3 +54,13 @@ def kitti_map(drive, tmp_path_factory):
     path = tmp_path_factory.mktemp("ma carte à jour") / "map.npy"
     np.save(path, drive.map)
     return path
+
+
+@pytest.fixture(scope="session")
+def yard_map(tmp_path_factory):
+    import numpy as np
+    import small_world
+
+    path = tmp_path_factory.mktemp("yard") / "yard.npy"
+    np.save(path, small_world.yard(20_000))
+    return path

@@ -1,6 +1,7 @@
 """Building the package, starting its launch files, and talking to its nodes."""
 
 import contextlib
+import importlib.util
 import os
 import queue
 import shutil
@@ -12,6 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
 
@@ -48,46 +50,69 @@ def wait_until(condition, seconds=30):
     return outcome
 
 
+def launch_command(file, arguments):
+    """Return the words for `ros2 launch`, or for its stand-in where that verb is not installed.
+
+    `file` is a path, or the first part of the name of one of the package's launch files.
+    """
+    given = [f"{name}:={value}" for name, value in arguments.items()]
+    target = [file] if isinstance(file, Path) else ["lidar_detection_py", f"{file}.launch.py"]
+    if importlib.util.find_spec("ros2launch"):
+        ros2 = "import sys; from ros2cli.cli import main; sys.exit(main())"
+        return [sys.executable, "-u", "-c", ros2, "launch", *target, *given]
+    return [sys.executable, "-u", Path(__file__).with_name("launch_file.py"), *target, *given]
+
+
+class Launch:
+    """A launch in a process group of its own, with all its output in one file."""
+
+    def __init__(self, workspace, folder, file, arguments):
+        self._log = folder / f"launch.{time.monotonic_ns()}.log"
+        with self._log.open("w") as output:
+            self.process = subprocess.Popen(
+                launch_command(file, arguments),
+                env=workspace | {"ROS_LOG_DIR": str(folder)},
+                cwd=folder,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    def text(self):
+        return self._log.read_text()
+
+    def wait_for(self, words, count=1):
+        def has_ended():
+            return self.process.poll() is not None
+
+        wait_until(lambda: self.text().count(words) >= count or has_ended(), PATIENCE)
+        assert self.text().count(words) >= count
+
+    def processes(self, name=""):
+        """Return the living processes of this launch that have `name` in their command."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, ProcessLookupError):
+                is_ours = os.getpgid(process.pid) == self.process.pid
+                if is_ours and process.cmdline() and name in " ".join(process.cmdline()[:2]):
+                    found.append(process)
+        return found
+
+    def close(self):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGINT)  # as a terminal does
+        self.process.wait(60)
+        print(self.text())
+
+
 @contextlib.contextmanager
 def launched(workspace, folder, file, nodes, arguments):
-    """Yield the log's path once the nodes are ready."""
-    log = folder / f"{file}.{time.monotonic_ns()}.log"
-    given = [f"{name}:={value}" for name, value in ({"respawn": "false"} | arguments).items()]
-    command = [
-        sys.executable,
-        "-u",
-        Path(__file__).with_name("launch_file.py"),
-        f"{file}.launch.py",
-        *given,
-    ]
-    with log.open("w") as output:
-        environment = workspace | {"ROS_LOG_DIR": str(folder)}
-        process = subprocess.Popen(
-            command,
-            env=environment,
-            cwd=folder,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    try:
-        wait_until(
-            lambda: (
-                log.read_text().count("Ready") >= nodes
-                or "has died" in log.read_text()
-                or process.poll() is not None
-            ),
-            PATIENCE,
-        )
-        assert log.read_text().count("Ready") >= nodes
-        yield log
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGINT)  # as a terminal does
-        process.wait(60)
-        print(log.read_text())
-    assert log.read_text().count("process has finished cleanly") == nodes
-    assert "Traceback" not in log.read_text()
+    """Yield the Launch once so many nodes are ready. They must all end cleanly on Ctrl-C."""
+    with contextlib.closing(Launch(workspace, folder, file, arguments)) as launch:
+        launch.wait_for("Ready", nodes)
+        yield launch
+    assert "has died" not in launch.text()
+    assert "Traceback" not in launch.text()
 
 
 def cloud(stamp, points, frame="base_link", **columns):
@@ -173,8 +198,8 @@ class Probe:
         wait_until(future.done)
         return future.result()
 
-    def status(self, node, saying="", **values):
-        """Wait for a diagnostic of a node that has these words and values."""
+    def status(self, node, saying="", level=None, **values):
+        """Wait for a diagnostic of a node that has these words, this level and these values."""
         deadline = time.monotonic() + 30
         while True:
             (status,) = self._diagnostics.next().status
@@ -182,6 +207,7 @@ class Probe:
             if (
                 status.name.endswith(node)
                 and saying in status.message
+                and level in (None, status.level[0])
                 and values.items() <= reported.items()
             ):
                 return status.level[0], status.message, reported

@@ -1,4 +1,4 @@
-"""What `ros2 launch lidar_detection_py FILE name:=value ...` does, for a ROS without that verb."""
+"""What `ros2 launch [PACKAGE] FILE name:=value ...` does, for a ROS without that verb."""
 
 import sys
 from pathlib import Path
@@ -9,8 +9,9 @@ from launch.actions import IncludeLaunchDescription
 from launch.launch_description_sources import PythonLaunchDescriptionSource
 
 if __name__ == "__main__":
-    file, *given = sys.argv[1:]
-    path = Path(get_package_share_directory("lidar_detection_py"), "launch", file)
+    given = [word for word in sys.argv[1:] if ":=" in word]
+    *package, file = (word for word in sys.argv[1:] if ":=" not in word)
+    path = Path(get_package_share_directory(*package), "launch", file) if package else file
     arguments = [tuple(argument.split(":=", 1)) for argument in given]
     included = IncludeLaunchDescription(
         PythonLaunchDescriptionSource(str(path)), launch_arguments=arguments

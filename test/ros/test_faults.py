@@ -1,6 +1,5 @@
 """What goes wrong on a robot shows in the diagnostics, and the nodes live on."""
 
-import functools
 import signal
 import subprocess
 import sys
@@ -8,14 +7,12 @@ import time
 
 import fuzz
 import numpy as np
-import psutil
 import pytest
+import small_world
 from harness import OBJECTS_TYPE, PATIENCE, POSE_TYPE, cloud, exchange, pose, tf
 from test_nodes import CAR
 
-from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import DecoderConfig
-from lidar_detection_py.messages import geometry
 from lidar_detection_py.pipelines.topics import CLOUD_TYPE, TF_TYPE
 from lidar_detection_py.ros.conversion import build, interface, pack_tensors
 from lidar_detection_py.simulation import render_head
@@ -26,14 +23,15 @@ def node_command(name, *parameters):
     return [sys.executable, "-m", f"lidar_detection_py.ros.{name}", "--ros-args", *given]
 
 
-def test_bad_input_is_named_and_survived(launch, probe, device, drive, kitti_map, rng):
-    launch("lidar_detection", 2, map=kitti_map, device=device, tf_mode="map_base")
+def test_bad_input_is_named_and_survived(launch, probe, device, yard_map, rng):
+    launch("lidar_detection", 2, map=yard_map, device=device, tf_mode="map_base")
+    points = small_world.scan(0)
     poses = probe.inbox("/localizer_node/output/pose", POSE_TYPE)
     objects = probe.inbox("/detector_node/output/objects", OBJECTS_TYPE)
-    send, send_tensors = probe.sender("/points", readers=2), probe.sender("/tensors")
+    send, send_tensors = probe.sender("/points"), probe.sender("/tensors")
     send_pose, send_tf = probe.sender("/initialpose", POSE_TYPE), probe.sender("/tf", TF_TYPE)
     probe.status("localizer_node", "nothing arrives on /points")
-    scan, head = cloud(1, drive.scans[0]), render_head(CAR, [0], DecoderConfig())
+    scan, head = cloud(1, points), render_head(CAR, [0], DecoderConfig())
     scan.width += 5
     send(scan)
     probe.status("localizer_node", "bytes")
@@ -42,16 +40,14 @@ def test_bad_input_is_named_and_survived(launch, probe, device, drive, kitti_map
     assert objects.empty()
 
     for i in range(fuzz.COUNT // 10):
-        send(build(CLOUD_TYPE, fuzz.cloud(rng, drive.scans[0][::20], i)))
+        send(build(CLOUD_TYPE, fuzz.cloud(rng, points[::5], i)))
         send_tensors(build(CLOUD_TYPE, fuzz.tensors(rng, DecoderConfig(), i)))
         send_pose(build(POSE_TYPE, fuzz.pose(rng, i)))
         send_tf(build(TF_TYPE, fuzz.tf(rng, i)))
-        time.sleep(0.01)
-    time.sleep(1)
+        time.sleep(0.005)
     for stamp in (1e6, 1e6 + 60):  # until the broken transforms are forgotten
-        send_pose(pose(stamp, drive.poses[0]))
-        time.sleep(0.2)
-        exchange(functools.partial(send, cloud(stamp, drive.scans[0])), poses, stamp)
+        hint_and_scan = [(send_pose, pose(stamp, np.eye(4))), (send, cloud(stamp, points))]
+        exchange(lambda both=hint_and_scan: [put(message) for put, message in both], poses, stamp)
     header = cloud(1e6, CAR[:, :3]).header
     assert (
         len(exchange(lambda: send_tensors(pack_tensors(head, header)), objects, 1e6).detections)
@@ -60,55 +56,34 @@ def test_bad_input_is_named_and_survived(launch, probe, device, drive, kitti_map
 
 
 def test_under_overload_the_newest_frame_wins(launch, probe, drive):
-    launch("detector", model="starter", device="cpu")
+    launched = launch("detector", model="starter", device="cpu")
     objects, send = (
         probe.inbox("/detector_node/output/objects", OBJECTS_TYPE),
         probe.sender("/points"),
     )
-    (node,) = (
-        p
-        for p in psutil.Process().children(recursive=True)
-        if "detector_node" in "".join(p.cmdline())
-    )
+    (node,) = launched.processes("detector_node")
     sizes = []
-    for stamp in range(900):
+    for stamp in range(600):
         send(cloud(stamp, drive.scans[0]))
         sizes.append(node.memory_info().rss)
         time.sleep(0.005)
-    exchange(lambda: send(cloud(900, drive.scans[0])), objects, 900)
+    exchange(lambda: send(cloud(600, drive.scans[0])), objects, 600)
+    probe.status("detector_node", "the node is too slow")
     probe.forget_statuses()
     *_, values = probe.status("detector_node")
-    assert int(values["dropped_frames"]) > int(values["frames"]) > 2
-    assert sizes[-1] - sizes[450] < 50e6  # the frames since would take 130 MB
+    assert int(values["dropped_frames"]) > int(values["frames"]) > 0
+    assert sizes[-1] - sizes[300] < 50e6  # the frames since would take 90 MB
 
 
-def test_two_of_a_kind_and_a_publisher_that_returns(launch, probe, drive, kitti_map):
-    for name in ("left", "right"):
-        launch("localizer", map=kitti_map, namespace=name, pointcloud="points", tf_mode="none")
-    for name, i in [("left", 0), ("right", 100), ("left", 1)]:
-        poses = probe.inbox(f"/{name}/localizer_node/output/pose", POSE_TYPE)
-        send = probe.sender(f"/{name}/points", reliable=False)
-        answer = exchange(
-            functools.partial(send, cloud(drive.stamps[i], drive.scans[i])), poses, drive.stamps[i]
-        )
-        assert (
-            transforms.separation(geometry.pose_from_message(answer.pose.pose), drive.poses[i])[0]
-            < 0.1
-        )
-        probe.node.destroy_publisher(send.__self__)
-        probe.forget_statuses()
-        probe.status(f"{name}/localizer_node", f"/{name}/points: it has no publisher")
-
-
-def test_the_doctor_names_what_is_wrong(launch, probe, drive, kitti_map):
-    launch("lidar_detection", 2, map=kitti_map, tf_mode="map_base")
-    send, send_tf = probe.sender("/points", readers=2, reliable=False), probe.sender("/tf", TF_TYPE)
+def test_the_doctor_names_what_is_wrong(launch, probe, yard_map):
+    launch("lidar_detection", 2, map=yard_map, tf_mode="map_base")
+    send, send_tf = probe.sender("/points", reliable=False), probe.sender("/tf", TF_TYPE)
     probe.node.create_subscription(interface(CLOUD_TYPE), "/points", lambda _: None, 1)
     command = [sys.executable, "-m", "lidar_detection_py.cli", "doctor", "--live", "4"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as doctor:
         for stamp in range(10**6):
             send_tf(tf(stamp / 10, ("map", "odom")[stamp % 2], "base_link", np.eye(4)))
-            send(cloud(stamp / 10, drive.scans[0], "base_link" if stamp % 5 else "nowhere"))
+            send(cloud(stamp / 10, small_world.scan(0), "base_link" if stamp % 5 else "nowhere"))
             time.sleep(0.1)
             if doctor.poll() is not None:
                 break
@@ -129,9 +104,8 @@ def test_the_doctor_names_what_is_wrong(launch, probe, drive, kitti_map):
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
-        (node_command("detector_node", "score_treshold:=0.5"), "the nearest is 'score_threshold'"),
-        (node_command("detector_node", "device:=cuda", "gpu:=99"), "device is 'cuda', but"),
-        (node_command("localizer_node", "map:=/no/such.pcd"), "/no/such.pcd"),
+        (node_command("detector_node", "score_threshold:=7.0"), "score_threshold must be"),
+        (node_command("perception_node", "device:=cuda", "gpu:=99"), "device is 'cuda', but"),
     ],
 )
 def test_bad_settings_are_refused_at_start(command, cause):

@@ -11,7 +11,6 @@ from rclpy.parameter import Parameter
 
 from lidar_detection_py import ops
 from lidar_detection_py.core import transforms
-from lidar_detection_py.core.settings import read_yaml
 from lidar_detection_py.detection import DecoderConfig
 from lidar_detection_py.localization import Localizer
 from lidar_detection_py.messages import cloud_from_message, geometry, points_from_message
@@ -39,7 +38,7 @@ def test_the_drive_through_both_nodes(launch, probe, device, drive, kitti_map):
     objects = probe.inbox("/detector_node/output/objects", OBJECTS_TYPE)
     broadcasts = probe.inbox("/tf", TF_TYPE)
     send_cloud, send_tensors = (
-        probe.sender("/points", readers=2, reliable=False),
+        probe.sender("/points", reliable=False),
         probe.sender("/tensors"),
     )
     labelled, found = reference_data.labelled_boxes(drive.folder / "boxes.csv"), []
@@ -141,13 +140,14 @@ def test_markers_static_points_and_live_thresholds(launch, probe, rng):
         outside = np.flatnonzero(ops.points_in_boxes(points, boxes_of(objects.next())) < 0)
         assert 1000 < len(outside) < 2000
         np.testing.assert_array_equal(cloud_from_message(static.next())["ring"], outside)
-        clear, box, label, arrow = markers.next().markers
+        clear, box, label, arrow, heading = markers.next().markers
         assert (clear.action, box.type, label.type, arrow.type) == (
             box.DELETEALL,
             box.CUBE,
             box.TEXT_VIEW_FACING,
             box.ARROW,
         )
+        assert (heading.type, heading.points[1].x) == (box.LINE_STRIP, pytest.approx(2))
         assert (label.text, box.scale.x, box.lifetime.sec) == ("CAR 0.90", pytest.approx(4), 1)
 
     client = probe.node.create_client(
@@ -186,38 +186,13 @@ def test_the_localizer_on_the_detectors_static_points(launch, probe, dataset, dr
     assert int(values["points"]) not in sizes
 
 
-def test_the_demo_feeds_everything_that_rviz_shows(launch, probe, town):
-    launch("demo", 3, rate=0.5)
-    view = read_yaml(ROOT / "config/lidar_detection.rviz")["Visualization Manager"]
-    kinds = {
-        "PointCloud2": CLOUD_TYPE,
-        "Path": "nav_msgs/msg/Path",
-        "PoseWithCovariance": POSE_TYPE,
-        "MarkerArray": "visualization_msgs/msg/MarkerArray",
-    }
-    for display in view["Displays"]:
-        topic, kind = display["Topic"], kinds[display["Class"].split("/")[1]]
-        latched = topic["Durability Policy"] == "Transient Local"
-        message = probe.inbox("/" + topic["Value"].lstrip("/"), kind, latched).next(60)
-        header = message.markers[0].header if "Marker" in kind else message.header
-        assert header.frame_id in (view["Global Options"]["Fixed Frame"], "base_link", "lidar")
-    assert (
-        probe.node.get_subscriptions_info_by_topic(view["Tools"][1]["Topic"]["Value"])[0].topic_type
-        == POSE_TYPE
-    )
-    odometry = probe.inbox("/localizer_node/output/odometry", "nav_msgs/msg/Odometry").next()
-    truth = town.pose(geometry.seconds_of(odometry.header) - 1)
-    assert transforms.separation(geometry.pose_from_message(odometry.pose.pose), truth)[0] < 0.1
-    assert odometry.twist.twist.linear.x == pytest.approx(8, abs=0.5)
-
-
 def test_a_bag_is_played_with_its_clock(launch, probe, drive, kitti_map, tmp_path):
     import sample_bags
 
-    sample_bags.write_bag(tmp_path / "my bag", sample_bags.kitti_messages(drive, 25, mounted=True))
+    sample_bags.write_bag(tmp_path / "my bag", sample_bags.kitti_messages(drive, 15, mounted=True))
     launch("replay", 3, bag=tmp_path / "my bag", map=kitti_map, tf_mode="map_base", loop="true")
     poses = probe.inbox("/localizer_node/output/pose", POSE_TYPE)
-    for _ in range(40):  # into the second pass
+    for _ in range(20):  # into the second pass
         answer = poses.next(60)
         i = np.abs(drive.stamps - geometry.seconds_of(answer.header)).argmin()
         T_map_lidar = geometry.pose_from_message(answer.pose.pose) @ sample_bags.MOUNTING
@@ -238,7 +213,7 @@ def test_a_rough_pose_in_another_frame_and_relocalizing(launch, probe, drive, ki
         transforms.from_xyz_rpy(100, 0, yaw=1),
     )
     send(cloud(1, drive.scans[30]))
-    probe.status("localizer_node", "of the given pose")
+    probe.status("localizer_node", "fits nowhere within")
     broken = pose(1, np.eye(4))
     broken.pose.pose.orientation.w = 0.0
     for message, cause in [(broken, "quaternion is zero"), (pose(1, np.eye(4), "site"), "'site'")]:

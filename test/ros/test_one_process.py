@@ -147,8 +147,8 @@ def test_a_full_memory_is_survived_and_a_bug_reaches_the_executor(make, context,
 
 def test_a_refused_node_leaves_no_thread(make):
     before = workers()
-    with pytest.raises(InputError, match="the nearest is 'score_threshold'"):
-        make(DetectorNode, score_treshold=0.5)
+    with pytest.raises(InputError, match="score_threshold must be"):
+        make(DetectorNode, score_threshold=7.0)
     with pytest.raises(InputError, match="device is 'cuda', but GPU 99"):
         make(DetectorNode, device="cuda", gpu=99)
     assert workers() == before

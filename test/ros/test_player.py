@@ -51,7 +51,7 @@ def test_a_livox_bag_is_played_with_the_named_robots_tf(launch, probe, room, tmp
     ]
     sample_bags.write_bag(bags / "tf.bag", mountings)
     np.save(tmp_path / "room.npy", room)
-    options = {"initial_pose": "[0.5, 0, 0]", "tf_mode": "none"}
+    options = {"initial_pose": "[0.5, 0, 0]", "tf_mode": "none", "loop": "true"}
     launch("replay", 3, bag=bags, bag_tf_namespace="/b", map=tmp_path / "room.npy", **options)
     answer = probe.inbox("/localizer_node/output/pose", POSE_TYPE).next(60)
     assert abs(answer.pose.pose.position.x - 0.5) < 0.05

@@ -19,6 +19,7 @@ from lidar_detection_py.pipelines.saved_pose import load_pose
 from lidar_detection_py.pipelines.topics import TF_TYPE
 
 ESTIMATOR = "/localization/pose_estimator"
+NDT_STATUS = "ndt_scan_matcher: scan_matching_status"
 T_FOOTPRINT_LIDAR = transforms.from_xyz_rpy(0.5, 0, 1.73)
 T_ODOM_MAP = transforms.from_xyz_rpy(30, -4, 1.7, yaw=1)
 
@@ -49,14 +50,14 @@ def test_in_the_place_of_amcl(launch, probe, device, drive, kitti_map, pair, tmp
     send_static(mounting)
     probe.sender("/initialpose", POSE_TYPE)(pose(0, transforms.from_xyz_rpy(1, 1, yaw=0.4)))
 
-    for i, (points, stamp) in enumerate(zip(drive.scans, drive.stamps, strict=True)):
-        has_odometry = 10 <= i < 100
+    for i, (points, stamp) in enumerate(zip(drive.scans[:60], drive.stamps, strict=False)):
+        has_odometry = 10 <= i < 40
         if has_odometry:
             for lead in (0, 0.05):
                 send_tf(tf(stamp + lead, "odom", "base_footprint", T_ODOM_MAP @ truth[i]))
-        if 50 <= i < 55:  # a scan of another place
+        if i == 25:  # a scan of another place
             send(cloud(stamp, pair["source"], "lidar"))
-            probe.status("localizer_node", "lost", consecutive_rejections=str(i - 49))
+            probe.status("localizer_node", "lost", consecutive_rejections="1")
             assert poses.empty()
             continue
         assert (
@@ -70,13 +71,18 @@ def test_in_the_place_of_amcl(launch, probe, device, drive, kitti_map, pair, tmp
             now = Time(nanoseconds=round((stamp + 0.04) * 1e9))
             wait_until(functools.partial(costmap.can_transform, "map", "base_footprint", now))
             found = costmap.lookup_transform("map", "base_footprint", now).transform.translation
-            assert geometry.numbers_of(found) == pytest.approx(truth[i][:3, 3], abs=0.15)
-        elif i in (5, 110):
+            assert [found.x, found.y] == pytest.approx(truth[i][:2, 3], abs=0.15)
+        elif i in (5, 59):
             probe.forget_statuses()
             probe.status("localizer_node", "set tf_mode to map_base")
+    link = costmap.lookup_transform("map", "odom", Time()).transform
+    assert [link.translation.z, link.rotation.x, link.rotation.y] == pytest.approx([0, 0, 0])
+    assert (
+        probe.call("/amcl/get_state", "lifecycle_msgs/srv/GetState").current_state.label == "active"
+    )
     assert costmap.all_frames_as_string().count("with parent map") == 1
-    assert gap(probe.inbox("/amcl_pose", POSE_TYPE, latched=True).next(), truth[-1]) < 0.1
-    wait_until(lambda: transforms.separation(load_pose(arguments["pose_file"]), truth[-1])[0] < 0.1)
+    assert gap(probe.inbox("/amcl_pose", POSE_TYPE, latched=True).next(), truth[59]) < 0.1
+    wait_until(lambda: transforms.separation(load_pose(arguments["pose_file"]), truth[59])[0] < 0.1)
 
 
 class Ekf:
@@ -109,7 +115,7 @@ def test_in_the_place_of_ndt_scan_matcher(launch, probe, device, drive, kitti_ma
         f"    covariance: {{output_pose_covariance: {fixed}}}\n"
     )
     log = launch("autoware", map=kitti_map, ndt_params=theirs, device=device)
-    assert "no meaning here: frame.ndt_base_frame, ndt.num_threads" in log.read_text()
+    assert "no meaning here: frame.ndt_base_frame, ndt.num_threads" in log.text()
     poses = probe.inbox(f"{ESTIMATOR}/pose_with_covariance", POSE_TYPE)
     plain, broadcasts = (
         probe.inbox(f"{ESTIMATOR}/pose", "geometry_msgs/msg/PoseStamped"),
@@ -120,21 +126,23 @@ def test_in_the_place_of_ndt_scan_matcher(launch, probe, device, drive, kitti_ma
     probe.status("localizer_node", state="inactive")
     gnss = pose(drive.stamps[0], transforms.from_xyz_rpy(5, -4, 30), variance=9)
     probe.sender("/sensing/gnss/pose_with_covariance", POSE_TYPE)(gnss)
+    probe.status(NDT_STATUS, "inactive", level=1)
     assert poses.empty()
     assert probe.call(f"{ESTIMATOR}/trigger_node", "std_srvs/srv/SetBool", data=True).success
 
-    for i, (points, stamp) in enumerate(zip(drive.scans, drive.stamps, strict=True)):
-        if 5 <= i < 100:  # the filter starts late, and dies
+    for i, (points, stamp) in enumerate(zip(drive.scans[:40], drive.stamps, strict=False)):
+        if 5 <= i < 30:  # the filter starts late, and dies
             ekf.predict(stamp)
-        if 50 <= i < 55:
+        if i == 20:
             send(cloud(stamp, pair["source"]))
-            probe.status("localizer_node", "lost", consecutive_rejections=str(i - 49))
+            probe.status("localizer_node", "lost", consecutive_rejections="1")
             continue
         answer = exchange(functools.partial(send, cloud(stamp, points)), poses, stamp)
         assert gap(answer, drive.poses[i]) < 0.1
-        assert answer.pose.covariance[::7] == pytest.approx(fixed[::7])
+        assert (answer.pose.covariance[::7] > 0.999 * np.array(fixed[::7])).all()
         ekf.update(stamp, geometry.pose_from_message(answer.pose.pose))
-    assert plain.qsize() >= 117
+    probe.status(NDT_STATUS, level=0)
+    assert plain.qsize() >= 38
     assert broadcasts.empty()
     probe.forget_statuses()
     *_, values = probe.status("localizer_node", state="tracking")

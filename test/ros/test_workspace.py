@@ -2,25 +2,16 @@ import subprocess
 import sys
 
 import harness
-from test_nodes import CAR
-
-from lidar_detection_py.detection import DecoderConfig
-from lidar_detection_py.ros.conversion import pack_tensors
-from lidar_detection_py.simulation import render_head
 
 
-def test_a_symlink_install_runs_and_colcon_test_passes(probe, tmp_path):
+def test_colcon_test_replays_a_bag_in_a_symlink_install(tmp_path):
     workspace = harness.colcon_build(tmp_path, "--symlink-install")
-    with harness.launched(workspace, tmp_path, "detector", 1, {}):
-        objects = probe.inbox("/detector_node/output/objects", harness.OBJECTS_TYPE)
-        send, header = probe.sender("/tensors"), harness.cloud(1, CAR[:, :3]).header
-        head = pack_tensors(render_head(CAR, [0], DecoderConfig()), header)
-        assert len(harness.exchange(lambda: send(head), objects, 1).detections) == 1
-    options = "--return-code-on-test-failure", "--pytest-args", "test/core/test_settings.py"
-    subprocess.check_output(
-        [sys.executable, "-m", "colcon", "test", *options], cwd=tmp_path, env=workspace
+    options = "--return-code-on-test-failure", "--event-handlers", "console_direct+"
+    subprocess.run(
+        [sys.executable, "-m", "colcon", "test", *options], cwd=tmp_path, env=workspace, check=True
     )
-    assert 'failures="0"' in (tmp_path / "build/lidar_detection_py/pytest.xml").read_text()
+    report = (tmp_path / "build/lidar_detection_py/pytest.xml").read_text()
+    assert 'errors="0" failures="0" skipped="0" tests="1"' in report
 
 
 def test_the_example_producer_feeds_the_detector(launch, probe, street, tmp_path):
@@ -33,7 +24,7 @@ def test_the_example_producer_feeds_the_detector(launch, probe, street, tmp_path
         try:
             objects = probe.inbox("/detector_node/output/objects", harness.OBJECTS_TYPE)
             harness.wait_until(lambda: probe.node.count_publishers("/tensors"), harness.PATIENCE)
-            send = probe.sender("/points", readers=2)
+            send = probe.sender("/points", readers=2, reliable=False)
             scan = harness.cloud(1, street)
             assert len(harness.exchange(lambda: send(scan), objects, 1).detections) >= 5
         finally:

@@ -1,0 +1,129 @@
+"""Subscriptions that follow their publishers' reliability, and that nodes can share.
+
+A reliable reader gets nothing from a best-effort writer. A best-effort reader loses the large
+messages that a reliable writer would have sent again. So frames are read in each way that some
+publisher offers and, while there is no publisher, in both, so that no first message is missed.
+"""
+
+import collections
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+from rclpy.node import Node
+from rclpy.qos import QoSPolicyKind, ReliabilityPolicy
+from rclpy.qos_overriding_options import QoSOverridingOptions
+from rclpy.subscription import Subscription, SubscriptionEventCallbacks
+
+from lidar_detection_py.compute.mirror import Mirror
+from lidar_detection_py.messages import cdr, geometry
+from lidar_detection_py.pipelines.topics import Delivery, Handler, Input, Message
+from lidar_detection_py.ros.conversion import interface
+from lidar_detection_py.ros.qos import OVERRIDABLE, qos
+
+if TYPE_CHECKING:
+    from lidar_detection_py.ros.node import WorkerNode
+
+_POLL = 0.1  # seconds between looks at the publishers
+_REMEMBERED = 32  # messages whose second copy may still come
+_BUT_RELIABILITY = QoSOverridingOptions(
+    [kind for kind in OVERRIDABLE.policy_kinds if kind != QoSPolicyKind.RELIABILITY]
+)
+
+
+class _Feed:
+    """One topic, and all in this process that read it."""
+
+    def __init__(self, node: Node, entry: Input, is_matched: bool, raw: bool) -> None:
+        self.handlers: list[Handler] = []
+        self._node = node
+        self._entry = entry
+        self._is_matched = is_matched
+        self._raw = raw
+        self._topic = node.resolve_topic_name(entry.topic)
+        self._subscriptions: dict[bool, Subscription] = {}  # by whether each is reliable
+        self._spare: set[bool] = set()
+        self._recent: collections.deque[Hashable] = collections.deque(maxlen=_REMEMBERED)
+
+    def update(self) -> None:
+        wanted = self._offered() if self._is_matched else {self._entry.reliable}
+        for reliable in sorted(wanted - self._subscriptions.keys()):
+            self._subscriptions[reliable] = self._subscribe(reliable)
+        # One that is no longer needed stays for one more round, until its successor is connected.
+        spare = self._subscriptions.keys() - wanted
+        for reliable in spare & self._spare:
+            self._node.destroy_subscription(self._subscriptions.pop(reliable))
+        self._spare = spare
+
+    def _offered(self) -> set[bool]:
+        publishers = self._node.get_publishers_info_by_topic(self._topic)
+        offered = {p.qos_profile.reliability == ReliabilityPolicy.RELIABLE for p in publishers}
+        return offered or {False, True}
+
+    def _subscribe(self, reliable: bool) -> Subscription:
+        entry = self._entry
+        return self._node.create_subscription(
+            interface(entry.type),
+            entry.topic,
+            lambda message: self._receive(message, reliable),
+            qos(entry.depth, reliable, entry.latched),
+            qos_overriding_options=_BUT_RELIABILITY if self._is_matched else OVERRIDABLE,
+            # rclpy's default would warn of a mismatch that the other subscription mends.
+            event_callbacks=SubscriptionEventCallbacks(use_default_callbacks=not self._is_matched),
+            raw=self._raw,
+        )
+
+    def _receive(self, message: Message, reliable: bool) -> None:
+        if self._is_matched and self._is_second_copy(message, reliable):
+            return
+        for handler in self.handlers:
+            handler(message)
+
+    def _is_second_copy(self, message: Message, reliable: bool) -> bool:
+        """A reliable publisher reaches both subscriptions."""
+        if self._raw:
+            identity = cdr.header_of(message)
+        else:
+            identity = geometry.nanoseconds_of(message.header), message.header.frame_id
+        if (identity, not reliable) in self._recent:
+            self._recent.remove((identity, not reliable))
+            return True
+        if len(self._subscriptions) > 1:
+            self._recent.append((identity, reliable))
+        return False
+
+
+class Feeds:
+    """The subscriptions of one node, or of several under one single-threaded executor.
+
+    A topic that several of them read is received once, by the first that added it.
+    """
+
+    def __init__(self) -> None:
+        self._feeds: dict[Hashable, _Feed] = {}
+        self._mirrored: tuple[Message, Mirror] | None = None
+
+    def add(self, node: Node, entry: Input, handler: Handler, raw: bool = False) -> None:
+        """Have `handler` called with each message of a node's input; if `raw`, with its CDR."""
+        topic = node.resolve_topic_name(entry.topic)
+        given = node.get_parameters_by_prefix(f"qos_overrides.{topic}.subscription")
+        overrides = frozenset((policy, parameter.value) for policy, parameter in given.items())
+        key = topic, entry.type, overrides, raw
+        if key not in self._feeds:
+            is_matched = entry.delivery is Delivery.FRAME and "reliability" not in given
+            self._feeds[key] = _Feed(node, entry, is_matched, raw)
+        self._feeds[key].handlers.append(handler)
+
+    def start(self, node: "WorkerNode") -> None:
+        """Subscribe, and follow the publishers on one of the node's timers."""
+        self._update()
+        node.every(_POLL, self._update)
+
+    def mirror_of(self, message: Message) -> Mirror:
+        """Return the one Mirror of a PointCloud2 that is being delivered."""
+        if self._mirrored is None or self._mirrored[0] is not message:
+            self._mirrored = message, Mirror(message.data)
+        return self._mirrored[1]
+
+    def _update(self) -> None:
+        for feed in self._feeds.values():
+            feed.update()

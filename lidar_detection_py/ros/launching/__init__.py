@@ -1,0 +1,20 @@
+"""What the launch files share. It runs in `ros2 launch`'s Python, so it imports nothing heavy.
+
+A launch file is a function from its arguments to a list of `NodePlan`s. `describe` declares the
+arguments, starts the planned nodes and RViz, and looks after their ends.
+"""
+
+from lidar_detection_py.ros.launching.arguments import DETECTOR, LOCALIZER
+from lidar_detection_py.ros.launching.description import describe
+from lidar_detection_py.ros.launching.plans import detector, localizer, player
+from lidar_detection_py.ros.launching.processes import scratch_folder
+
+__all__ = [
+    "DETECTOR",
+    "LOCALIZER",
+    "describe",
+    "detector",
+    "localizer",
+    "player",
+    "scratch_folder",
+]
