@@ -37,9 +37,13 @@ setup(
     ],
     extras_require={
         "cuda12": ["cupy-cuda12x>=13.6", "nvidia-cuda-nvrtc-cu12", "nvidia-cuda-runtime-cu12"],
-        "onnx": ["huggingface_hub", "onnxruntime>=1.18"],
-        # From 1.27 on, it is built for CUDA 13.
-        "onnx-gpu": ["huggingface_hub", "onnxruntime-gpu[cuda,cudnn]>=1.21,<1.27"],
+        "onnx": ["huggingface_hub", "onnx>=1.15", "onnxruntime>=1.18"],
+        "onnx-gpu": [
+            "huggingface_hub",
+            "onnx>=1.15",
+            # From 1.27 on, it is built for CUDA 13. A Jetson takes NVIDIA's own build.
+            "onnxruntime-gpu[cuda,cudnn]>=1.21,<1.27; platform_machine != 'aarch64'",
+        ],
         "test": ["evo", "onnx", "pytest", "shapely>=2", "small_gicp"],
     },
     entry_points={

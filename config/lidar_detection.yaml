@@ -15,6 +15,8 @@
     # convention: autoware
     ## The heatmap's channels, task after task.
     # class_names: [CAR, TRUCK, BUS, BICYCLE, PEDESTRIAN]
+    ## How many of the classes each task has. Off: as the head has them.
+    # task_sizes: false
     ## The model's lowest x, y, z and highest x, y, z, in metres.
     # point_cloud_range: [-76.8, -76.8, -4.0, 76.8, 76.8, 6.0]
     ## The model's pillar size in x, y and z, in metres.
@@ -30,24 +32,58 @@
     ## The shortest (sine, cosine) vector kept: one number, or one per class. Can be changed while
     ## the node runs.
     # yaw_norm_thresholds: [0.3, 0.3, 0.3, 0.3, 0.0]
-    ## An object removes weaker ones nearer than this, in metres. Can be changed while the node
-    ## runs.
+    ## An object removes weaker ones nearer than this, in metres: one number, or one per task. Can
+    ## be changed while the node runs.
     # circle_nms_distance: 0.5
-    ## Then it removes those with a higher IoU, unless just one of the two is a pedestrian. Can be
-    ## changed while the node runs.
+    ## Then it removes those with a higher IoU: one number, or one per task. Can be changed while
+    ## the node runs.
     # iou_nms_threshold: 0.1
+    ## Objects compete within their task, or within their class, which makes the NMS settings per
+    ## class. In Autoware it is the task, but IoU NMS keeps pedestrians apart. One of autoware,
+    ## task, class.
+    # nms_groups: autoware
+    ## Only so many of a task's best (class, cell) pairs are decoded. Off: each cell's best class.
+    # top_k: false
+    ## The lowest x, y, z and highest x, y, z of an object's centre, in metres.
+    # centre_range: false
+    ## With an iou head, a score becomes score^(1 - this) * iou^this: one number, or one per class.
+    # iou_rectifier: false
+    ## The lowest score kept after that: one number, or one per class.
+    # rectified_score_threshold: 0.0
+    ## The most objects that enter NMS: one number, or one per task.
+    # nms_pre_max: false
+    ## The most objects that leave it: one number, or one per task.
+    # nms_post_max: false
     ## The most objects in a frame. The best are kept. Can be changed while the node runs.
     # max_objects: 2000
     ## Autoware's detection_class_remapper.param.yaml, to relabel objects by their area.
     # class_remapper: ''
     ## The model was trained for velocity, so Autoware's objects carry it as their twist.
     # has_twist: false
-    ## The encoder's features for each point: 9, 10, or 11 with intensity.
+    ## The encoder's features for each point, by name and in order, or the number in one of
+    ## Autoware's sets: 9, 10, or 11 with intensity.
     # point_features: 9
+    ## Multiplies the lidar's intensity, to give what the model was trained on.
+    # intensity_scale: 1.0
+    ## The usual top of the training data's intensity, such as 1 or 255.
+    # trained_intensity: false
+    ## The features that then pass through tanh. One of intensity, elongation.
+    # tanh_features: false
+    ## The most points in a pillar. An ONNX encoder tells it.
+    # points_per_pillar: 32
+    ## A full pillar keeps an even sample of its points, or the first ones. One of even, first.
+    # pillar_sampling: even
     ## The most pillars. Those with the largest x are kept.
     # max_pillars: 40000
     ## Earlier clouds that join each new one.
     # past_sweeps: 1
+    ## The fixed frame through which a node joins past sweeps.
+    # world_frame: map
+    ## Points nearer to the sensor are dropped, in metres. Unless it is 0, so is any object that
+    ## carries the sensor.
+    # min_range: 1.0
+    ## The robot's lowest x, y, z and highest x, y, z in its base frame. Points in it go.
+    # body_box: false
     ## The most points of all sweeps together.
     # cloud_capacity: 2000000
     ## With fp16, a GPU may round the head's products, and runs it faster. One of fp32, fp16.
@@ -58,8 +94,8 @@
     # autoware_params: ''
     ## The frame that the model was trained in. Empty: the cloud's.
     # target_frame: ''
-    ## The fixed frame through which past sweeps are joined.
-    world_frame: map
+    ## The frame of body_box.
+    # base_frame: base_link
     ## Boxes grow by this many metres sideways and up, for static_points. Can be changed while the
     ## node runs.
     # static_margin: 0.0
@@ -83,11 +119,11 @@
     ## The share of a scan's structure that must lie on the map for a pose to be trusted.
     min_score: 0.4
     ## Nearer points are dropped, in metres.
-    min_range: 1.0
+    # min_range: 1.0
     ## Farther points are dropped.
     # max_range: 100.0
     ## The robot's lowest x, y, z and highest x, y, z in its base frame. Points in it go.
-    body_box: false
+    # body_box: false
     ## How many of the latest scans are aligned together. Raise it for a sparse sensor.
     accumulate_scans: 1
     ## The vehicle's top speed in m/s, which bounds the search after a gap.

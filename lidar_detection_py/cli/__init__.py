@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from lidar_detection_py import __version__
-from lidar_detection_py.cli import build_map, demo, doctor, evaluate, replay, terminal
+from lidar_detection_py.cli import build_map, demo, doctor, evaluate, import_model, replay, terminal
 from lidar_detection_py.core.errors import InputError
 
 _COMMANDS = {
@@ -15,6 +15,7 @@ _COMMANDS = {
     "replay": replay,
     "evaluate": evaluate,
     "build-map": build_map,
+    "import-model": import_model,
     "doctor": doctor,
 }
 

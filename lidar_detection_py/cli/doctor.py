@@ -23,6 +23,7 @@ _OTHERS = {
     "laspy": "laspy",
     "matplotlib": "matplotlib.figure",
     "mcap": "mcap.reader",
+    "onnx": "onnx",
     "onnxruntime": "onnxruntime",
     "plyfile": "plyfile",
     "pyyaml": "yaml",

@@ -60,6 +60,14 @@ def sifter_for(device: str) -> Sifter:
     return backend_of(__package__, device).Sifter()
 
 
+def body_transform(body_box: tuple[float, ...], T_base_sensor: np.ndarray) -> np.ndarray:
+    """Return the 3 x 4 matrix that maps the sensor's points in a box into the cube of +-1."""
+    low, high = np.reshape(body_box, (2, 3))
+    body = T_base_sensor[:3].copy()
+    body[:, 3] -= (low + high) / 2
+    return body / ((high - low)[:, None] / 2)
+
+
 def as_points(points: Any) -> Array:
     """Return a scan as rows of floats that start with x, y, z, where they lie."""
     return as_floats(points, "points", 3, MAX_POINTS)

@@ -1,5 +1,7 @@
-"""Reading the parameter files of Autoware's lidar_centerpoint."""
+"""Reading a model's parameter file, and the others of Autoware's lidar_centerpoint."""
 
+import difflib
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,85 +11,115 @@ import numpy as np
 
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.core.settings import read_parameters
-from lidar_detection_py.detection.config import DecoderConfig
+from lidar_detection_py.detection.classes import LABELS, autoware_label
+from lidar_detection_py.detection.config import (
+    FROM_CENTRE,
+    FROM_MEAN,
+    POSITION,
+    DecoderConfig,
+    DetectorConfig,
+)
+from lidar_detection_py.detection.folders import REMAPPER_FILE, find_files
 
-PACKAGE_FILE = "ml_package.param.yaml"
-
-# The values of autoware_perception_msgs/ObjectClassification.
-LABELS = ("UNKNOWN", "CAR", "TRUCK", "BUS", "TRAILER", "MOTORCYCLE", "BICYCLE", "PEDESTRIAN")
-_SYNONYMS = {"MOTORBIKE": "MOTORCYCLE"}
-
-# Older spellings come first, so that newer ones win.
-_SETTINGS = {
-    "model_params.class_names": "class_names",
-    "model_params.point_cloud_range": "point_cloud_range",
-    "model_params.voxel_size": "voxel_size",
-    "model_params.downsample_factor": "downsample_factor",
-    "model_params.has_twist": "has_twist",
-    "post_process_params.circle_nms_dist_threshold": "circle_nms_distance",
-    "post_process_params.iou_nms_threshold": "iou_nms_threshold",
-    "post_process_params.yaw_norm_thresholds": "yaw_norm_thresholds",
-    "model_params.yaw_norm_thresholds": "yaw_norm_thresholds",
-    "post_process_params.score_threshold": "score_threshold",
-    "post_process_params.score_thresholds": "score_threshold",
-}
-_PILLAR_SETTINGS = {
-    "model_params.encoder_in_feature_size": "point_features",
-    "model_params.max_voxel_size": "max_pillars",
-    "densification_params.num_past_frames": "past_sweeps",
-    "cloud_capacity": "cloud_capacity",
+# Releases have moved the parameters between these groups. A later one wins.
+_GROUPS = ("densification_params.", "post_process_params.", "model_params.")
+# Those that we name otherwise. A file may also hold any of our settings under its own name.
+_RENAMED = {
+    "circle_nms_dist_threshold": "circle_nms_distance",
+    "score_thresholds": "score_threshold",
+    "encoder_in_feature_size": "point_features",
+    "max_voxel_size": "max_pillars",
+    "max_point_in_voxel_size": "points_per_pillar",
+    "num_past_frames": "past_sweeps",
+    "world_frame_id": "world_frame",
+    "densification_num_past_frames": "past_sweeps",
+    "densification_world_frame_id": "world_frame",
     "trt_precision": "precision",
 }
-_BINNED_THRESHOLDS = (
-    "post_process_params.detection_score_thresholds",
-    "model_params.detection_score_thresholds",
-)
+_BINS = "detection_score_thresholds.distance_bin_upper_limits"
+_BINNED_SCORES = "detection_score_thresholds.min_confidence_scores."
 _MATRICES = ("allow_remapping_by_area_matrix", "min_area_matrix", "max_area_matrix")
-
-
-def autoware_label(class_name: str) -> int:
-    """Return the index in LABELS of a class, or that of UNKNOWN."""
-    name = _SYNONYMS.get(class_name.upper(), class_name.upper())
-    return LABELS.index(name) if name in LABELS else 0
+# The starts of the names that are read elsewhere, or that mean nothing here.
+_OTHERS = (
+    *(_BINS, _BINNED_SCORES, *_MATRICES, "class_remapper_param_path", "point_feature_size"),
+    *("encoder_onnx_path", "head_onnx_path", "encoder_engine_path", "head_engine_path"),
+    *("version", "has_variance", "iou_nms_search_distance_2d", "iou_nms_target_class_names"),
+    *("build_only", "diagnostics.", "logger_name"),
+)
+_log = logging.getLogger(__name__)
 
 
 def read_autoware_settings(*paths: str | os.PathLike[str], pillars: bool = False) -> dict[str, Any]:
     """Translate Autoware's parameter files into this package's settings.
 
     Args:
-        paths: The files, of which later ones win. A folder stands for its ml_package.param.yaml.
+        paths: The files, of which later ones win. A model's folder stands for its own.
         pillars: Whether to read the settings that only DetectorConfig has.
 
     Returns:
         Arguments for DecoderConfig, or with `pillars` for DetectorConfig.
+
+    Raises:
+        InputError: A file has no such parameter, or a misspelt one. Other unknown keys are logged.
     """
-    known = _SETTINGS | _PILLAR_SETTINGS if pillars else _SETTINGS
     settings: dict[str, Any] = {}
     # Binned thresholds go by class name, and the names may come from another file.
-    thresholds: dict[str, object] = {}
+    thresholds: dict[str, object] | None = None
     for path in map(Path, paths):
-        file = path / PACKAGE_FILE if path.is_dir() else path
-        theirs = read_parameters(file)
-        found = {ours: theirs[key] for key, ours in known.items() if key in theirs}
+        file = find_files(path).parameters if path.is_dir() else path
+        theirs = _ungrouped(read_parameters(file))
+        found = _translated(theirs, file)
         if "score_threshold" in found:  # it replaces an earlier file's bins
-            found["distance_bins"] = ()
-        for group in _BINNED_THRESHOLDS:
-            if f"{group}.distance_bin_upper_limits" in theirs:
-                found["distance_bins"] = theirs[f"{group}.distance_bin_upper_limits"]
-                thresholds = _under(theirs, f"{group}.min_confidence_scores.")
-        if _MATRICES[0] in theirs:
-            found["class_remapper"] = file
-        elif remapper := str(theirs.get("class_remapper_param_path", "")):
-            found["class_remapper"] = file.parent / remapper.removeprefix("$(var model_path)/")
+            found.setdefault("distance_bins", ())
+            thresholds = None
+        if _BINS in theirs:
+            found["distance_bins"] = theirs[_BINS]
+            thresholds = _under(theirs, _BINNED_SCORES)
         if not found:
             raise InputError(f"{file} holds none of lidar_centerpoint's decoding parameters")
         settings |= found
-    if settings.get("distance_bins"):
+    if thresholds is not None:
         names = settings.get("class_names", DecoderConfig.class_names)
         if missing := [name for name in names if name not in thresholds]:
             raise InputError(f"min_confidence_scores has no entry for {missing[0]}")
         settings["score_threshold"] = [thresholds[name] for name in names]
-    return settings
+    known = (DetectorConfig if pillars else DecoderConfig).about()
+    return {name: value for name, value in settings.items() if name in known}
+
+
+def _ungrouped(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    flat = {name: value for name, value in parameters.items() if not name.startswith(_GROUPS)}
+    for group in _GROUPS:
+        flat |= _under(parameters, group)
+    return flat
+
+
+def _translated(theirs: Mapping[str, Any], file: Path) -> dict[str, Any]:
+    """Return the settings in one file, but for the binned thresholds."""
+    ours = DetectorConfig.about()
+    found = {name: theirs[name] for name in ours if name in theirs}
+    found |= {name: theirs[key] for key, name in _RENAMED.items() if key in theirs}
+    if "point_features" in theirs:  # names say more than Autoware's count
+        found["point_features"] = theirs["point_features"]
+    if theirs.get("point_feature_size") == 5 and found.get("point_features") == 10:
+        found["point_features"] = (*POSITION, "intensity", "time_lag", *FROM_MEAN, *FROM_CENTRE[:2])
+
+    listed = theirs.get("class_remapper_param_path") or theirs.get("class_remapper")
+    if _MATRICES[0] in theirs:
+        found["class_remapper"] = file
+    elif listed:
+        found["class_remapper"] = file.parent / str(listed).removeprefix("$(var model_path)/")
+    elif "_ml_package" in file.name and file.with_name(REMAPPER_FILE).is_file():
+        found["class_remapper"] = file.with_name(REMAPPER_FILE)  # as those releases' launch does
+
+    known = [*ours, *_RENAMED]
+    unknown = [key for key in theirs if key not in known and not key.startswith(_OTHERS)]
+    for key in unknown:
+        if nearest := difflib.get_close_matches(key, known, n=1, cutoff=0.88):
+            raise InputError(f"{file} has the unknown key {key!r}; the nearest is {nearest[0]!r}")
+    if unknown and found:
+        _log.warning("These keys of %s are unknown, and not used: %s", file, ", ".join(unknown))
+    return found
 
 
 def _under(parameters: Mapping[str, object], prefix: str) -> dict[str, object]:

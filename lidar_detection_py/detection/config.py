@@ -1,5 +1,9 @@
 """The detector's settings. The defaults are those of Autoware's base CenterPoint model."""
 
+# In a setting's type, None comes before a tuple, so that ROS's false is read as None.
+# ruff: noqa: RUF036
+
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +14,18 @@ from lidar_detection_py.core.settings import Settings, setting
 
 MAX_CELLS = 2048 * 2048
 MAX_SWEEPS = 16
-FEATURES_WITH_INTENSITY = 11  # the most that a point has
+MAX_FEATURES = 16  # of a point
+_MAX_FEATURE_VALUES = 2**29  # of all pillars: 2 GiB
+
+POSITION = ("x", "y", "z")
+FROM_MEAN = ("x_from_mean", "y_from_mean", "z_from_mean")  # of the pillar's points
+FROM_CENTRE = ("x_from_centre", "y_from_centre", "z_from_centre")  # of the pillar
+FEATURES = (*POSITION, *FROM_MEAN, *FROM_CENTRE, "intensity", "time_lag", "elongation", "distance")
+AUTOWARE_FEATURES = {
+    9: (*POSITION, "time_lag", *FROM_MEAN, *FROM_CENTRE[:2]),
+    10: (*POSITION, "time_lag", *FROM_MEAN, *FROM_CENTRE),
+    11: (*POSITION, "intensity", "time_lag", *FROM_MEAN, *FROM_CENTRE),
+}
 
 
 class Convention(NamedTuple):
@@ -41,6 +56,9 @@ class DecoderConfig(Settings):
         ("CAR", "TRUCK", "BUS", "BICYCLE", "PEDESTRIAN"),
         "The heatmap's channels, task after task.",
     )
+    task_sizes: tuple[int, ...] = setting(
+        (), "How many of the classes each task has. Off: as the head has them.", at_least=1
+    )
     point_cloud_range: tuple[float, ...] = setting(
         (-76.8, -76.8, -4.0, 76.8, 76.8, 6.0),
         "The model's lowest x, y, z and highest x, y, z, in metres.",
@@ -69,15 +87,49 @@ class DecoderConfig(Settings):
         at_most=1,
         live=True,
     )
-    circle_nms_distance: float | None = setting(
-        0.5, "An object removes weaker ones nearer than this, in metres.", at_least=0, live=True
+    circle_nms_distance: float | None | tuple[float, ...] = setting(
+        0.5,
+        "An object removes weaker ones nearer than this, in metres: one number, or one per task.",
+        at_least=0,
+        live=True,
     )
-    iou_nms_threshold: float | None = setting(
+    iou_nms_threshold: float | None | tuple[float, ...] = setting(
         0.1,
-        "Then it removes those with a higher IoU, unless just one of the two is a pedestrian.",
+        "Then it removes those with a higher IoU: one number, or one per task.",
         at_least=0,
         at_most=1,
         live=True,
+    )
+    nms_groups: str = setting(
+        "autoware",
+        "Objects compete within their task, or within their class, which makes the NMS settings "
+        "per class. In Autoware it is the task, but IoU NMS keeps pedestrians apart.",
+        choices=("autoware", "task", "class"),
+    )
+    top_k: int | None = setting(
+        None,
+        "Only so many of a task's best (class, cell) pairs are decoded. Off: each cell's best "
+        "class.",
+        at_least=1,
+    )
+    centre_range: tuple[float, ...] = setting(
+        (), "The lowest x, y, z and highest x, y, z of an object's centre, in metres."
+    )
+    iou_rectifier: float | None | tuple[float, ...] = setting(
+        None,
+        "With an iou head, a score becomes score^(1 - this) * iou^this: one number, or one per "
+        "class.",
+        at_least=0,
+        at_most=1,
+    )
+    rectified_score_threshold: float | tuple[float, ...] = setting(
+        0.0, "The lowest score kept after that: one number, or one per class.", at_least=0
+    )
+    nms_pre_max: int | None | tuple[int, ...] = setting(
+        None, "The most objects that enter NMS: one number, or one per task.", at_least=1
+    )
+    nms_post_max: int | None | tuple[int, ...] = setting(
+        None, "The most objects that leave it: one number, or one per task.", at_least=1
     )
     max_objects: int = setting(
         2000, "The most objects in a frame. The best are kept.", at_least=1, live=True
@@ -102,7 +154,14 @@ class DecoderConfig(Settings):
             )
         if (np.diff(self.distance_bins) <= 0).any():
             raise InputError(f"distance_bins must rise, not {self.distance_bins}")
+        if self.task_sizes and sum(self.task_sizes) != len(self.class_names):
+            raise InputError(
+                f"task_sizes {self.task_sizes} must add up to the {len(self.class_names)} classes"
+            )
+        _check_box("centre_range", self.centre_range)
         # These raise where the thresholds do not fit the classes.
+        self.by_class("iou_rectifier")
+        self.by_class("rectified_score_threshold")
         self.score_table()
         self.yaw_norm_table()
 
@@ -142,30 +201,75 @@ class DecoderConfig(Settings):
 
     def yaw_norm_table(self) -> np.ndarray:
         """Return the yaw norm thresholds by class."""
-        classes = len(self.class_names)
-        if np.shape(self.yaw_norm_thresholds) not in ((), (classes,)):
+        default = DecoderConfig.yaw_norm_thresholds
+        if self.yaw_norm_thresholds == default and len(self.class_names) != np.size(default):
+            # The default's rule, for other classes: a pedestrian need have no clear heading.
+            return np.where(self.are_pedestrians(), 0.0, np.max(default))
+        return np.array(self.by_class("yaw_norm_thresholds"))
+
+    def are_pedestrians(self) -> list[bool]:
+        """Return, for each class, whether it is the pedestrians'."""
+        return [name.upper() == "PEDESTRIAN" for name in self.class_names]
+
+    def by_class(self, name: str) -> tuple[float | None, ...]:
+        """Return the value of a setting for each class."""
+        return self.one_each(name, len(self.class_names), "classes")
+
+    def one_each(self, name: str, count: int, things: str) -> tuple[float | None, ...]:
+        """Return `count` values of a setting that is either one value or a list of them."""
+        value = getattr(self, name)
+        if not isinstance(value, tuple):
+            return (value,) * count
+        if len(value) != count:
             raise InputError(
-                f"yaw_norm_thresholds must be one number, or one for each of the {classes} "
-                f"classes, not {self.yaw_norm_thresholds}"
+                f"{name} must be one number, or one for each of the {count} {things}, not {value}"
             )
-        return np.broadcast_to(self.yaw_norm_thresholds, classes)
+        return value
 
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorConfig(DecoderConfig):
     """Adds how points become pillars, and how the networks run."""
 
-    point_features: int = setting(
+    point_features: int | tuple[str, ...] = setting(
         9,
-        "The encoder's features for each point: 9, 10, or 11 with intensity.",
-        at_least=9,
-        at_most=FEATURES_WITH_INTENSITY,
+        "The encoder's features for each point, by name and in order, or the number in one of "
+        "Autoware's sets: 9, 10, or 11 with intensity.",
+        at_least=min(AUTOWARE_FEATURES),
+        at_most=max(AUTOWARE_FEATURES),
+    )
+    intensity_scale: float = setting(
+        1.0, "Multiplies the lidar's intensity, to give what the model was trained on.", above=0
+    )
+    trained_intensity: float | None = setting(
+        None, "The usual top of the training data's intensity, such as 1 or 255.", above=0
+    )
+    tanh_features: tuple[str, ...] = setting(
+        (), "The features that then pass through tanh.", choices=("intensity", "elongation")
+    )
+    points_per_pillar: int = setting(
+        32, "The most points in a pillar. An ONNX encoder tells it.", at_least=1, at_most=256
+    )
+    pillar_sampling: str = setting(
+        "even",
+        "A full pillar keeps an even sample of its points, or the first ones.",
+        choices=("even", "first"),
     )
     max_pillars: int = setting(
         40_000, "The most pillars. Those with the largest x are kept.", at_least=1, at_most=10**6
     )
     past_sweeps: int = setting(
         1, "Earlier clouds that join each new one.", at_least=0, at_most=MAX_SWEEPS - 1
+    )
+    world_frame: str = setting("map", "The fixed frame through which a node joins past sweeps.")
+    min_range: float = setting(
+        1.0,
+        "Points nearer to the sensor are dropped, in metres. Unless it is 0, so is any object that "
+        "carries the sensor.",
+        at_least=0,
+    )
+    body_box: tuple[float, ...] = setting(
+        (), "The robot's lowest x, y, z and highest x, y, z in its base frame. Points in it go."
     )
     cloud_capacity: int = setting(
         2_000_000, "The most points of all sweeps together.", at_least=1, at_most=2**24
@@ -180,3 +284,30 @@ class DetectorConfig(DecoderConfig):
         super().__post_init__()
         if self.pillar_grid[0] * self.pillar_grid[1] > 4 * MAX_CELLS:
             raise InputError(f"the grid of {self.pillar_grid} is past {4 * MAX_CELLS:,} pillars")
+        _check_box("body_box", self.body_box)
+        names = self.feature_names
+        if not 0 < len(names) <= MAX_FEATURES or not set(names) <= set(FEATURES):
+            raise InputError(
+                f"point_features must be 1 to {MAX_FEATURES} of {', '.join(FEATURES)}; not {names}"
+            )
+        if math.prod(self.pillars_shape) > _MAX_FEATURE_VALUES:
+            raise InputError(
+                f"max_pillars, points_per_pillar and point_features give {self.pillars_shape}, "
+                f"which is past {_MAX_FEATURE_VALUES:,} numbers"
+            )
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The encoder's features for each point, in order."""
+        features = self.point_features
+        return AUTOWARE_FEATURES[features] if isinstance(features, int) else features
+
+    @property
+    def pillars_shape(self) -> tuple[int, int, int]:
+        """The shape of the encoder's input when all pillars are in use."""
+        return self.max_pillars, self.points_per_pillar, len(self.feature_names)
+
+
+def _check_box(name: str, box: tuple[float, ...]) -> None:
+    if box and (len(box) != 6 or any(box[i] >= box[i + 3] for i in range(3))):
+        raise InputError(f"{name} must be 3 low and 3 higher numbers, not {box}")

@@ -4,16 +4,18 @@ import dataclasses
 import os
 from collections.abc import Callable
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from lidar_detection_py.compute.device import ArrayInput, Device, PointsInput, choose_device
-from lidar_detection_py.detection.autoware import read_autoware_settings
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
 from lidar_detection_py.detection.decode.heads import Tensors
-from lidar_detection_py.detection.models import find_model
+from lidar_detection_py.detection.models import find_model, read_model_settings
 from lidar_detection_py.detection.networks.onnx import OnnxNetwork
 from lidar_detection_py.detection.pillars import Pillarizer, Pillars
+
+_HIGHEST_MAST = 1.0  # metres. A sensor that is higher above an object watches it from a pole.
 
 
 class Detector:
@@ -42,17 +44,17 @@ class Detector:
     def load(
         cls, model: str | os.PathLike[str], device: str = "auto", **settings: object
     ) -> "Detector":
-        """Return a detector that runs an ONNX model in Autoware's format.
+        """Return a detector that runs a model's ONNX networks.
 
         Args:
             model: "starter", a folder, or `hf://owner/name[@revision][/variant]` to download.
             device: "auto", "cuda" or "cpu".
             settings: Fields of `DetectorConfig`, which win over the model's own.
         """
-        folder = find_model(model)
+        files = find_model(model)
         device = choose_device(device)
-        config = DetectorConfig().updated(read_autoware_settings(folder, pillars=True) | settings)
-        return cls(OnnxNetwork(folder, config, device), config, device)
+        config = DetectorConfig().updated(read_model_settings(files) | settings)
+        return cls(OnnxNetwork(files, config, device), config, device)
 
     def detect(
         self,
@@ -61,6 +63,8 @@ class Detector:
         T_world_sensor: ArrayLike | None = None,
         T_target_sensor: ArrayLike | None = None,
         intensity: ArrayInput | None = None,
+        elongation: ArrayInput | None = None,
+        T_base_sensor: ArrayLike | None = None,
     ) -> Detections:
         """Find the objects in a cloud.
 
@@ -70,11 +74,30 @@ class Detector:
             T_world_sensor: The sensor's 4 x 4 pose in any fixed frame.
             T_target_sensor: To the frame that the model was trained in. The default is no change.
             intensity: (N,), in place of the fourth column. Only some models use it.
+            elongation: (N,), in place of a fifth column, for models trained on Waymo. Default: 0.
+            T_base_sensor: To the frame of `body_box`. The default is the target frame.
 
         Returns:
             The objects in the target frame, best first.
         """
         with self._device.working_on(points):
-            pillars = self._pillarize(points, stamp, T_world_sensor, T_target_sensor, intensity)
+            pillars = self._pillarize(
+                points, stamp, T_world_sensor, T_target_sensor, intensity, elongation, T_base_sensor
+            )
             found = self.decoder.decode(self.network(pillars))
+        if self.config.min_range:
+            sensor = np.zeros(3) if T_target_sensor is None else np.asarray(T_target_sensor)[:3, 3]
+            is_own_vehicle = _carry(found.boxes, sensor)
+            if is_own_vehicle.any():
+                found = found.where(~is_own_vehicle)
         return dataclasses.replace(found, pillars=pillars.count, dropped_pillars=pillars.dropped)
+
+
+def _carry(boxes: np.ndarray, sensor: np.ndarray) -> np.ndarray:
+    """Return, for each box, whether the sensor lies in it or stands on its roof."""
+    dx, dy, dz = (sensor - boxes[:, :3]).T
+    length, width, height, yaw = boxes[:, 3:].T
+    cosine, sine = np.cos(yaw), np.sin(yaw)
+    is_within_length = np.abs(dx * cosine + dy * sine) <= length / 2
+    is_within_width = np.abs(dy * cosine - dx * sine) <= width / 2
+    return is_within_length & is_within_width & (np.abs(dz) <= height / 2 + _HIGHEST_MAST)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lidar_detection_py.clouds import Sieve, as_points
-from lidar_detection_py.clouds.sieve import sifter_for
+from lidar_detection_py.clouds.sieve import body_transform, sifter_for
 from lidar_detection_py.compute.device import Array, as_floats, to_host
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
@@ -108,12 +108,7 @@ class ScanPreparer:
 
     def _sieve_for(self, T_base_sensor: np.ndarray) -> Sieve:
         config = self._config
-        body = None
-        if config.body_box:
-            low, high = np.reshape(config.body_box, (2, 3))
-            body = T_base_sensor[:3].copy()
-            body[:, 3] -= (low + high) / 2
-            body /= (high - low)[:, None] / 2
+        body = body_transform(config.body_box, T_base_sensor) if config.body_box else None
         voxel = config.resolution * _THINNING
         return Sieve(config.max_points, voxel, config.min_range, config.max_range, body=body)
 

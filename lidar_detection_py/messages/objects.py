@@ -6,7 +6,7 @@ import struct
 import numpy as np
 
 from lidar_detection_py.detection import Detections
-from lidar_detection_py.detection.autoware import LABELS, autoware_label
+from lidar_detection_py.detection.classes import LABELS, autoware_label
 from lidar_detection_py.messages import cdr
 from lidar_detection_py.messages.geometry import Fields, vector
 

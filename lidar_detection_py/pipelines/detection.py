@@ -50,12 +50,14 @@ class DetectionPipeline(Pipeline):
 
     def warm_up(self) -> None:
         config = self.config
-        head = {
-            name: np.ones((count, *config.grid), np.float32) for name, count in CHANNELS.items()
-        }
-        head["heatmap"] = np.full((len(config.class_names), *config.grid), -20, np.float32)
-        head["heatmap"][:, 0, :2] = 20  # two boxes that overlap, so that NMS runs too
-        self._decoder.decode(head)
+        tasks = []
+        for classes in config.task_sizes or (len(config.class_names),):
+            channels = CHANNELS | {"iou": 1}
+            task = {name: np.ones((n, *config.grid), np.float32) for name, n in channels.items()}
+            task["heatmap"] = np.full((classes, *config.grid), -20, np.float32)
+            task["heatmap"][:, 0, :2] = 20  # two boxes that overlap, so that NMS runs too
+            tasks.append(task)
+        self._decoder.decode(tasks)
         point = np.array([(*config.point_cloud_range[:3], 1)], np.float32)
         ops.points_in_boxes(point[:, :3], np.ones((1, 7), np.float32))
         if self._detector:
@@ -99,13 +101,51 @@ class DetectionPipeline(Pipeline):
         T_target_sensor = self._frames.lookup(target_frame, sensor_frame, stamp, may_hold=True)
         T_world_sensor = self._sweep_pose(sensor_frame, stamp)
         intensity = clouds.single_field(cloud, "intensity", "reflectivity")
-        detections = detector.detect(points, stamp, T_world_sensor, T_target_sensor, intensity)
+        self._check_intensity(intensity)
+        detections = detector.detect(
+            points,
+            stamp,
+            T_world_sensor,
+            T_target_sensor,
+            intensity,
+            elongation=clouds.single_field(cloud, "elongation"),
+            T_base_sensor=self._mounting(sensor_frame, stamp),
+        )
         if not detections.pillars:  # a blind sensor must not read as a clear road
-            raise InputError("the cloud has no point inside point_cloud_range")
+            raise InputError("the cloud has no point inside point_cloud_range and past min_range")
         self.health.values |= {"points": len(cloud), "pillars": detections.pillars}
         dropped = detections.dropped_pillars
         self.health.note("pillars", f"max_pillars dropped {dropped}", when=dropped)
         return FrameObjects(geometry.nanoseconds_of(message.header), target_frame, detections)
+
+    def _check_intensity(self, intensity: np.ndarray | None) -> None:
+        """Warn if the lidar's intensity is on quite another scale than the model's."""
+        config = self.config
+        usual = config.trained_intensity
+        if not usual or intensity is None or "intensity" not in config.feature_names:
+            return
+        sample = intensity[:: len(intensity) // 1000 + 1]
+        sample = sample[np.isfinite(sample)]
+        top = float(np.percentile(sample, 90)) * config.intensity_scale if len(sample) else usual
+        text = (
+            f"the intensity reaches {top:.3g}, but the model was trained on 0 to {usual:g}; "
+            "set intensity_scale"
+        )
+        self.health.note("intensity", text, when=not usual / 200 < top < 3 * usual)
+
+    def _mounting(self, sensor_frame: str, stamp: float) -> np.ndarray | None:
+        """Return T_base_sensor for body_box, or None to take the objects' frame as the base."""
+        if not self.config.body_box:
+            return None
+        try:
+            mounting = self._frames.lookup(
+                self.config.base_frame, sensor_frame, stamp, may_hold=True
+            )
+        except MissingTransformError as error:
+            self.health.note("body", f"body_box is taken in the objects' frame: {error}")
+            return None
+        self.health.clear("body")
+        return mounting
 
     def _sweep_pose(self, sensor_frame: str, stamp: float) -> np.ndarray | None:
         """Return T_world_sensor, or None if past sweeps are not joined."""

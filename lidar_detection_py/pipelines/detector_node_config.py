@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from lidar_detection_py.core.settings import setting
 from lidar_detection_py.detection import (
     DetectorConfig,
     read_autoware_settings,
 )
-from lidar_detection_py.detection.models import find_model
+from lidar_detection_py.detection.models import find_model, read_model_settings
 from lidar_detection_py.pipelines.node_config import NodeConfig
 
 
@@ -22,7 +21,7 @@ class DetectorNodeConfig(DetectorConfig, NodeConfig):
         "", "Parameter files of Autoware's lidar_centerpoint. They win over the model's own."
     )
     target_frame: str = setting("", "The frame that the model was trained in. Empty: the cloud's.")
-    world_frame: str = setting("map", "The fixed frame through which past sweeps are joined.")
+    base_frame: str = setting("base_link", "The frame of body_box.")
     static_margin: float = setting(
         0.0,
         "Boxes grow by this many metres sideways and up, for static_points.",
@@ -35,15 +34,11 @@ class DetectorNodeConfig(DetectorConfig, NodeConfig):
         """Take the model's settings, then those of Autoware's files, then the parameters."""
         given = cls._own(parameters)
         sources = {name: given[name] for name in given.keys() & {"model", "autoware_params"}}
-        files = cls().updated(sources)._settings_files()
-        return cls().updated(read_autoware_settings(*files, pillars=True) | given)
+        return cls().updated(cls().updated(sources)._from_files() | given)
 
-    def _settings_files(self) -> list[str | Path]:
-        files: list[str | Path] = []
+    def _from_files(self) -> dict[str, object]:
+        listed = self.autoware_params
+        files = [file for file in ([listed] if isinstance(listed, str) else listed) if file]
         if self.model:
-            files.append(find_model(self.model))
-        if isinstance(self.autoware_params, str):
-            files.append(self.autoware_params)
-        else:
-            files.extend(self.autoware_params)
-        return [file for file in files if file]
+            return read_model_settings(find_model(self.model), *files)
+        return read_autoware_settings(*files, pillars=True)

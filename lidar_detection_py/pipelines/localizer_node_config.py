@@ -107,8 +107,10 @@ class LocalizerNodeConfig(LocalizerConfig, NodeConfig):
 def _read_autoware(path: str) -> dict[str, object]:
     theirs = read_parameters(path)
     settings = {}
-    for key, (name, convert) in AUTOWARE.items():
-        if key in theirs:
+    for grouped, (name, convert) in AUTOWARE.items():
+        # Until 2024, the files had no groups.
+        spellings = (grouped, grouped.replace(".", "_"), grouped.partition(".")[2])
+        if key := next((each for each in spellings if each in theirs), ""):
             try:
                 settings[name] = convert(theirs.pop(key))
             except (TypeError, ValueError, OverflowError):

@@ -67,8 +67,8 @@ def test_a_hugging_face_name_is_looked_up_in_its_cache(tmp_path, monkeypatch):
     folder = shutil.copytree(STARTER, cached / "snapshots" / ("0" * 40) / "tiny")
     (cached / "refs").mkdir()
     (cached / "refs/main").write_text("0" * 40)
-    assert find_model("hf://owner/name/tiny") == folder
-    assert find_model(f"hf://owner/name@{'0' * 40}/tiny") == folder
+    assert find_model("hf://owner/name/tiny").head.parent == folder
+    assert find_model(f"hf://owner/name@{'0' * 40}/tiny").head.parent == folder
     assert constants.HF_HUB_DISABLE_TELEMETRY
     with pytest.raises(ValueError, match="cannot download owner/other from Hugging Face"):
         find_model("hf://owner/other")

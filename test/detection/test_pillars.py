@@ -5,7 +5,7 @@ from lidar_detection_py.compute.device import to_host
 from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import DetectorConfig, Pillarizer
 
-CONFIG = DetectorConfig()
+CONFIG = DetectorConfig(min_range=0)
 
 
 def plain_features(rows, count):
@@ -72,3 +72,39 @@ def test_limits_and_an_empty_cloud(device):
     for points, cause in [(np.ones((11, 4)), "cloud_capacity"), (np.ones((5, 3)), "intensity")]:
         with pytest.raises(ValueError, match=cause):
             pillarize(points)
+
+
+@pytest.mark.parametrize("sampling", ["first", "even"])
+@pytest.mark.parametrize("slots", [5, 20, 64, 100])
+def test_named_features_and_other_pillar_sizes(device, put, rng, slots, sampling):
+    names = ["distance", "z_from_centre", "elongation", "x", "y_from_mean", "intensity", "x"]
+    settings = {"point_features": names, "points_per_pillar": slots, "pillar_sampling": sampling}
+    settings |= {"intensity_scale": 0.01, "tanh_features": ["intensity"], "max_pillars": 50}
+    pillarize = Pillarizer(CONFIG.updated(settings), device)
+    pillarize(rng.uniform(-1, 1, (9000, 5)))  # must leave nothing behind
+    columns = rng.permutation(np.repeat(np.arange(8), [1, 19, 20, 32, 33, 64, 97, 400]))
+    points = rng.uniform(0.01, (0.31, 0.31, 3, 255, 2), (len(columns), 5)).astype("f4")
+    points[:, 0] += 0.32 * columns
+    pillars = pillarize(put(points))
+
+    features = to_host(pillars.padded)
+    assert pillars.count == 8
+    assert not features[8:].any()
+    order = np.argsort(np.arange(len(points)) * (2654435761 if sampling == "even" else 1) % 2**32)
+    for column in range(8):
+        kept = points[order[columns[order] == column][:slots]].astype(float)
+        x, y, z, intensity, elongation = kept.T
+        distance = np.linalg.norm(kept[:, :3], axis=1)
+        expected = np.c_[distance, z - 1, elongation, x, y - y.mean(), np.tanh(intensity / 100), x]
+        np.testing.assert_allclose(features[7 - column, : len(kept)], expected, atol=1e-5)
+        assert not features[7 - column, len(kept) :].any()
+
+
+def test_the_vehicles_own_points_are_dropped(device):
+    pillarize = Pillarizer(DetectorConfig(body_box=(-1, -1, 0, 4, 1, 2)), device)
+    T_base_sensor = transforms.from_xyz_rpy(1, 0, 2.2)
+    points = np.float32([(0.5, 0, 0.5), (2, 0, -0.5), (3.5, 0, -0.5), (-2.5, 0, -0.5)])
+    in_sensor_frame = pillarize(points, T_base_sensor=T_base_sensor)
+    assert to_host(in_sensor_frame.features)[:, 0, 0].tolist() == [3.5, -2.5]
+    in_base_frame = pillarize(points, T_target_sensor=T_base_sensor)
+    assert to_host(in_base_frame.features)[:, 0, 0].tolist() == [4.5, -1.5]

@@ -61,29 +61,61 @@ class Backend(contract.Backend):
     def decode_cells(
         self, plan: Plan, layout: HeadLayout, arrays: list[np.ndarray], cells: np.ndarray
     ) -> Decoded:
-        config = plan.config
-        rows, logits, tasks, bad_scores, bad_boxes = _candidates(
-            frozen(np.concatenate(arrays, dtype=np.float32)),
-            frozen(cells, np.int64),
-            np.array(layout.class_counts),
-            plan.classes,
-            plan.bin_limits,
-            plan.placement,
-            plan.grid_width,
-            _Encoding(
-                layout.has_velocity, layout.has_variance, plan.width_first, plan.cosine_first
-            ),
-        )
+        values = np.concatenate(arrays, dtype=np.float32)
+        found = find_candidates(plan, layout, values, cells, layout.class_counts, plan.classes)
+        rows = found.rows
+        tasks = found.origins // max(len(cells), 1)
         boxes = frozen(rows[:, :BOX_COLUMNS], np.float64)
-        order = np.argsort(-logits, kind="stable")
-        if config.circle_nms_distance is not None:
-            order = suppress(boxes, order, tasks, Shape.CIRCLE, config.circle_nms_distance)
-        if config.iou_nms_threshold is not None:
+        order = np.argsort(-found.logits, kind="stable")
+        if plan.circle_distance is not None:
+            order = suppress(boxes, order, tasks, Shape.CIRCLE, plan.circle_distance)
+        if plan.iou_threshold is not None:
             # Within a task, pedestrians compete only with each other.
             groups = 2 * tasks + plan.classes[rows[:, LABEL].astype(int), IS_PEDESTRIAN]
-            order = suppress(boxes, order, groups, Shape.ROTATED, config.iou_nms_threshold)
-        best = rows[order[: config.max_objects]]
-        return Decoded(best, len(order), len(rows), bad_scores, bad_boxes)
+            order = suppress(boxes, order, groups, Shape.ROTATED, plan.iou_threshold)
+        best = rows[order[: plan.config.max_objects]]
+        return Decoded(best, len(order), len(rows), found.bad_scores, found.bad_boxes)
+
+
+class Candidates(NamedTuple):
+    """What passes the thresholds, before NMS."""
+
+    rows: np.ndarray
+    logits: np.ndarray
+    origins: np.ndarray  # task * len(cells) + column
+    bad_scores: int
+    bad_boxes: int
+
+
+def find_candidates(
+    plan: Plan,
+    layout: HeadLayout,
+    values: np.ndarray,
+    cells: np.ndarray,
+    class_counts: tuple[int, ...],
+    classes: np.ndarray,
+) -> Candidates:
+    """Decode each cell's best class.
+
+    Args:
+        plan: The settings.
+        layout: The head's.
+        values: A row for every channel of some tasks, and a column for each of `cells`.
+        cells: Their places in the grid.
+        class_counts: Of those tasks.
+        classes: Their rows of `plan.classes`, which the labels index.
+    """
+    found = _candidates(
+        frozen(values),
+        frozen(cells, np.int64),
+        np.array(class_counts),
+        classes,
+        plan.bin_limits,
+        plan.placement,
+        plan.grid_width,
+        _Encoding(layout.has_velocity, layout.has_variance, plan.width_first, plan.cosine_first),
+    )
+    return Candidates(*found)
 
 
 @jit()
@@ -97,15 +129,11 @@ def _candidates(
     grid_width: int,
     encoding: _Encoding,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, int]:
-    """Decode `values`, which has every channel of every task as a row, and a column for each cell.
-
-    Returns the rows, logits and tasks of what passes the thresholds, and the counts of bad scores
-    and bad boxes.
-    """
+    """Return the fields of `Candidates`."""
     most = len(class_counts) * len(cells)
     rows = np.zeros((most, ROW_LENGTH), np.float32)
     logits = np.empty(most, np.float32)
-    tasks = np.empty(most, np.int64)
+    origins = np.empty(most, np.int64)
     box_channels = (len(values) - len(classes)) // len(class_counts)
     count = bad_scores = bad_boxes = first_class = 0
     for task, class_count in enumerate(class_counts):
@@ -144,10 +172,10 @@ def _candidates(
                 row[SCORE] = 1 / (1 + math.exp(-logit))
                 row[LABEL] = label
                 logits[count] = logit
-                tasks[count] = task
+                origins[count] = task * len(cells) + column
                 count += 1
         first_class += class_count
-    return rows[:count], logits[:count], tasks[:count], bad_scores, bad_boxes
+    return rows[:count], logits[:count], origins[:count], bad_scores, bad_boxes
 
 
 @jit(inline="always")

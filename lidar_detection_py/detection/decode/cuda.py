@@ -110,8 +110,8 @@ class Backend(contract.Backend):
         self._out = Pinned((max_objects, ROW_LENGTH), np.float32)
         self._classes = cp.asarray(plan.classes)
         self._bin_limits = cp.asarray(plan.bin_limits)
-        distance = config.circle_nms_distance
-        threshold = config.iou_nms_threshold
+        distance = plan.circle_distance
+        threshold = plan.iou_threshold
         self._job.set(
             out=self._out.pointer,
             max_objects=max_objects,

@@ -1,6 +1,6 @@
 """The decoder: checks a head against the settings, runs a back end, and labels the result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from lidar_detection_py.compute.device import Device, to_host
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection.autoware import AreaRemapper
 from lidar_detection_py.detection.config import DecoderConfig
+from lidar_detection_py.detection.decode import staged
 from lidar_detection_py.detection.decode.heads import HeadLayout, SparseTensors, Tensors, arrange
 from lidar_detection_py.detection.decode.layout import LABEL, SCORE, VARIANCES, VELOCITY, Tensor
 from lidar_detection_py.detection.decode.plan import Backend, Decoded, Plan
@@ -34,6 +35,17 @@ class Detections:
     def __len__(self) -> int:
         return len(self.boxes)
 
+    def where(self, keep: np.ndarray) -> "Detections":
+        """Return the objects for which `keep` is true."""
+        return replace(
+            self,
+            boxes=self.boxes[keep],
+            scores=self.scores[keep],
+            labels=self.labels[keep],
+            velocities=None if self.velocities is None else self.velocities[keep],
+            variances=None if self.variances is None else self.variances[keep],
+        )
+
 
 class BoxDecoder:
     """Turns the tensors of a CenterPoint head into objects. For one thread at a time.
@@ -47,7 +59,7 @@ class BoxDecoder:
         self.config = config or DecoderConfig()
         self._device = Device.choose(device)
         self.device = self._device.name
-        self._backend: Backend = self._device.backend(__package__).Backend()
+        self._fused: Backend = self._device.backend(__package__).Backend()
 
     @property
     def config(self) -> DecoderConfig:
@@ -59,6 +71,7 @@ class BoxDecoder:
         path = config.class_remapper
         self._remapper = AreaRemapper(path, config.class_names) if path else None
         self._plan = Plan.of(config)
+        self._staged = staged.StagedBackend() if staged.is_needed(config) else None
         self._grid = config.grid
         self._checked: tuple[HeadLayout, tuple[int, ...]] | None = None  # the last frame's form
 
@@ -71,9 +84,9 @@ class BoxDecoder:
         """Find the objects in a head's output.
 
         Args:
-            tensors: heatmap, reg, height, dim, rot and perhaps vel by name, each (C, H, W) or
-                (1, C, H, W), on the host or the GPU; a list of such mappings, one for each task;
-                or what `sparsify` returns.
+            tensors: heatmap, reg, height, dim, rot and perhaps vel and iou by name, each
+                (C, H, W) or (1, C, H, W), on the host or the GPU; a list of such mappings, one for
+                each task; or what `sparsify` returns.
 
         Returns:
             The objects, best first.
@@ -83,14 +96,15 @@ class BoxDecoder:
                 boxes that few or no objects would be a wrong answer.
         """
         layout, arrays = arrange(tensors)
+        backend = self._staged or self._fused
         with self._device.as_current():
             if isinstance(tensors, SparseTensors):
                 self._check_fit(layout, tensors.grid)
                 arrays = [to_host(array) for array in arrays]
-                decoded = self._backend.decode_cells(self._plan, layout, arrays, tensors.cells)
+                decoded = backend.decode_cells(self._plan, layout, arrays, tensors.cells)
             else:
                 self._check_fit(layout, layout.extent)
-                decoded = self._backend.decode_dense(self._plan, layout, arrays)
+                decoded = backend.decode_dense(self._plan, layout, arrays)
         if decoded.bad_scores or decoded.bad_boxes:
             self._check_sanity(layout, decoded)
 
@@ -119,6 +133,11 @@ class BoxDecoder:
             raise InputError(
                 f"the heatmap has shape {given}, but class_names, point_cloud_range, voxel_size "
                 f"and downsample_factor call for {needed}"
+            )
+        if config.task_sizes not in ((), layout.class_counts):
+            raise InputError(
+                f"the head's tasks have {layout.class_counts} classes, but task_sizes is "
+                f"{config.task_sizes}"
             )
         reg = layout.keys[Tensor.REG]
         if reg.startswith("center") and config.convention != "openpcdet":

@@ -51,7 +51,7 @@ class HeadLayout:
     channels: tuple[int, ...]  # of each of those
     class_counts: tuple[int, ...]  # of each task
     extent: tuple[int, ...]  # (rows, columns), or (cells,) if sparse
-    has_velocity: bool
+    names: tuple[str, ...]  # those of NAMES that each task has
     has_variance: bool
     dtypes: frozenset[np.dtype]
     any_on_host: bool
@@ -60,14 +60,18 @@ class HeadLayout:
     @property
     def per_task(self) -> int:
         """The number of tensors in a task."""
-        return len(NAMES) if self.has_velocity else len(NAMES) - 1
+        return len(self.names)
+
+    @property
+    def has_velocity(self) -> bool:
+        return "vel" in self.names
 
     @property
     def standard_names(self) -> list[str]:
         """What this package calls the tensors of `keys`."""
         tasks = len(self.class_counts)
         suffixes = [f"_{task}" for task in range(tasks)] if tasks > 1 else [""]
-        return [name + suffix for suffix in suffixes for name in NAMES[: self.per_task]]
+        return [name + suffix for suffix in suffixes for name in self.names]
 
 
 def arrange(tensors: Tensors | SparseTensors) -> tuple[HeadLayout, list[Array]]:
@@ -92,6 +96,15 @@ def arrange(tensors: Tensors | SparseTensors) -> tuple[HeadLayout, list[Array]]:
     ]
     layout = _layout_of(tuple(signature), sparse_cells)
     return layout, [arrays[key] for key in layout.keys]
+
+
+def standard_name(key: str) -> tuple[str, int] | None:
+    """Return which of NAMES a tensor such as hm_2 is, and its task; None for any other tensor."""
+    match = re.fullmatch(r"(?P<name>[a-z_]+?)(?:_(?P<task>\d+))?", str(key))
+    if match is None:
+        return None
+    name = _ALIASES.get(match["name"], match["name"])
+    return (name, int(match["task"] or 0)) if name in NAMES else None
 
 
 def sparsify(tensors: Tensors, min_score: float = 0.1) -> SparseTensors:
@@ -168,8 +181,8 @@ def _mark_piece(
 def _layout_of(signature: _Signature, sparse_cells: int | None) -> HeadLayout:
     given = [key for key, *_ in signature]
     tasks = _keys_by_task(given)
-    has_velocity = any("vel" in task for task in tasks)
-    names = NAMES if has_velocity else NAMES[:-1]
+    optional = [name for name in NAMES[Tensor.VEL :] if any(name in task for task in tasks)]
+    names = (*NAMES[: Tensor.VEL], *optional)
     for number, task in enumerate(tasks):
         if missing := [name for name in names if name not in task]:
             where = f" of task {number}" if len(tasks) > 1 else ""
@@ -200,7 +213,7 @@ def _layout_of(signature: _Signature, sparse_cells: int | None) -> HeadLayout:
         channels=tuple(shapes[key][0] for key in keys),
         class_counts=tuple(shapes[task["heatmap"]][0] for task in tasks),
         extent=extent,
-        has_velocity=has_velocity,
+        names=names,
         has_variance=has_variance,
         dtypes=frozenset(dtypes),
         any_on_host=None in places,
@@ -212,13 +225,9 @@ def _keys_by_task(keys: list[str]) -> list[dict[str, str]]:
     """Return, for each task, the caller's key for each of NAMES. Other tensors are ignored."""
     tasks: list[dict[str, str]] = [{}]
     for key in keys:
-        match = re.fullmatch(r"(?P<name>[a-z_]+?)(?:_(?P<task>\d+))?", str(key))
-        if match is None:
+        if not (known := standard_name(key)):
             continue
-        name = _ALIASES.get(match["name"], match["name"])
-        if name not in NAMES:
-            continue
-        number = int(match["task"] or 0)
+        name, number = known
         if number >= MAX_TASKS:
             raise InputError(f"the tensor {key} is past the limit of {MAX_TASKS} tasks")
         while len(tasks) <= number:
@@ -247,6 +256,8 @@ def _check_shapes(
     for name, key in task.items():
         if name == "heatmap":
             channels = shapes[key][0]
+        elif name == "iou":
+            channels = 1
         else:
             channels = 2 * CHANNELS[name] if has_variance else CHANNELS[name]
         if shapes[key] != (channels, *extent):

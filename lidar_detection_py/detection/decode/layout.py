@@ -19,7 +19,7 @@ YAW_NORM, IS_PEDESTRIAN, LOWEST_LOGITS = range(3)
 
 
 class Tensor(IntEnum):
-    """The tensors of one task, in order. A head need not have the last."""
+    """The tensors of one task, in order. A head need not have the last two."""
 
     HEATMAP = 0
     REG = 1  # the centre's offset in its cell
@@ -27,6 +27,7 @@ class Tensor(IntEnum):
     DIM = 3  # the logarithms of the sizes
     ROT = 4
     VEL = 5
+    IOU = 6  # the box's expected IoU with the true one, stretched to run from -1 to 1
 
 
 # One decoded object. It starts with its box, and Python reads it as a row of floats.

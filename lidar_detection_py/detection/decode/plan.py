@@ -32,13 +32,16 @@ class Plan:
     grid_width: int
     width_first: bool
     cosine_first: bool
+    # For the back ends' own NMS, in which all tasks are alike. None turns a stage off.
+    circle_distance: float | None
+    iou_threshold: float | None
 
     @classmethod
     def of(cls, config: DecoderConfig) -> "Plan":
         logits = lowest_logits(config.score_table())
         classes = np.empty((len(logits), LOWEST_LOGITS + logits.shape[1]), np.float32)
         classes[:, YAW_NORM] = config.yaw_norm_table()
-        classes[:, IS_PEDESTRIAN] = [name.upper() == "PEDESTRIAN" for name in config.class_names]
+        classes[:, IS_PEDESTRIAN] = config.are_pedestrians()
         classes[:, LOWEST_LOGITS:] = logits
         convention = CONVENTIONS[config.convention]
         return cls(
@@ -50,7 +53,13 @@ class Plan:
             grid_width=config.grid[1],
             width_first=convention.width_first,
             cosine_first=convention.cosine_first,
+            circle_distance=_single(config.circle_nms_distance),
+            iou_threshold=_single(config.iou_nms_threshold),
         )
+
+
+def _single(value: float | tuple[float, ...] | None) -> float | None:
+    return None if isinstance(value, tuple) else value
 
 
 class Decoded(NamedTuple):

@@ -2,18 +2,16 @@
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from lidar_detection_py.compute import caches
 from lidar_detection_py.compute.device import Array, to_host
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.core.settings import read_parameters
-from lidar_detection_py.detection.autoware import PACKAGE_FILE
 from lidar_detection_py.detection.config import DetectorConfig
-from lidar_detection_py.detection.decode.heads import CHANNELS, NAMES
+from lidar_detection_py.detection.decode.heads import arrange
+from lidar_detection_py.detection.folders import ModelFiles
 from lidar_detection_py.detection.networks.providers import (
     CPU,
     TENSORRT,
@@ -22,10 +20,12 @@ from lidar_detection_py.detection.networks.providers import (
 )
 from lidar_detection_py.detection.networks.runtime import onnx_runtime
 from lidar_detection_py.detection.pillars import Pillars
-from lidar_detection_py.detection.pillars.layout import SLOTS
+
+if TYPE_CHECKING:
+    from lidar_detection_py.detection.networks.graphs import Graph
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
-_HEATMAP_NAMES = {"heatmap", "hm", "heatmap_0"}
+_LEAST_BATCH = 2  # det3d and OpenPCDet squeeze away the axis of a single pillar
 _log = logging.getLogger(__name__)
 
 Shape = Sequence[int | str | None]  # an axis of any length has a name, or None
@@ -45,68 +45,73 @@ class OnnxNetwork:
     `provider` names the execution provider that runs the head.
     """
 
-    def __init__(self, folder: Path, config: DetectorConfig, device: str) -> None:
-        listed = read_parameters(folder / PACKAGE_FILE)
+    def __init__(self, files: ModelFiles, config: DetectorConfig, device: str) -> None:
+        onnx_runtime()
+        from lidar_detection_py.detection.networks.exports import standard_encoder, standard_head
+        from lidar_detection_py.detection.networks.graphs import Graph
 
-        def network_file(parameter: str, default: str) -> Path:
-            # Autoware's paths start with a launch variable that stands for the model's folder.
-            return folder / Path(str(listed.get(parameter, default))).name
-
-        encoder_file = network_file("encoder_onnx_path", "pts_voxel_encoder.onnx")
-        head_file = network_file("head_onnx_path", "pts_backbone_neck_head.onnx")
+        encoder = standard_encoder(Graph.read(files.encoder))
+        head = standard_head(Graph.read(files.head), tasks=len(config.task_sizes) or 1)
         # The encoder takes raw coordinates, which rounding would move by centimetres.
-        self._encoder = _Session(encoder_file, device, may_round=False)
-        self._head = _Session(head_file, device, may_round=config.precision == "fp16")
+        self._encoder = _Session(encoder, device, may_round=False)
+        self._head = _Session(head, device, may_round=config.precision == "fp16")
+        self._names = head.outputs
 
         # Exported shapes are often symbolic, so trial runs tell the real ones.
         channels = self._try_encoder(config)
-        self._names = self._try_head(config, channels)
+        self._try_head(config, channels)
         self.provider = self._head.provider
         if device == "cuda" and self.provider == CPU:
             _log.warning("The model runs on the CPU. For the GPU, install the extra onnx-gpu")
 
     def __call__(self, pillars: Pillars) -> dict[str, Array]:
         """Return the head's tensors by name. The next call overwrites them."""
-        features = pillars.padded if self._has_fixed_batch else pillars.features
-        encoded = self._encoder.run(features)[0]
-        tensors = self._head.run(pillars.scatter(encoded))
+        tensors = self._head.run(pillars.scatter(self._encode(pillars)))
         return dict(zip(self._names, tensors, strict=True))
+
+    def _encode(self, pillars: Pillars) -> Array:
+        batch = self._fixed_batch
+        if batch is None:
+            return self._encoder.run(pillars.padded[: max(pillars.count, _LEAST_BATCH)])[0]
+        if batch == len(pillars.padded):
+            return self._encoder.run(pillars.padded)[0]
+        # Many exports are fixed to the pillars of the scan that they were traced on.
+        for start in range(0, pillars.count, batch):
+            stop = min(start + batch, pillars.count)
+            self._batch[: stop - start] = self._encoder.place(pillars.padded[start:stop])
+            self._encoded[start:stop] = self._encoder.run(self._batch)[0][: stop - start]
+        return self._encoded
 
     def _try_encoder(self, config: DetectorConfig) -> int:
         """Return the number of channels that the encoder gives each pillar."""
         encoder = self._encoder
-        pillar_shape = (SLOTS, config.point_features)
-        encoder.expect(encoder.input.name, encoder.input.shape, (config.max_pillars, *pillar_shape))
-        self._has_fixed_batch = isinstance(encoder.input.shape[0], int)
-        batch = config.max_pillars if self._has_fixed_batch else 1
-        encoded = encoder.prepare(np.zeros((batch, *pillar_shape)), config.max_pillars)[0]
+        batch = encoder.input.shape[0]
+        self._fixed_batch = batch if isinstance(batch, int) else None
+        most = self._fixed_batch or config.max_pillars
+        pillar_shape = config.pillars_shape[1:]
+        encoder.expect(encoder.input.name, encoder.input.shape, (most, *pillar_shape))
+        trial = np.zeros((self._fixed_batch or _LEAST_BATCH, *pillar_shape), np.float32)
+        encoded = encoder.prepare(trial, most)[0]
+        if self._fixed_batch not in (None, config.max_pillars):
+            self._batch = encoder.place(trial)
+            shape = (config.max_pillars, *encoded.shape[1:])
+            self._encoded = encoder.place(np.zeros(shape, np.float32))
         return encoded.shape[-1]
 
-    def _try_head(self, config: DetectorConfig, channels: int) -> list[str]:
-        """Return the names by which the decoder knows the head's outputs."""
+    def _try_head(self, config: DetectorConfig, channels: int) -> None:
         head = self._head
-        canvas = np.zeros((1, channels, *config.pillar_grid))
+        canvas = np.zeros((1, channels, *config.pillar_grid), np.float32)
         head.expect(head.input.name, head.input.shape, canvas.shape)
-        tensors = head.prepare(canvas, 1)
-        names = [output.name for output in head.outputs]
-        if len(names) <= len(NAMES) and _HEATMAP_NAMES.isdisjoint(names):
-            names = list(NAMES[: len(names)])  # Autoware goes by their order
-        for name, output, tensor in zip(names, head.outputs, tensors, strict=True):
-            if name == "heatmap":
-                needed = len(config.class_names)
-            elif name in CHANNELS:
-                has_variance = tensor.shape[1:2] == (2 * CHANNELS[name],)
-                needed = 2 * CHANNELS[name] if has_variance else CHANNELS[name]
-            else:
-                continue  # the decoder checks those with other names
-            head.expect(output.name, tensor.shape, (1, needed, *config.grid))
-        return names
+        layout, _ = arrange(dict(zip(self._names, head.prepare(canvas, 1), strict=True)))
+        heatmaps = (1, sum(layout.class_counts), *layout.extent)
+        head.expect("heatmap", heatmaps, (1, len(config.class_names), *config.grid))
 
 
 class _Session:
     """A network with one input, which reads and writes arrays where they lie."""
 
-    def __init__(self, path: Path, device: str, may_round: bool) -> None:
+    def __init__(self, graph: "Graph", device: str, may_round: bool) -> None:
+        path = graph.path
         runtime = onnx_runtime()
         options = runtime.SessionOptions()
         # Idle threads that spin would starve the other network, and the other node.
@@ -115,13 +120,14 @@ class _Session:
         options.enable_mem_pattern = False  # it would keep one for each count of pillars
         try:
             providers = best_providers(path, device, may_round)
-            self._session = runtime.InferenceSession(path, options, providers)
+            self._session = runtime.InferenceSession(
+                graph.model.SerializeToString(), options, providers
+            )
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise InputError(f"cannot load {path}: {error}") from None
-        inputs: list[_Port] = self._session.get_inputs()
-        if len(inputs) != 1 or inputs[0].type not in _DTYPES:
-            raise InputError(f"{path} must have one input, of float32 or float16")
-        self.input = inputs[0]
+        self.input: _Port = self._session.get_inputs()[0]
+        if self.input.type not in _DTYPES:
+            raise InputError(f"the input of {path} must be of float32 or float16")
         self.outputs: list[_Port] = self._session.get_outputs()
         self._path = path
         self._dtype = _DTYPES[self.input.type]
@@ -152,13 +158,13 @@ class _Session:
         self._on_gpu = self.provider != CPU
         self._binding = self._session.io_binding()
         self._results = [
-            self._place(np.zeros((batch, *output.shape[1:]), output.dtype)) for output in outputs
+            self.place(np.zeros((batch, *output.shape[1:]), output.dtype)) for output in outputs
         ]
         return self._results
 
     def run(self, array: Array) -> list[Array]:
         """Return the outputs for one input, in the buffers from `prepare`."""
-        array = self._place(array).astype(self._dtype, copy=False)
+        array = self.place(array).astype(self._dtype, copy=False)
         results = [result[: len(array)] for result in self._results]
         self._binding.bind_input(self.input.name, *self._describe(array))
         for output, result in zip(self.outputs, results, strict=True):
@@ -175,7 +181,8 @@ class _Session:
             raise MemoryError(f"{self._path.name} cannot run on shape {array.shape}") from error
         return results
 
-    def _place(self, array: Array) -> Array:
+    def place(self, array: Array) -> Array:
+        """Return an array on the device that runs this network."""
         if not self._on_gpu:
             return to_host(array)
         import cupy

@@ -23,7 +23,10 @@ def best_providers(network: Path, device: str, may_round: bool) -> list[Provider
         return [(CPU, {})]
     import cupy
 
-    runtime.preload_dlls()  # pip puts CUDA and cuDNN where the loader does not look
+    # pip puts CUDA and cuDNN where the loader does not look. Builds before 1.21, such as those for
+    # Jetson, lack this call, and use the system's.
+    if hasattr(runtime, "preload_dlls"):
+        runtime.preload_dlls()
     gpu: Options = {"device_id": cupy.cuda.Device().id}
     # Left to itself, it always rounds to TF32. That runs on tensor cores, which want channels last.
     rounding: Options = {"use_tf32": int(may_round), "prefer_nhwc": int(may_round)}
@@ -47,7 +50,10 @@ def tensorrt_options(network: Path) -> Options:
 def engine_folder(network: Path) -> Path:
     """Return where a network's TensorRT engines are kept. Seal it once they have run."""
     # An engine's own name leaves out the weights, so a retrained model would get the old one.
-    return caches.user_folder() / hashlib.sha256(network.read_bytes()).hexdigest()
+    digest = hashlib.sha256(network.read_bytes())
+    if (weights := network.with_name(f"{network.name}.data")).is_file():  # as PyTorch names them
+        digest.update(weights.read_bytes())
+    return caches.user_folder() / digest.hexdigest()
 
 
 def _has_tensorrt() -> bool:

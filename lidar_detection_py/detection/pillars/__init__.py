@@ -1,4 +1,4 @@
-"""From points to the pillar features that Autoware's CenterPoint encoders take."""
+"""From points to the pillar features that CenterPoint's encoders take."""
 
 import collections
 import math
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lidar_detection_py.clouds import as_points
+from lidar_detection_py.clouds.sieve import body_transform
 from lidar_detection_py.compute.device import (
     Array,
     ArrayInput,
@@ -20,8 +21,8 @@ from lidar_detection_py.compute.device import (
 )
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.detection.config import FEATURES_WITH_INTENSITY, DetectorConfig
-from lidar_detection_py.detection.pillars.layout import Backend, Sweep
+from lidar_detection_py.detection.config import DetectorConfig
+from lidar_detection_py.detection.pillars.layout import INTAKE, Backend, Packed, Sweep
 
 _OLDEST_SWEEP = 2.0  # seconds
 _IDENTITY = np.eye(4)
@@ -31,7 +32,7 @@ _IDENTITY = np.eye(4)
 class Pillars:
     """One frame's pillars, on the device. The next frame overwrites them."""
 
-    padded: Array  # (max_pillars, 32, point_features), zero where unused
+    padded: Array  # (max_pillars, points_per_pillar, features), zero where unused
     count: int
     dropped: int  # for max_pillars
     index_of_cell: Array  # (rows, columns): the pillar there, or -1
@@ -55,7 +56,7 @@ class Pillars:
 class _PastCloud(NamedTuple):
     stamp: float
     T_world_sensor: np.ndarray
-    points: Array
+    cloud: Packed
 
 
 class Pillarizer:
@@ -72,6 +73,13 @@ class Pillarizer:
         self.device = self._device.name
         self._backend: Backend = self._device.backend(__package__).Backend(config)
         self._past = collections.deque[_PastCloud](maxlen=config.past_sweeps)  # newest first
+        self._features = config.feature_names
+        self._intake = np.zeros(1, INTAKE)
+        self._intake["body"] = (0, 0, 0, 2)  # no point is inside
+        self._intake["min_squared_range"] = config.min_range**2
+        self._intake["intensity_scale"] = config.intensity_scale
+        self._intake["tanh_intensity"] = "intensity" in config.tanh_features
+        self._intake["tanh_elongation"] = "elongation" in config.tanh_features
 
     def __call__(
         self,
@@ -80,13 +88,20 @@ class Pillarizer:
         T_world_sensor: ArrayLike | None = None,
         T_target_sensor: ArrayLike | None = None,
         intensity: ArrayInput | None = None,
+        elongation: ArrayInput | None = None,
+        T_base_sensor: ArrayLike | None = None,
     ) -> Pillars:
         """Return the pillars of a cloud. The arguments are those of `Detector.detect`."""
         T_target = _IDENTITY
         if T_target_sensor is not None:
             T_target = transforms.checked(T_target_sensor, "T_target_sensor")
+        if self.config.body_box:
+            T_base = T_target
+            if T_base_sensor is not None:
+                T_base = transforms.checked(T_base_sensor, "T_base_sensor")
+            self._intake["body"] = body_transform(self.config.body_box, T_base)
         with self._device.as_current():
-            sweeps = [Sweep(self._pack(points, intensity), T_target, 0.0)]
+            sweeps = [Sweep(self._pack(points, intensity, elongation), T_target, 0.0)]
             if stamp is None or T_world_sensor is None:
                 self._past.clear()
             else:
@@ -102,17 +117,19 @@ class Pillarizer:
         T_world_sensor = transforms.checked(T_world_sensor, "T_world_sensor")
         T_target_world = newest.T_target_sensor @ transforms.inverse(T_world_sensor)
         sweeps = []
-        total = len(newest.points)
+        total = len(newest.cloud.points)
         for past in self._past:
-            total += len(past.points)
+            total += len(past.cloud.points)
             lag = stamp - past.stamp
             if not 0 < lag <= _OLDEST_SWEEP or total > self.config.cloud_capacity:
                 break
-            sweeps.append(Sweep(past.points, T_target_world @ past.T_world_sensor, lag))
-        self._past.appendleft(_PastCloud(stamp, T_world_sensor, newest.points))
+            sweeps.append(Sweep(past.cloud, T_target_world @ past.T_world_sensor, lag))
+        self._past.appendleft(_PastCloud(stamp, T_world_sensor, newest.cloud))
         return sweeps
 
-    def _pack(self, points: PointsInput, intensity: ArrayInput | None) -> Array:
+    def _pack(
+        self, points: PointsInput, intensity: ArrayInput | None, elongation: ArrayInput | None
+    ) -> Packed:
         rows = as_points(points)
         self._device.check(gpu_of(rows))
         capacity = self.config.cloud_capacity
@@ -120,12 +137,23 @@ class Pillarizer:
             raise InputError(
                 f"the cloud has {len(rows):,} points, and cloud_capacity is {capacity:,}"
             )
-        if self.config.point_features != FEATURES_WITH_INTENSITY or not len(rows):
-            return self._backend.pack(rows, None)
-        if intensity is None and rows.shape[1] > 3:
-            intensity = rows[:, 3]
-        values = None if intensity is None else as_floats(intensity, "intensity")
-        if values is None or len(values) != len(rows):
-            raise InputError("a model with 11 point features needs an intensity for each point")
+        intensities = self._attribute("intensity", intensity, rows, column=3)
+        if intensities is None and "intensity" in self._features and len(rows):
+            raise InputError("this model needs an intensity for each point")
+        # Few lidars measure elongation, and it is near zero on solid things.
+        elongations = self._attribute("elongation", elongation, rows, column=4)
+        return self._backend.pack(rows, intensities, elongations, self._intake)
+
+    def _attribute(
+        self, name: str, given: ArrayInput | None, rows: Array, column: int
+    ) -> Array | None:
+        """Return a number for each point, or None if the cloud lacks it or the model ignores it."""
+        if name not in self._features or not len(rows):
+            return None
+        if given is None:
+            return rows[:, column] if column < rows.shape[1] else None
+        values = as_floats(given, name)
+        if len(values) != len(rows):
+            raise InputError(f"{name} has {len(values):,} numbers for {len(rows):,} points")
         self._device.check(gpu_of(values))
-        return self._backend.pack(rows, values)
+        return values

@@ -1,15 +1,18 @@
 """Pillars in Numba."""
 
+import math
+
 import numpy as np
 
 from lidar_detection_py.compute.device import Array, to_host
 from lidar_detection_py.compute.jit import jit
-from lidar_detection_py.detection.config import FEATURES_WITH_INTENSITY, DetectorConfig
+from lidar_detection_py.compute.structs import Record
+from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.pillars import layout
-from lidar_detection_py.detection.pillars.layout import SHUFFLE, SLOTS, Sweep
+from lidar_detection_py.detection.pillars.layout import FEATURE_KINDS, Feature, Packed, Sweep
 
 # The columns of a point after its x, y and z.
-_INTENSITY, _LAG = 3, 4
+_INTENSITY, _LAG, _ELONGATION = 3, 4, 5
 _INDEX_BITS = 25  # hold any index below cloud_capacity
 
 
@@ -18,26 +21,48 @@ class Backend(layout.Backend):
         self._low = np.array(config.point_cloud_range[:3], np.float32)
         self._high = np.array(config.point_cloud_range[3:], np.float32)
         self._size = np.array(config.voxel_size, np.float32)
+        self._first_centre = layout.first_centre(config)
         self._grid = config.pillar_grid
-        self._features = np.zeros((config.max_pillars, SLOTS, config.point_features), np.float32)
+        self._order = layout.feature_order(config)
+        self._key_factor = layout.KEY_FACTORS[config.pillar_sampling]
+        self._features = np.zeros(config.pillars_shape, np.float32)
         self._used = 0
 
-    def pack(self, points: Array, intensity: Array | None) -> np.ndarray:
+    def pack(
+        self, points: Array, intensity: Array | None, elongation: Array | None, intake: np.ndarray
+    ) -> Packed:
+        rules = intake[0]
         packed = np.zeros((len(points), 4), np.float32)
         with np.errstate(over="ignore"):  # what float32 cannot hold is dropped as infinite
             packed[:, :3] = to_host(points)[:, :3]
             if intensity is not None:
-                packed[:, _INTENSITY] = to_host(intensity)
-        return packed
+                scaled = to_host(intensity).astype(np.float32) * rules["intensity_scale"]
+                packed[:, _INTENSITY] = np.tanh(scaled) if rules["tanh_intensity"] else scaled
+            if elongation is not None:
+                elongation = to_host(elongation).astype(np.float32)
+                elongation = np.tanh(elongation) if rules["tanh_elongation"] else elongation
+                packed[~np.isfinite(elongation)] = 0
+        _drop_own_body(packed, rules)
+        return Packed(packed, elongation)
 
     def gather(self, sweeps: list[Sweep]) -> tuple[np.ndarray, np.ndarray, int]:
-        points = np.concatenate([_move(*sweep) for sweep in sweeps])
+        points = np.concatenate([_rows_of(sweep) for sweep in sweeps])
         cells = _find_cells(points, self._low, self._high, self._size, self._grid)
-        index_of_cell, occupied = _number_pillars(cells, self._grid, len(self._features))
+        max_pillars, slots, _ = self._features.shape
+        index_of_cell, occupied = _number_pillars(cells, self._grid, max_pillars)
         self._features[: self._used] = 0
-        self._used = min(occupied, len(self._features))
-        members, counts = _sample_points(cells, index_of_cell, self._used)
-        _write_features(points, cells, members, counts, self._low, self._size, self._features)
+        self._used = min(occupied, max_pillars)
+        members, counts = _sample_points(cells, index_of_cell, self._used, slots, self._key_factor)
+        _write_features(
+            points,
+            cells,
+            members,
+            counts,
+            self._first_centre,
+            self._size,
+            self._order,
+            self._features,
+        )
         return self._features, index_of_cell, occupied
 
     def scatter(self, encoded: Array, index_of_cell: np.ndarray) -> np.ndarray:
@@ -47,10 +72,29 @@ class Backend(layout.Backend):
         return canvas
 
 
+def _rows_of(sweep: Sweep) -> np.ndarray:
+    rows = _move(sweep.cloud.points, sweep.T_target_sensor, sweep.lag)
+    if sweep.cloud.elongation is not None:
+        rows[:, _ELONGATION] = sweep.cloud.elongation
+    return rows
+
+
+@jit()
+def _drop_own_body(points: np.ndarray, intake: Record) -> None:
+    T = intake.body
+    for i in range(len(points)):
+        x, y, z = np.float64(points[i, 0]), np.float64(points[i, 1]), np.float64(points[i, 2])
+        is_in_body = True
+        for axis in range(3):
+            is_in_body &= abs(T[axis, 0] * x + T[axis, 1] * y + T[axis, 2] * z + T[axis, 3]) <= 1
+        if is_in_body or x * x + y * y + z * z < intake.min_squared_range:
+            points[i, 0] = points[i, 1] = points[i, 2] = 0
+
+
 @jit()
 def _move(points: np.ndarray, T: np.ndarray, lag: float) -> np.ndarray:
-    """Return rows of x, y, z, intensity, lag in the target frame; NaN for what is no return."""
-    rows = np.full((len(points), 5), np.nan, np.float32)
+    """Return rows of x, y, z, intensity, lag, 0 in the target frame; NaN for what is dropped."""
+    rows = np.full((len(points), 6), np.nan, np.float32)
     for i in range(len(points)):
         x, y, z, intensity = points[i]
         if abs(x) + abs(y) + abs(z) > 0 and np.isfinite(intensity):
@@ -58,6 +102,7 @@ def _move(points: np.ndarray, T: np.ndarray, lag: float) -> np.ndarray:
                 rows[i, axis] = T[axis, 0] * x + T[axis, 1] * y + T[axis, 2] * z + T[axis, 3]
             rows[i, _INTENSITY] = intensity
             rows[i, _LAG] = lag
+            rows[i, _ELONGATION] = 0
     return rows
 
 
@@ -95,24 +140,24 @@ def _number_pillars(cells: np.ndarray, grid: tuple[int, int], most: int) -> tupl
 
 @jit()
 def _sample_points(
-    cells: np.ndarray, index_of_cell: np.ndarray, pillars: int
+    cells: np.ndarray, index_of_cell: np.ndarray, pillars: int, slots: int, key_factor: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the indices of each pillar's points with the lowest keys, and how many it has."""
     counts = np.zeros(pillars, np.int64)
     # An insertion sort of keys that have the index in their low bits. The last slot is a spare.
-    members = np.empty((pillars, SLOTS + 1), np.int64)
+    members = np.empty((pillars, slots + 1), np.int64)
     for i in range(len(cells)):
         pillar = index_of_cell[cells[i, 1], cells[i, 0]] if cells[i, 0] >= 0 else -1
         if pillar < 0:
             continue
-        key = i * SHUFFLE % 2**32
+        key = i * key_factor % 2**32
         entry = (key << _INDEX_BITS) | i
         slot = counts[pillar]
         while slot > 0 and members[pillar, slot - 1] > entry:
             members[pillar, slot] = members[pillar, slot - 1]
             slot -= 1
         members[pillar, slot] = entry
-        counts[pillar] = min(counts[pillar] + 1, SLOTS)
+        counts[pillar] = min(counts[pillar] + 1, slots)
     for pillar in range(pillars):
         for slot in range(counts[pillar]):
             members[pillar, slot] &= (1 << _INDEX_BITS) - 1
@@ -125,30 +170,34 @@ def _write_features(
     cells: np.ndarray,
     members: np.ndarray,
     counts: np.ndarray,
-    low: np.ndarray,
+    first_centre: np.ndarray,
     size: np.ndarray,
+    order: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    feature_count = out.shape[2]
-    has_intensity = feature_count == FEATURES_WITH_INTENSITY
-    lag_at = 4 if has_intensity else 3
-    from_mean_at = lag_at + 1
-    from_centre_at = from_mean_at + 3
+    mean = np.empty(3, np.float32)
+    centre = np.empty(3, np.float32)
+    values = np.empty(FEATURE_KINDS, np.float32)
     for pillar, count in enumerate(counts):
+        for axis in range(3):
+            total = 0.0
+            for slot in range(count):
+                total += points[members[pillar, slot], axis]
+            mean[axis] = total / count
+            cell = cells[members[pillar, 0], axis] if axis < 2 else 0
+            centre[axis] = np.float32(cell) * size[axis] + first_centre[axis]
         for slot in range(count):
             i = members[pillar, slot]
-            out[pillar, slot, lag_at] = points[i, _LAG]
-            if has_intensity:
-                out[pillar, slot, 3] = points[i, _INTENSITY]
-        for axis in range(3):
-            mean = 0.0
-            for slot in range(count):
-                mean += points[members[pillar, slot], axis] / count
-            cell = cells[members[pillar, 0], axis] if axis < 2 else 0
-            centre = low[axis] + (cell + 0.5) * size[axis]
-            for slot in range(count):
-                value = points[members[pillar, slot], axis]
-                out[pillar, slot, axis] = value
-                out[pillar, slot, from_mean_at + axis] = value - mean
-                if from_centre_at + axis < feature_count:
-                    out[pillar, slot, from_centre_at + axis] = value - centre
+            squared_distance = 0.0
+            for axis in range(3):
+                position = points[i, axis]
+                values[Feature.X + axis] = position
+                values[Feature.X_FROM_MEAN + axis] = position - mean[axis]
+                values[Feature.X_FROM_CENTRE + axis] = position - centre[axis]
+                squared_distance += position * position
+            values[Feature.INTENSITY.value] = points[i, _INTENSITY]
+            values[Feature.TIME_LAG.value] = points[i, _LAG]
+            values[Feature.ELONGATION.value] = points[i, _ELONGATION]
+            values[Feature.DISTANCE.value] = math.sqrt(squared_distance)
+            for column in range(len(order)):
+                out[pillar, slot, column] = values[order[column]]

@@ -15,7 +15,9 @@ from lidar_detection_py.compute.kernels import (
 from lidar_detection_py.compute.layout import MAX_BLOCKS
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.pillars import layout
-from lidar_detection_py.detection.pillars.layout import JOB, PLACE, SLOTS, Sweep
+from lidar_detection_py.detection.pillars.layout import INTAKE, JOB, PLACE, Packed, Sweep
+
+_INTAKE_BYTES = np.dtype((np.void, INTAKE.itemsize))  # CuPy passes plain bytes the quickest
 
 _pack = Kernel("detection/pillars/pillars.cu", "pack")
 _gather = Kernel("detection/pillars/pillars.cu", "gather")
@@ -27,7 +29,7 @@ class Backend(layout.Backend):
         points = config.cloud_capacity
         pillars = config.max_pillars
         grid = config.pillar_grid
-        self._features = cp.zeros((pillars, SLOTS, config.point_features), np.float32)
+        self._features = cp.zeros(config.pillars_shape, np.float32)
         self._index_of_cell = cp.empty(grid, np.int32)
         self._occupied = Pinned(1, np.int32)
         self._buffers = {
@@ -42,6 +44,8 @@ class Backend(layout.Backend):
             "block_totals": cp.empty(2 * MAX_BLOCKS, np.int32),  # of pillars, and of points
             "gate": cp.zeros(1, np.uint32),
         }
+        order = layout.feature_order(config)
+        key_factor = layout.KEY_FACTORS[config.pillar_sampling]
         self._job = Struct(JOB)
         self._job.set(**{name: buffer.data.ptr for name, buffer in self._buffers.items()})
         self._job.set(
@@ -52,28 +56,41 @@ class Backend(layout.Backend):
             rows=grid[0],
             columns=grid[1],
             max_pillars=pillars,
-            feature_count=config.point_features,
+            first_centre=layout.first_centre(config),
+            slots=config.points_per_pillar,
+            key_factor=key_factor,
+            key_inverse=pow(key_factor, -1, 2**32),
+            feature_count=len(order),
         )
+        self._job.fields["feature_order"][: len(order)] = order
         self._upload_points = Upload()
         self._upload_intensity = Upload()
+        self._upload_elongation = Upload()
         self._canvas = cp.empty((1, 0), np.float32)
 
-    def pack(self, points: Array, intensity: Array | None) -> cp.ndarray:
+    def pack(
+        self, points: Array, intensity: Array | None, elongation: Array | None, intake: np.ndarray
+    ) -> Packed:
         packed = cp.empty((len(points), 4), np.float32)
+        packed_elongation = None if elongation is None else cp.empty(len(points), np.float32)
         _pack(
             blocks_for(len(points)),
             self._upload_points(points),
             self._upload_intensity(intensity),
+            self._upload_elongation(elongation),
+            intake.view(_INTAKE_BYTES),
             packed,
+            packed_elongation,
         )
-        return packed
+        return Packed(packed, packed_elongation)
 
     def gather(self, sweeps: list[Sweep]) -> tuple[cp.ndarray, cp.ndarray, int]:
         entries = self._job.fields["sweeps"]
         end = 0
-        for i, sweep in enumerate(sweeps):
-            end += len(sweep.points)
-            entries[i] = sweep.points.data.ptr, sweep.T_target_sensor[:3], sweep.lag, end
+        for i, ((points, elongation), T_target_sensor, lag) in enumerate(sweeps):
+            end += len(points)
+            elongation_at = 0 if elongation is None else elongation.data.ptr
+            entries[i] = points.data.ptr, elongation_at, T_target_sensor[:3], lag, end
         self._job.members.points = end
         _gather.together_on(MAX_BLOCKS, self._job)
         synchronize()

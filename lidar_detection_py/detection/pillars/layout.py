@@ -1,25 +1,61 @@
 """What both back ends of the pillars share: their contract, constants and structs."""
 
+from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from lidar_detection_py.compute.device import Array
 from lidar_detection_py.compute.structs import pointer, struct
-from lidar_detection_py.detection.config import MAX_SWEEPS
+from lidar_detection_py.detection.config import MAX_FEATURES, MAX_SWEEPS, DetectorConfig
 
-SLOTS = 32  # points in a pillar, and lanes in the warp that fills it
+# A full pillar keeps the points with the lowest keys, the same on every run. A point's key is its
+# index times one of these, modulo 2 ** 32.
+KEY_FACTORS = {"even": 2654435761, "first": 1}
 
-# A full pillar keeps the points with the lowest keys: an even sample that is the same on every run.
-# A point's key is its index times SHUFFLE, modulo 2 ** 32, and UNSHUFFLE gives the index back.
-SHUFFLE = 2654435761
-UNSHUFFLE = pow(SHUFFLE, -1, 2**32)
+
+class Feature(IntEnum):
+    """What an encoder may take for a point. The names are those of `point_features`."""
+
+    X = 0
+    Y = 1
+    Z = 2
+    X_FROM_MEAN = 3
+    Y_FROM_MEAN = 4
+    Z_FROM_MEAN = 5
+    X_FROM_CENTRE = 6
+    Y_FROM_CENTRE = 7
+    Z_FROM_CENTRE = 8
+    INTENSITY = 9
+    TIME_LAG = 10
+    ELONGATION = 11
+    DISTANCE = 12
+
+
+FEATURE_KINDS = len(Feature)
+
+
+def feature_order(config: DetectorConfig) -> np.ndarray:
+    """Return the `Feature` of each of the encoder's columns."""
+    return np.array([Feature[name.upper()] for name in config.feature_names], np.int32)
+
+
+def first_centre(config: DetectorConfig) -> np.ndarray:
+    """Return the centre of the pillar at the lowest x and y, rounded as the frameworks do."""
+    return np.float32(config.point_cloud_range[:3] + np.divide(config.voxel_size, 2))  # type: ignore[return-value]
+
+
+class Packed(NamedTuple):
+    """A copy of a cloud on the device, in float32."""
+
+    points: Array  # rows of x, y, z, intensity. Those that are dropped have x, y, z = 0.
+    elongation: Array | None
 
 
 class Sweep(NamedTuple):
     """One of the clouds that make up a frame."""
 
-    points: Array  # from Backend.pack
+    cloud: Packed
     T_target_sensor: np.ndarray
     lag: float  # seconds before the frame's stamp
 
@@ -27,24 +63,32 @@ class Sweep(NamedTuple):
 class Backend(Protocol):
     """The class of this name in cpu.py or cuda.py, which is made from a DetectorConfig."""
 
-    def pack(self, points: Array, intensity: Array | None) -> Array:
-        """Return a copy on the device, as float32 rows of x, y, z, intensity."""
+    def pack(
+        self, points: Array, intensity: Array | None, elongation: Array | None, intake: np.ndarray
+    ) -> Packed:
+        """Copy a cloud as `intake`, an array of one INTAKE, says."""
 
     def gather(self, sweeps: list[Sweep]) -> tuple[Array, Array, int]:
-        """Return `Pillars.padded`, `Pillars.index_of_cell` and the number of occupied cells.
-
-        A point's features are x, y, z, its intensity if there are 11, its lag, its offset from the
-        mean of its pillar's points, and its offset from the pillar's centre, without z if there
-        are 9.
-        """
+        """Return `Pillars.padded`, `Pillars.index_of_cell` and the number of occupied cells."""
 
     def scatter(self, encoded: Array, index_of_cell: Array) -> Array:
         """Spread (pillars, C) over a zero float32 (1, C, rows, columns) canvas."""
 
 
+# What is done to a cloud as it arrives.
+INTAKE = struct(
+    "Intake",
+    body=("f8", (3, 4)),  # drops the points that it maps into the cube of +-1
+    min_squared_range="f8",
+    intensity_scale="f4",
+    tanh_intensity="i4",
+    tanh_elongation="i4",
+)
+
 SWEEP = struct(
     "Sweep",
     points=pointer("const float4"),
+    elongation=pointer("const float"),  # or null
     T=("f8", (3, 4)),
     lag="f4",
     end="i4",  # of its points, counted over all sweeps
@@ -81,5 +125,10 @@ JOB = struct(
     rows="i4",
     columns="i4",
     max_pillars="i4",
+    first_centre=("f4", 3),
+    slots="i4",  # points in a pillar
+    key_factor="u4",
+    key_inverse="u4",  # a key times this is the point's index
     feature_count="i4",
+    feature_order=("i4", MAX_FEATURES),
 )

@@ -1,11 +1,12 @@
 // Sorting points into pillars, the same way on every run.
 #include "compute/grid.cuh"
-#include "detection/config.py"
 #include "detection/pillars/layout.py"
 
-static_assert(SLOTS == 32, "a warp fills a pillar, with a lane for each point");
-
 constexpr unsigned NO_KEY = ~0u;
+
+struct Intake {
+  FIELDS(Intake)
+};
 
 struct Sweep {
   FIELDS(Sweep)
@@ -27,12 +28,31 @@ struct Job {
     while (point >= sweeps[sweep].end) ++sweep;
     return sweep;
   }
+
+  __device__ int first_of(int sweep) const { return sweep ? sweeps[sweep - 1].end : 0; }
 };
 
-KERNEL pack(Table points, Table intensity, float4* packed) {
+__device__ inline bool is_own_body(const Intake& intake, double x, double y, double z) {
+  bool is_in_box = true;
+  for (const double* T : intake.body) is_in_box &= fabs(T[0] * x + T[1] * y + T[2] * z + T[3]) <= 1;
+  return is_in_box || x * x + y * y + z * z < intake.min_squared_range;
+}
+
+KERNEL pack(Table points, Table intensity, Table elongation, Intake intake, float4* packed,
+            float* packed_elongation) {
   FOR_EACH(i, points.rows) {
-    const float own_intensity = intensity.rows ? intensity(i) : 0;
-    packed[i] = make_float4(points(i, 0), points(i, 1), points(i, 2), own_intensity);
+    float4 p = make_float4(points(i, 0), points(i, 1), points(i, 2), 0);
+    bool is_dropped = is_own_body(intake, p.x, p.y, p.z);
+    if (intensity.rows) {
+      p.w = float(intensity(i)) * intake.intensity_scale;
+      if (intake.tanh_intensity) p.w = tanhf(p.w);
+    }
+    if (elongation.rows) {
+      const float value = intake.tanh_elongation ? tanhf(elongation(i)) : float(elongation(i));
+      packed_elongation[i] = value;
+      is_dropped |= !isfinite(value);
+    }
+    packed[i] = is_dropped ? float4{} : p;
   }
 }
 
@@ -40,8 +60,7 @@ KERNEL pack(Table points, Table intensity, float4* packed) {
 __device__ void place_point(const Job& job, int i) {
   const int s = job.sweep_of(i);
   const Sweep& sweep = job.sweeps[s];
-  const int first = s ? job.sweeps[s - 1].end : 0;
-  const float4 p = sweep.points[i - first];
+  const float4 p = sweep.points[i - job.first_of(s)];
   bool is_kept = fabsf(p.x) + fabsf(p.y) + fabsf(p.z) > 0 && isfinite(p.w);
   float moved[3];
   for (int axis = 0; axis < 3; ++axis) {
@@ -110,11 +129,12 @@ __device__ inline unsigned merge(unsigned key, int run) {
   return key;
 }
 
-// Leaves the 32 lowest keys in a warp's lanes, in order.
-__device__ unsigned lowest_keys(const unsigned* keys, int count) {
+// Leaves the 32 lowest keys from `least` up in a warp's lanes, in order.
+__device__ unsigned lowest_keys(const unsigned* keys, int count, unsigned least) {
   unsigned best = NO_KEY;
   for (int base = 0; base < count; base += 32) {
     unsigned key = base + lane() < count ? __ldcg(keys + base + lane()) : NO_KEY;
+    if (key < least) key = NO_KEY;
     const unsigned highest_kept = __shfl_sync(ALL_LANES, best, 31);
     if (!__any_sync(ALL_LANES, key < highest_kept)) continue;
     for (int run = 2; run <= 32; run *= 2) key = merge(key, run);
@@ -128,48 +148,105 @@ __device__ unsigned lowest_keys(const unsigned* keys, int count) {
   return best;
 }
 
-// A warp works out the features of a pillar's points. Each lane fills its own `feature`.
-__device__ void describe_points(const Job& job, int pillar, float* feature) {
-  const int cell = __ldcg(&job.cell_of_pillar[pillar]);
-  const int count = __ldcg(&job.counts[cell]);
-  const int i = lowest_keys(job.keys + __ldcg(&job.starts[cell]), count) * UNSHUFFLE;
-  const bool has_point = lane() < count;
-  const float4 p = has_point ? __ldcg(&job.moved[i]) : float4{};
+// A warp's walk through the points that a pillar keeps, 32 at a time.
+struct Walk {
+  const unsigned* keys;
+  int count;  // of the keys
+  int kept;
+  int first;     // the slot of lane 0
+  unsigned key;  // this lane's
+  float4 point;  // zero past the last
 
-  const bool has_intensity = job.feature_count == FEATURES_WITH_INTENSITY;
-  const int lag_at = has_intensity ? 4 : 3;
-  const int from_mean_at = lag_at + 1;
-  const int from_centre_at = from_mean_at + 3;
-  const float position[] = {p.x, p.y, p.z};
-  const int voxel[] = {job.column_of(cell), job.row_of(cell), 0};
-  for (int axis = 0; axis < 3; ++axis) {
-    const float mean = warp_sum(position[axis]) / min(count, SLOTS);
-    if (!has_point) continue;
-    const float centre = job.low[axis] + (voxel[axis] + 0.5f) * job.size[axis];
-    feature[axis] = position[axis];
-    feature[from_mean_at + axis] = position[axis] - mean;
-    if (from_centre_at + axis < job.feature_count)
-      feature[from_centre_at + axis] = position[axis] - centre;
+  __device__ bool has_point() const { return first + lane() < kept; }
+  __device__ int index(const Job& job) const { return key * job.key_inverse; }
+
+  __device__ void load(const Job& job, unsigned least) {
+    if (first < kept) key = lowest_keys(keys, count, least);
+    point = has_point() ? __ldcg(&job.moved[index(job)]) : float4{};
   }
-  if (has_point) {
-    if (has_intensity) feature[3] = p.w;
-    feature[lag_at] = job.sweeps[job.sweep_of(i)].lag;
+
+  __device__ void advance(const Job& job) {
+    first += 32;
+    load(job, __shfl_sync(ALL_LANES, key, 31) + 1);
+  }
+};
+
+__device__ float3 mean_of(const Job& job, Walk walk) {
+  float3 sum{walk.point.x, walk.point.y, walk.point.z};
+  while (walk.first + 32 < walk.kept) {
+    walk.advance(job);
+    sum.x += walk.point.x;
+    sum.y += walk.point.y;
+    sum.z += walk.point.z;
+  }
+  return {warp_sum(sum.x) / walk.kept, warp_sum(sum.y) / walk.kept, warp_sum(sum.z) / walk.kept};
+}
+
+// Unfused, as on the CPU and in the training frameworks.
+__device__ float3 centre_of(const Job& job, int cell) {
+  return {__fmul_rn(job.column_of(cell), job.size[0]) + job.first_centre[0],
+          __fmul_rn(job.row_of(cell), job.size[1]) + job.first_centre[1], job.first_centre[2]};
+}
+
+// Fills `values`, by Feature, for this lane's point.
+__device__ void describe(const Job& job, const Walk& walk, float3 mean, float3 centre,
+                         float* values) {
+  const float4 p = walk.point;
+  const int i = walk.index(job);
+  const int s = job.sweep_of(i);
+  const Sweep& sweep = job.sweeps[s];
+  values[X] = p.x;
+  values[Y] = p.y;
+  values[Z] = p.z;
+  values[X_FROM_MEAN] = p.x - mean.x;
+  values[Y_FROM_MEAN] = p.y - mean.y;
+  values[Z_FROM_MEAN] = p.z - mean.z;
+  values[X_FROM_CENTRE] = p.x - centre.x;
+  values[Y_FROM_CENTRE] = p.y - centre.y;
+  values[Z_FROM_CENTRE] = p.z - centre.z;
+  values[INTENSITY] = p.w;
+  values[TIME_LAG] = sweep.lag;
+  values[ELONGATION] = sweep.elongation ? sweep.elongation[i - job.first_of(s)] : 0;
+  values[DISTANCE] = sqrtf(p.x * p.x + p.y * p.y + p.z * p.z);
+}
+
+// A warp writes one pillar, by way of shared memory so that its lanes write side by side.
+// `sources` has, for each number of 32 slots, its place among the staged values.
+__device__ void write_pillar(const Job& job, int pillar, const short* sources) {
+  __shared__ float staged[WARPS][32 * FEATURE_KINDS];
+  float* own = staged[threadIdx.x / 32];
+  const int cell = __ldcg(&job.cell_of_pillar[pillar]);
+  Walk walk{};
+  walk.keys = job.keys + __ldcg(&job.starts[cell]);
+  walk.count = __ldcg(&job.counts[cell]);
+  walk.kept = min(walk.count, job.slots);
+  walk.load(job, 0);
+  const float3 mean = mean_of(job, walk);
+  const float3 centre = centre_of(job, cell);
+
+  for (; walk.first < job.slots; walk.advance(job)) {
+    if (walk.has_point()) describe(job, walk, mean, centre, own + lane() * FEATURE_KINDS);
+    __syncwarp();
+    float* out = job.features + (i64(pillar) * job.slots + walk.first) * job.feature_count;
+    const int filled = (walk.kept - walk.first) * job.feature_count;
+    const int length = min(job.slots - walk.first, 32) * job.feature_count;
+    for (int k = lane(); k < length; k += 32) out[k] = k < filled ? own[sources[k]] : 0;
+    __syncwarp();
   }
   if (lane() == 0) job.counts[cell] = 0;
 }
 
-// A warp writes one pillar, by way of shared memory so that its lanes write side by side.
-__device__ void write_features(const Job& job, int pillar, bool is_used) {
-  __shared__ float staged[WARPS][SLOTS * FEATURES_WITH_INTENSITY];
-  const int length = job.feature_count;
-  float* own = staged[threadIdx.x / 32];
-  float* feature = own + lane() * length;
-  for (int k = 0; k < length; ++k) feature[k] = 0;
-  if (is_used) describe_points(job, pillar, feature);
-  __syncwarp();
-  float* out = job.features + i64(pillar) * SLOTS * length;
-  for (int k = lane(); k < SLOTS * length; k += 32) out[k] = own[k];
-  __syncwarp();
+__device__ void write_features(const Job& job, int used) {
+  __shared__ short sources[32 * MAX_FEATURES];
+  for (int k = threadIdx.x; k < 32 * job.feature_count; k += THREADS)
+    sources[k] = k / job.feature_count * FEATURE_KINDS + job.feature_order[k % job.feature_count];
+  __syncthreads();
+  for (int pillar = warp_index(); pillar < used; pillar += warp_count())
+    write_pillar(job, pillar, sources);
+
+  const int length = job.slots * job.feature_count;
+  float* stale = job.features + used * length;
+  FOR_EACH(k, (job.used_before - used) * length) stale[k] = 0;
 }
 
 KERNEL gather(const __grid_constant__ Job job) {
@@ -182,13 +259,12 @@ KERNEL gather(const __grid_constant__ Job job) {
 
   FOR_EACH(i, job.points) {
     const Place place = job.places[i];
-    if (place.cell >= 0) job.keys[__ldcg(&job.starts[place.cell]) + place.arrival] = i * SHUFFLE;
+    if (place.cell < 0) continue;
+    job.keys[__ldcg(&job.starts[place.cell]) + place.arrival] = i * job.key_factor;
   }
   sync_grid(job.gate);
 
-  const int used = min(occupied, job.max_pillars);
-  for (int pillar = warp_index(); pillar < max(used, job.used_before); pillar += warp_count())
-    write_features(job, pillar, pillar < used);
+  write_features(job, min(occupied, job.max_pillars));
 }
 
 KERNEL scatter(const float* encoded, int channels, const int* index_of_cell, int cells,
