@@ -2,9 +2,8 @@
 
 import math
 
-from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.compute.structs import Record
-from lidar_detection_py.tracking.layout import MODE_COUNT, UNCLASSIFIED, VX, VY, WHEELED, YAW
+from lidar_detection_py.tracking.layout import MODE_COUNT, UNCLASSIFIED, VX, VY, WHEELED, YAW, inner
 
 _DOUBT_EXPONENT = 4.0  # the worst score has e to minus this power of the best one's weight
 # The share of its weight that the past keeps at each detection.
@@ -15,7 +14,7 @@ _MOST_LABEL_LEAD = 10.0  # summed scores; a class that was wrong gives way after
 _FASTEST_REVERSING = 3.0  # m/s
 
 
-@jit()
+@inner
 def align(track: Record, measurement: Record) -> None:
     """Rewrite the measurement as the same box with the yaw that is nearest to the track's."""
     turn = measurement.yaw - track.state[YAW]
@@ -33,7 +32,7 @@ def align(track: Record, measurement: Record) -> None:
     measurement.yaw -= step * math.floor(turn / step + 0.5)
 
 
-@jit()
+@inner
 def blend(track: Record, measurement: Record) -> None:
     """Add an aligned measurement to the track's running means, and count its vote for a class."""
     weight = math.exp(-_DOUBT_EXPONENT * measurement.doubt)
@@ -59,7 +58,7 @@ def blend(track: Record, measurement: Record) -> None:
         track.label_lead = vote - track.label_lead
 
 
-@jit()
+@inner
 def choose_front(track: Record, is_frame_fixed: bool) -> None:
     """Turn the heading round if it points backwards.
 

@@ -8,12 +8,12 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from lidar_detection_py.compute.jit import FAST, jit
 from lidar_detection_py.compute.structs import Record
-from lidar_detection_py.tracking.layout import UNCLASSIFIED, X, Y
+from lidar_detection_py.tracking.layout import UNCLASSIFIED, X, Y, inner
 
 NONE = -1
 
 # Costs are twice the negative log-likelihood, like a squared Mahalanobis distance.
-_GATE = 13.0  # a pair that costs more is no match
+_GATE = 11.0  # a pair that costs more is no match
 _CLASS_COST = 2.3
 _SIZE_COST = 5.0  # for each factor of e in length or width
 _MOST_SIZE_COST = 7.0
@@ -79,7 +79,7 @@ def _find_candidates(
                     j, candidates[i, place] = candidates[i, place], j
 
 
-@jit()
+@inner
 def _first_above(ascending: np.ndarray, value: float) -> int:
     low = 0
     high = len(ascending)
@@ -92,7 +92,7 @@ def _first_above(ascending: np.ndarray, value: float) -> int:
     return low
 
 
-@jit(fastmath=FAST)
+@inner
 def _cost(track: Record, measurement: Record) -> float:
     noise = _CENTRE_VARIANCE * min(track.size[0], measurement.size[0])
     xx = track.covariance[X, X] + noise

@@ -2,9 +2,8 @@
 
 import math
 
-from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.compute.structs import Record, struct
-from lidar_detection_py.tracking.layout import UNCLASSIFIED, VX, VY
+from lidar_detection_py.tracking.layout import UNCLASSIFIED, VX, VY, inner
 
 LIFETIME = 2.0  # seconds for which a hidden object keeps its id
 _MOST_MISSES = 200  # the same in frames, for stamps that do not advance
@@ -15,23 +14,23 @@ _LONGEST_COAST = 0.35  # seconds for which a hidden object is still reported
 _FEWEST_HITS = 3
 _FEWEST_HITS_IF_VAGUE = 6  # in a fixed frame, if its velocity's variance is above the next
 _VAGUE_VELOCITY = 2.0  # m²/s²
-_CERTAIN_SCORE = 0.99  # needs no second look
+_CERTAIN_SCORE = 0.98  # needs no second look
 
 # A hit adds evidence by how far its doubt is below the tolerated doubt. That rises with the
 # distance, since a real object near the sensor has many points and a high score.
-_TOLERATED_DOUBT = 0.67
+_TOLERATED_DOUBT = 0.66
 _TOLERATED_DOUBT_PER_METRE = 0.0044
-_MOST_GAIN = 0.23
+_MOST_GAIN = 0.3
 _MOST_LOSS = 0.15
 _MISS_LOSS = 0.1
-_EVIDENCE_MEMORY = 0.8  # in each frame
+_EVIDENCE_MEMORY = 0.85  # in each frame
 _EVIDENCE_TO_REPORT = 0.15
-_EVIDENCE_TO_KEEP = 0.05
+_EVIDENCE_TO_KEEP = 0.1
 
 # What keeps being detected is reported whatever its score, but later the lower that is.
 _PERSISTENCE_MEMORY = 0.9  # so that persistence tends to 10
 _LEAST_PERSISTENCE = 3.5  # five hits in a row
-_PERSISTENCE_PER_LOG_ODDS = 0.5
+_PERSISTENCE_PER_LOG_ODDS = 0.7
 _MOST_PERSISTENCE = 8.5  # nineteen hits in a row
 
 _MOST_CLUTTER_HITS = 5  # a track that ends with so few was clutter
@@ -39,36 +38,33 @@ _HEAVY_CLUTTER = 0.03  # the share of the detections at which low scores count f
 _FADING = 0.999  # of the counts in a SCENE, in each frame
 
 _SECTORS = 36
-_LEAST_DETECTION_RATE = 0.7  # in a sector that the detector covers
-_ASSUMED_DETECTIONS = 10.0  # in each sector, so that all count as covered at first
+_ASSUMED_RETURNS = 0.5  # in each sector, so that all count as in view at first
 
 # What the tracker has learned about the detector.
 SCENE = struct(
     "Scene",
     detections="f8",
     clutter="f8",  # those that were in short tracks
-    expected=("f8", _SECTORS),  # reported tracks, by their bearing from the sensor
-    detected=("f8", _SECTORS),  # those that were hit
+    # By the bearing at which a reported track went missing:
+    returns=("f8", _SECTORS),  # how many were detected again
+    exits=("f8", _SECTORS),  # and how many were not
 )
 
 
-@jit()
+@inner
 def begin_frame(scene: Record, detections: int) -> None:
     scene.detections = _FADING * scene.detections + detections
     scene.clutter *= _FADING
     for sector in range(_SECTORS):
-        scene.expected[sector] *= _FADING
-        scene.detected[sector] *= _FADING
+        scene.returns[sector] *= _FADING
+        scene.exits[sector] *= _FADING
 
 
-@jit()
-def note_hit(
-    track: Record, measurement: Record, scene: Record, bearing: float, is_frame_fixed: bool
-) -> None:
-    """Count a detection of the track, at this bearing from the sensor."""
-    if track.is_reported:
-        scene.expected[_sector(bearing)] += 1
-        scene.detected[_sector(bearing)] += 1
+@inner
+def note_hit(track: Record, measurement: Record, scene: Record, is_frame_fixed: bool) -> None:
+    """Count a detection of the track."""
+    if track.id and track.misses:
+        scene.returns[track.sector] += 1
     # Where the detector makes no clutter, a low score is no reason for doubt.
     strictness = min(scene.clutter / (_HEAVY_CLUTTER * scene.detections), 1.0)
     tolerated = _TOLERATED_DOUBT + _TOLERATED_DOUBT_PER_METRE * measurement.distance
@@ -87,40 +83,35 @@ def note_hit(
     track.is_reported = is_mature and _is_credible(track)
 
 
-@jit()
+@inner
 def note_miss(track: Record, scene: Record, bearing: float) -> bool:
-    """Count a frame in which the track was not detected. Return whether it lives on."""
-    sector = _sector(bearing)
+    """Count a frame in which the track, at this bearing, was not detected. Return if it lives."""
+    if not track.misses:
+        track.sector = int((bearing / (2 * math.pi) + 0.5) * _SECTORS) % _SECTORS
     if track.evidence > 0:
         track.evidence = _EVIDENCE_MEMORY * track.evidence - _MISS_LOSS
-    if track.id and track.evidence > _EVIDENCE_TO_REPORT:
-        scene.expected[sector] += 1
     track.persistence *= _PERSISTENCE_MEMORY
     track.misses += 1
 
-    # Where tracks are seldom detected, the object is not hidden but has left the field of view.
-    detected = scene.detected[sector] + _ASSUMED_DETECTIONS
-    is_in_view = detected > _LEAST_DETECTION_RATE * (scene.expected[sector] + _ASSUMED_DETECTIONS)
+    # Where tracks seldom return, the object is not hidden but has left the field of view.
+    is_in_view = scene.returns[track.sector] + _ASSUMED_RETURNS > scene.exits[track.sector]
     may_coast = track.is_reported and is_in_view and track.unseen < _LONGEST_COAST
     track.is_reported = may_coast and _is_credible(track)
 
     most_misses = _MOST_MISSES if track.id else _MOST_MISSES_UNREPORTED
     if track.misses <= most_misses and track.unseen <= LIFETIME:
         return True
+    if track.id:
+        scene.exits[track.sector] += 1
     # A single stray detection is not counted, since it is never reported anyway.
     if 1 < track.hits <= _MOST_CLUTTER_HITS:
         scene.clutter += track.hits
     return False
 
 
-@jit()
+@inner
 def _is_credible(track: Record) -> bool:
     if track.evidence > (_EVIDENCE_TO_KEEP if track.id else _EVIDENCE_TO_REPORT):
         return True
     needed = _LEAST_PERSISTENCE + _PERSISTENCE_PER_LOG_ODDS * track.shortfall
     return track.persistence >= min(needed, _MOST_PERSISTENCE)
-
-
-@jit()
-def _sector(bearing: float) -> int:
-    return int((bearing / (2 * math.pi) + 0.5) * _SECTORS) % _SECTORS

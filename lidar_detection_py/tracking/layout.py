@@ -1,6 +1,10 @@
-"""The records that the tracker's compiled loops share. Units are metres, radians and seconds."""
+"""What the tracker's compiled loops share. Units are metres, radians and seconds."""
 
+from lidar_detection_py.compute.jit import FAST, jit
 from lidar_detection_py.compute.structs import struct
+
+# For a function that only compiled code calls. Without Python's wrapper it compiles far faster.
+inner = jit(fastmath=FAST, no_cpython_wrapper=True)
 
 # A track's state, in the tracking frame.
 X, Y, VX, VY, YAW, YAW_RATE = range(6)
@@ -59,6 +63,7 @@ TRACK = struct(
     # Whether it exists.
     hits="i8",
     misses="i8",  # since the last hit
+    sector="i8",  # of the sensor's view, at the first of those misses
     unseen="f8",  # seconds since the last hit
     evidence="f8",  # from the scores of recent hits
     persistence="f8",  # a fading count of hits

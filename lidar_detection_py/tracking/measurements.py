@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.tracking.layout import FREE, MEASUREMENT, UNCLASSIFIED, WHEELED
+from lidar_detection_py.tracking.layout import FREE, MEASUREMENT, UNCLASSIFIED, WHEELED, inner
 from lidar_detection_py.tracking.motion import MotionModel
 
 MAX_BOXES = 20_000  # in a frame
@@ -109,13 +109,13 @@ def measure(
     detected: Detected,
     kinds: np.ndarray,
     shortfalls: np.ndarray,
-    scale_length: float,
+    doubts: np.ndarray,
     T_world_frame: np.ndarray,
     model: MotionModel,
 ) -> np.ndarray:
     """Return a MEASUREMENT for each detection. The scores' ratings are `ScoreScale.rate`'s."""
     measurements = np.empty(len(kinds), MEASUREMENT)
-    _measure(*detected, kinds, shortfalls, scale_length, T_world_frame, model, measurements)
+    _measure(*detected, kinds, shortfalls, doubts, T_world_frame, model, measurements)
     return measurements
 
 
@@ -128,7 +128,7 @@ def _measure(
     variances: np.ndarray,
     kinds: np.ndarray,
     shortfalls: np.ndarray,
-    scale_length: float,
+    doubts: np.ndarray,
     T: np.ndarray,
     model: MotionModel,
     measurements: np.ndarray,
@@ -139,7 +139,7 @@ def _measure(
         out.kind = kinds[i]
         out.score = scores[i]
         out.shortfall = shortfalls[i]
-        out.doubt = min(shortfalls[i] / scale_length, 1.0)
+        out.doubt = doubts[i]
 
         x, y, z = boxes[i, 0], boxes[i, 1], boxes[i, 2]
         out.distance = math.sqrt(x * x + y * y)
@@ -179,7 +179,7 @@ def _measure(
             out.velocity_variance = _preferred((own[7] + own[8]) / 2, out.velocity_variance)
 
 
-@jit()
+@inner
 def _preferred(heads: float, assumed: float) -> float:
     """Return the head's own variance, if it is one."""
     return max(heads, _LEAST_VARIANCE) if 0 < heads < _LARGEST else assumed

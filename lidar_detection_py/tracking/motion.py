@@ -24,6 +24,7 @@ from lidar_detection_py.tracking.layout import (
     YAW_RATE,
     X,
     Y,
+    inner,
 )
 
 
@@ -80,22 +81,20 @@ SENSOR_FRAME = MotionModel(
 
 # Standard deviations of a new track's velocity.
 _ROAD_SPEED = 22.0  # along a vehicle's heading
-_SLOW_SPEED = 4.5  # across it, and for anything else
+_SLOW_SPEED = 6.0  # across it, and for anything else
 _NEW_YAW_RATE = 0.3
 _UNKNOWN_VARIANCE = 1e3
 
 _STOPPING_SHARE = 0.2  # of the manoeuvres, which otherwise end in cruising
-_FREE_ACCELERATION = 0.5  # of a pedestrian, relative to a vehicle's
+_FREE_ACCELERATION = 0.7  # of a pedestrian, relative to a vehicle's
 _FREE_YAW_DRIFT = 5.0  # likewise
 _SIDE_SLIP = 0.15  # m/s by which a vehicle's centre moves sideways
 _HEAD_VELOCITY_GATE = 12.0  # squared standard deviations
 _LEAST_PROBABILITY = 1e-9  # so that a mode can come back
 _SURELY_MOVING = 1.5  # m/s, by the head's velocity
 
-_inner = jit(fastmath=FAST)
 
-
-@_inner
+@inner
 def start(track: Record, measurement: Record, model: MotionModel) -> None:
     """Set a zeroed track's filters to the prior that its first measurement will correct."""
     has_velocity = not math.isnan(measurement.velocity[0])
@@ -122,7 +121,7 @@ def start(track: Record, measurement: Record, model: MotionModel) -> None:
     track.state[YAW] = measurement.yaw
 
 
-@_inner
+@jit(fastmath=FAST)
 def predict(tracks: np.ndarray, dt: float, model: MotionModel, transitions: np.ndarray) -> None:
     """Move all tracks on by dt seconds, which may be negative. See `mode_transitions`."""
     states = np.empty((MODE_COUNT, STATE_SIZE))
@@ -137,10 +136,9 @@ def predict(tracks: np.ndarray, dt: float, model: MotionModel, transitions: np.n
             if mode == STANDING:
                 _set_to_zero(x, P, VX)
                 _set_to_zero(x, P, VY)
+            if mode == STANDING or (mode == CRUISING and model.is_fixed):
                 _set_to_zero(x, P, YAW_RATE)
-            else:
-                if mode == CRUISING and model.is_fixed:
-                    _set_to_zero(x, P, YAW_RATE)
+            if mode != STANDING:
                 _advance(x, P, dt, follows_heading)
             frame_yaw_rate = model.frame_yaw_rate if mode == MANOEUVRING else 0.0
             _add_noise(x, P, dt, model.modes[mode], track.kind == WHEELED, frame_yaw_rate)
@@ -157,7 +155,7 @@ def mode_transitions(model: MotionModel, dt: float) -> np.ndarray:
     )
 
 
-@_inner
+@inner
 def correct(track: Record, measurement: Record, model: MotionModel, gain: np.ndarray) -> None:
     """Fuse a measurement, whose yaw is within a quarter turn of the track's. `gain` is scratch."""
     cos = math.cos(measurement.yaw)
@@ -190,7 +188,7 @@ def correct(track: Record, measurement: Record, model: MotionModel, gain: np.nda
     _merge(track)
 
 
-@_inner
+@inner
 def _is_velocity_plausible(track: Record, measurement: Record) -> bool:
     """Return whether the head's velocity fits how the boxes move. False for NaN too.
 
@@ -210,7 +208,7 @@ def _is_velocity_plausible(track: Record, measurement: Record) -> bool:
     return squared_error < _HEAD_VELOCITY_GATE
 
 
-@_inner
+@inner
 def _forbid_side_slip(x: np.ndarray, P: np.ndarray, gain: np.ndarray) -> None:
     """Observe that the velocity across the heading, vy cos(yaw) - vx sin(yaw), is zero."""
     cos = math.cos(x[YAW])
@@ -221,7 +219,7 @@ def _forbid_side_slip(x: np.ndarray, P: np.ndarray, gain: np.ndarray) -> None:
     _observe(x, P, VX, -sin, cos, -speed, -speed * x[YAW], variance, gain)
 
 
-@_inner
+@inner
 def _observe(
     x: np.ndarray,
     P: np.ndarray,
@@ -251,7 +249,7 @@ def _observe(
     return math.sqrt(precision) * math.exp(-innovation * innovation * precision / 2)
 
 
-@_inner
+@inner
 def _interact(
     track: Record, transitions: np.ndarray, states: np.ndarray, covariances: np.ndarray
 ) -> None:
@@ -272,14 +270,14 @@ def _interact(
         _mix(states, covariances, w0, w1, w2, track.mode_states[mode], track.mode_covariances[mode])
 
 
-@_inner
+@inner
 def _merge(track: Record) -> None:
     """Set the track's state and covariance to the mixture of its modes."""
     w = track.mode_probabilities
     _mix(track.mode_states, track.mode_covariances, w[0], w[1], w[2], track.state, track.covariance)
 
 
-@_inner
+@inner
 def _mix(
     xs: np.ndarray, Ps: np.ndarray, w0: float, w1: float, w2: float, x: np.ndarray, P: np.ndarray
 ) -> None:
@@ -296,14 +294,14 @@ def _mix(
             )
 
 
-@_inner
+@jit(inline="always")
 def _set_to_zero(x: np.ndarray, P: np.ndarray, index: int) -> None:
     x[index] = 0
     for a in range(STATE_SIZE):
         P[index, a] = P[a, index] = 0
 
 
-@_inner
+@inner
 def _advance(x: np.ndarray, P: np.ndarray, dt: float, follows_heading: bool) -> None:
     """Move at constant speed and yaw rate. If `follows_heading`, the velocity turns too."""
     turning = dt if follows_heading else 0.0
@@ -330,7 +328,7 @@ def _advance(x: np.ndarray, P: np.ndarray, dt: float, follows_heading: bool) -> 
             M[a, YAW] += M[a, YAW_RATE] * dt
 
 
-@_inner
+@inner
 def _add_noise(
     x: np.ndarray, P: np.ndarray, dt: float, mode: Mode, is_wheeled: bool, frame_yaw_rate: float
 ) -> None:
@@ -366,7 +364,7 @@ def _add_acceleration(
     P[row_rate, column_rate] += added
 
 
-@_inner
+@inner
 def _rotated(along: float, across: float, yaw: float) -> tuple[float, float, float]:
     """Return xx, xy and yy of the covariance with these variances along and across a heading."""
     cos = math.cos(yaw)

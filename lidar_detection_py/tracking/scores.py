@@ -10,32 +10,45 @@ from scipy.special import logit
 _LIMIT = 14.0  # log-odds: about as near to 1 as float32 gets
 _BIN = 0.1  # log-odds
 _BINS = round(2 * _LIMIT / _BIN) + 1
-_QUANTILES = np.array([0.02, 0.97])  # of the recent scores: the ends of the scale
-_FADING = 0.999  # of the histogram, in each frame
+_FADING = 0.999  # of the histograms, in each frame
+# The ends of the scale, as quantiles of the recent scores.
+_BOTTOM = 0.02
+_TOP = 0.98
 _NARROWEST = 1.0  # log-odds between the ends
+# Small classes score lower than cars. But a class's own top would be that of its clutter while
+# no real object of it is in view. So its scale ends between its own top and that of all classes.
+_OWN_SHARE = 0.4
 
 
 class ScoreScale:
-    """A fading histogram of a detector's scores."""
+    """A fading histogram of a detector's scores, for each of its classes."""
 
-    def __init__(self) -> None:
-        self._counts = np.zeros(_BINS)
+    def __init__(self, class_count: int) -> None:
+        self._counts = np.zeros((class_count + 1, _BINS))  # the last is of all classes
 
-    def rate(self, scores: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, float]:
+    def rate(
+        self, scores: np.ndarray, labels: np.ndarray, is_classified: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Learn from one frame's scores, and compare them with the recent ones.
 
         Args:
             scores: Probabilities.
-            counts: Whether each is the network's, and so belongs on the scale.
+            labels: Their classes.
+            is_classified: Whether each comes from the network. The others count as the best.
 
         Returns:
-            The log-odds by which each is below the top of the scale, and the scale's length.
+            For each, the log-odds by which it is below the top of its scale, and the same as a
+            share of the scale's length, from 0 to 1.
         """
-        log_odds = np.minimum(np.maximum(logit(scores), -_LIMIT), _LIMIT)
-        bins = ((log_odds + _LIMIT) / _BIN).astype(np.int64)
+        log_odds = np.minimum(np.maximum(logit(scores), -_LIMIT), _LIMIT) + _LIMIT
+        bins = (log_odds / _BIN).astype(np.int64)
         self._counts *= _FADING
-        self._counts += np.bincount(bins, counts, _BINS)
-        below = self._counts.cumsum()
-        low, high = below.searchsorted(_QUANTILES * below[-1]).tolist()
-        top = (high + 1) * _BIN - _LIMIT
-        return np.maximum(top - log_odds, 0) * counts, max((high + 1 - low) * _BIN, _NARROWEST)
+        np.add.at(self._counts, (labels, bins), is_classified.astype(float))
+        self._counts[-1] += np.bincount(bins, is_classified, _BINS)
+
+        below = self._counts.cumsum(axis=1)
+        tops = ((below < _TOP * below[:, -1:]).sum(axis=1) + 1) * _BIN
+        tops = _OWN_SHARE * tops[labels] + (1 - _OWN_SHARE) * tops[-1]
+        bottom = below[-1].searchsorted(_BOTTOM * below[-1, -1]) * _BIN
+        shortfalls = np.maximum(tops - log_odds, 0) * is_classified
+        return shortfalls, np.minimum(shortfalls / np.maximum(tops - bottom, _NARROWEST), 1)

@@ -23,6 +23,7 @@ from lidar_detection_py.tracking.layout import (
     YAW_RATE,
     X,
     Y,
+    inner,
 )
 from lidar_detection_py.tracking.measurements import checked, kinds_of, measure
 from lidar_detection_py.tracking.scores import ScoreScale
@@ -51,7 +52,7 @@ class ObjectTracker:
             raise InputError(f"class_names must be a list of names, not {class_names!r}")
         self.class_names = tuple(class_names)
         self._kinds = kinds_of(self.class_names)
-        self._scale = ScoreScale()
+        self._scale = ScoreScale(len(self.class_names))
         self._scene = np.zeros(1, existence.SCENE)
         self._follower = FrameFollower()
         self._model = motion.SENSOR_FRAME
@@ -99,8 +100,10 @@ class ObjectTracker:
             model = motion.FIXED_FRAME
 
         kinds = self._kinds[detected.labels]
-        shortfalls, scale_length = self._scale.rate(detected.scores, kinds != UNCLASSIFIED)
-        measurements = measure(detected, kinds, shortfalls, scale_length, T_world_frame, model)
+        shortfalls, doubts = self._scale.rate(
+            detected.scores, detected.labels, kinds != UNCLASSIFIED
+        )
+        measurements = measure(detected, kinds, shortfalls, doubts, T_world_frame, model)
 
         dt = self._advance_clock(stamp)
         tracks = self._pool[: self._count]
@@ -201,8 +204,7 @@ def _update_tracks(
             appearance.blend(track, measurement)
             motion.correct(track, measurement, model, scratch)
             appearance.choose_front(track, model.is_fixed)
-            bearing = _bearing(track.state, T_world_frame)
-            existence.note_hit(track, measurement, scene, bearing, model.is_fixed)
+            existence.note_hit(track, measurement, scene, model.is_fixed)
         if track.is_reported:
             reported += 1
             if not track.id:
@@ -214,7 +216,7 @@ def _update_tracks(
     return count, last_id, reported
 
 
-@jit()
+@inner
 def _bearing(state: np.ndarray, T_world_frame: np.ndarray) -> float:
     """Return a track's direction as the sensor sees it."""
     T = T_world_frame

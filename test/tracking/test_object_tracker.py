@@ -1,5 +1,6 @@
 import math
 import tracemalloc
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.stats import chi2
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.detection import Detector
 from lidar_detection_py.tracking import ObjectTracker, association, measurements, motion, tracker
 
 CLASSES = ("CAR", "TRUCK", "PEDESTRIAN")
@@ -351,10 +353,34 @@ def test_memory_stays_flat_while_objects_come_and_go(tracking, period):
     assert after - before < 20_000
 
 
-def test_kittis_hota():
+def test_the_starter_models_cars_on_a_straight_of_the_simulated_drive(town):
+    pytest.importorskip("onnxruntime")
+    detector = Detector.load("starter", "cpu")
+    tracking = ObjectTracker(detector.decoder.class_names)
+    errors = {0: [], 7: [], 8: []}  # by the true speed
+    for frame in town.frames(35):
+        found = detector.detect(frame.points, frame.stamp, None, town.T_base_sensor)
+        tracks = tracking.update(
+            found.boxes, found.scores, found.labels, frame.stamp, frame.T_map_base, found.velocities
+        )
+        x, y = tracks.boxes[:, :2].T
+        is_scored = (tracks.labels == 0) & (x > 0) & (x < 55) & (frame.stamp > 1)
+        for lane, velocity in ((-3, 0), (3.5, -7), (0, 8)):
+            in_lane = tracks.velocities[is_scored & (abs(y - lane) < 1)]
+            errors[abs(velocity)] += list(np.linalg.norm(in_lane - (velocity, 0), axis=1))
+    assert min(map(len, errors.values())) > 15
+    assert np.sqrt(np.mean(np.square(errors[0]))) < 0.2
+    assert np.sqrt(np.mean(np.square(errors[7] + errors[8]))) < 0.3
+
+
+def test_the_manuals_example(capsys):
+    page = (Path(__file__).parents[2] / "docs/tracking.md").read_text()
+    exec(page.split("```python")[1].split("```")[0], {})
+    assert f"# {capsys.readouterr().out}" in page
+
+
+def test_kittis_hota(shared):
     pytest.importorskip("trackeval")
-    if not (reference_data.SHARED / "data/kitti/tracking.npz").exists():
-        pytest.skip("there is no reference data")
     kitti = reference_data.module("bench/kitti_tracking.py")
     with np.load(kitti.DATA) as data:
         two_sequences = {key: data[key] for key in data if key[:4] in ("0003", "0017")}
