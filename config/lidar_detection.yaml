@@ -96,6 +96,10 @@
     # target_frame: ''
     ## The frame of body_box.
     # base_frame: base_link
+    ## Give the objects ids and velocities, and publish tracks.
+    track_objects: true
+    ## The fixed frame to track in. Empty: odom if TF has it, or else world_frame.
+    tracking_frame: ''
     ## Boxes grow by this many metres sideways and up, for static_points. Can be changed while the
     ## node runs.
     # static_margin: 0.0

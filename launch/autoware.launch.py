@@ -44,6 +44,7 @@ def detector(arguments):
         arguments,
         {
             topics.AUTOWARE_OBJECTS: arguments["objects"],
+            topics.AUTOWARE_TRACKS: arguments["tracked_objects"],
             topics.PROCESSING_TIME: f"{CENTERPOINT}/lidar_centerpoint/debug/processing_time_ms",
         },
         target_frame="base_link",
@@ -80,4 +81,5 @@ def generate_launch_description():
         trigger_node_srv=(f"{ESTIMATOR}/trigger_node", "Switches the localizer on and off."),
         ndt_align_srv=(f"{ESTIMATOR}/ndt_align_srv", "Searches around a rough pose."),
         objects=(f"{CENTERPOINT}/objects", "The DetectedObjects."),
+        tracked_objects=(topics.AUTOWARE_TRACKS, "The TrackedObjects."),
     )

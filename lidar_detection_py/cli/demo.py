@@ -80,7 +80,7 @@ def _print_scores(result: "Result", drive: "Drive", labels: list[_Label]) -> Non
     errors = comparison.compare_poses(result.trajectory, scans, true_path, tolerance=0.01)
 
     columns = map(np.array, zip(*labels, strict=True))
-    true_objects = Objects._make([*columns, frozenset()])
+    true_objects = Objects._make([*columns, frozenset(), None])
     rules = comparison.BoxRules(max_range=_RANGE)
     classes = result.summary["classes"]
     boxes = comparison.compare_boxes(result.objects, scans.names, classes, true_objects, rules)

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lidar_detection_py.cli import references, terminal
+from lidar_detection_py.core.errors import InputError
 
 if TYPE_CHECKING:
-    from lidar_detection_py.evaluation.comparison import BoxComparison
+    from lidar_detection_py.evaluation.comparison import BoxComparison, BoxRules
     from lidar_detection_py.evaluation.metrics import BoxScores, PoseErrors
+    from lidar_detection_py.evaluation.objects import Objects
     from lidar_detection_py.evaluation.scans import Scans
     from lidar_detection_py.replay.results import Result
 
@@ -22,6 +24,10 @@ _LIMITS = {
     "min_precision": "as a mean over the classes",
     "min_recall": "as a mean over the classes",
     "min_ap": "as a mean over the classes",
+    "min_hota": "of the tracks, from 0 to 1, as a mean over the classes",
+    "min_mota": "likewise",
+    "min_idf1": "likewise",
+    "max_id_switches": "of the tracks of all classes",
 }
 # Labels are often for a sample of the scans. One below both of these says little about a run.
 _SMALLEST_SAMPLE = 20
@@ -42,7 +48,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("folder", type=Path, help="the result of a replay")
     add("--poses", type=Path, metavar="FILE", help="a reference: TUM, KITTI or named columns")
     add(
-        "--boxes", type=Path, metavar="FILE", help="labelled boxes, with the columns of objects.csv"
+        "--boxes",
+        type=Path,
+        metavar="FILE",
+        help="labelled boxes, with the columns of objects.csv; an id column scores the tracks too",
     )
     add("--baseline", type=Path, metavar="FOLDER", help="an earlier replay of the same recording")
     add("--classes", nargs="+", default=[], help="default: the labelled ones that the model knows")
@@ -179,14 +188,17 @@ def _check_boxes(
     if baseline:
         empty = {scan_key(row["scan"]) for row in baseline.frames if row["objects"] == "0"}
         labelled = baseline.objects._replace(empty_scans=frozenset(empty))
+        labelled_tracks = baseline.tracks
     else:
         labelled = read_objects(arguments.boxes)
+        labelled_tracks = None if labelled.ids is None else labelled
+    rules = BoxRules(arguments.classes, arguments.distance, arguments.range, arguments.view)
     boxes = compare_boxes(
         found=result.objects,
         scans=[row["scan"] for row in result.frames],
         model_classes=result.classes,
         labelled=labelled,
-        rules=BoxRules(arguments.classes, arguments.distance, arguments.range, arguments.view),
+        rules=rules,
         is_baseline=baseline is not None,
     )
     verdict.rows += _coverage_rows(boxes) + box_rows(boxes.scores)
@@ -194,6 +206,8 @@ def _check_boxes(
         for name in ("precision", "recall", "ap"):
             values = [getattr(score, name) for score in boxes.scores.values()]
             verdict.measured[f"min_{name}"] = statistics.mean(values)
+    if labelled_tracks is not None:
+        _check_tracks(result, labelled_tracks, rules, boxes, verdict)
 
     scored = sum(score.labelled for score in boxes.scores.values())
     unknown = sum(boxes.unknown.values())
@@ -218,6 +232,36 @@ def _check_boxes(
         )
     elif not scored and not baseline:
         verdict.failures.append("no labelled box is of the run's scans and classes")
+
+
+def _check_tracks(
+    result: "Result",
+    labelled: "Objects",
+    rules: "BoxRules",
+    boxes: "BoxComparison",
+    verdict: _Verdict,
+) -> None:
+    """Score the tracks, or say why not. That fails only if a limit is set on them."""
+    from lidar_detection_py.evaluation.comparison import compare_tracks
+
+    found = result.tracks
+    if found is None:
+        verdict.rows.append(("Tracks", "not scored: the run did not track"))
+        return
+    scans = [row["scan"] for row in result.frames]
+    try:
+        scores = compare_tracks(found, scans, labelled, rules, boxes)
+    except InputError as error:
+        verdict.rows.append(("Tracks", f"not scored: {error}"))
+        return
+    for name, score in scores.items():
+        figures = f"HOTA {score.hota:.3f}, MOTA {score.mota:.3f}, IDF1 {score.idf1:.3f}"
+        verdict.rows.append((f"{name} tracks", f"{figures}; {score.id_switches} id switches"))
+    if scores:
+        for name in ("hota", "mota", "idf1"):
+            values = [getattr(score, name) for score in scores.values()]
+            verdict.measured[f"min_{name}"] = statistics.mean(values)
+        verdict.measured["max_id_switches"] = sum(score.id_switches for score in scores.values())
 
 
 def _coverage_rows(boxes: "BoxComparison") -> list[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from lidar_detection_py.evaluation import metrics
 from lidar_detection_py.evaluation.metrics import BoxScores, PoseErrors
 from lidar_detection_py.evaluation.objects import Objects, class_key, known_name
 from lidar_detection_py.evaluation.scans import Scans, scan_key
+from lidar_detection_py.evaluation.tracking import TrackScores, check_identities, track_scores
 from lidar_detection_py.evaluation.trajectory import (
     SAME_STAMP,
     Trajectory,
@@ -115,6 +116,38 @@ def compare_boxes(
         },
         unknown=unknown,
     )
+
+
+def compare_tracks(
+    found: Objects, scans: Sequence[str], labelled: Objects, rules: BoxRules, boxes: BoxComparison
+) -> dict[str, TrackScores]:
+    """Score a run's tracks against labels with ids, by class.
+
+    Args:
+        found: The run's tracks.
+        scans: The names of the run's scans, in order.
+        labelled: The labels. A scan that they do not mention is not labelled.
+        rules: Which boxes count, and when two match.
+        boxes: The comparison of the run's objects, which has chosen and renamed the classes.
+
+    Raises:
+        InputError: The labels' ids cannot be identities.
+    """
+    labelled_scans = set(labelled.scans) | labelled.empty_scans
+    compared_scans = [key for key in dict.fromkeys(map(scan_key, scans)) if key in labelled_scans]
+    classes = np.array([boxes.renamed.get(name, name) for name in labelled.classes], object)
+    check_identities(labelled)
+
+    def counts(objects: Objects) -> np.ndarray:
+        is_near = np.hypot(*objects.boxes[:, :2].T) <= rules.max_range
+        return is_near & _is_in_view(objects, rules)
+
+    scores = {}
+    for name in boxes.scores:
+        ours = found.where(found.classes == name)
+        theirs = labelled.where(classes == name)
+        scores[name] = track_scores(ours, theirs, compared_scans, counts, rules.distance)
+    return scores
 
 
 def _is_among(names: np.ndarray, wanted: Collection[str]) -> np.ndarray:

@@ -17,10 +17,12 @@ class Objects(NamedTuple):
     boxes: np.ndarray  # (N, 7)
     scores: np.ndarray
     empty_scans: frozenset[str] = frozenset()  # those that are known to hold nothing
+    ids: np.ndarray | None = None  # each one's identity as text, or ""; None if none has one
 
     def where(self, keep: np.ndarray) -> "Objects":
         """Return the rows that a mask or indices select."""
-        return Objects(self.scans[keep], self.classes[keep], self.boxes[keep], self.scores[keep])
+        rows = Objects(self.scans[keep], self.classes[keep], self.boxes[keep], self.scores[keep])
+        return rows if self.ids is None else rows._replace(ids=self.ids[keep])
 
 
 def class_key(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from lidar_detection_py.detection import Detections
 from lidar_detection_py.detection.classes import LABELS, autoware_label
 from lidar_detection_py.messages import cdr
 from lidar_detection_py.messages.geometry import Fields, vector
+from lidar_detection_py.tracking import Tracks
 
 # By Autoware's label.
 _COLOURS = (
@@ -21,35 +23,44 @@ _SIGN_UNKNOWN = 1
 
 def serialized_detections(nanoseconds: int, frame: str, found: Detections) -> bytes:
     """Return a Detection3DArray in CDR. Message objects would cost forty times the decoding."""
-    poses = _poses(found)
-    numbers = np.hstack(
-        [found.scores[:, None], poses, _covariances(found), poses, found.boxes[:, 3:6]]
-    )
+    return serialized_boxes(nanoseconds, frame, found, _covariances(found), [""] * len(found))
+
+
+def serialized_boxes(
+    nanoseconds: int,
+    frame: str,
+    found: Detections | Tracks,
+    covariances: np.ndarray,
+    ids: Sequence[str],
+) -> bytes:
+    """Return a Detection3DArray in CDR, with these flat 6 x 6 covariances and these ids."""
+    poses = poses_of(found)
+    numbers = np.hstack([found.scores[:, None], poses, covariances, poses, found.boxes[:, 3:6]])
     header = cdr.header(nanoseconds, frame)
     # What each Detection3D starts with, by class: a header, and one hypothesis's class_id.
     heads = [header + struct.pack("<I", 1) + cdr.text(name) for name in found.class_names]
-    no_id = cdr.text("")
+    tails = {text: cdr.text(text) for text in set(ids)}
     out = bytearray(header + struct.pack("<I", len(found)))
-    for label, row in zip(found.labels.tolist(), numbers.astype("<f8"), strict=True):
+    for label, row, text in zip(found.labels.tolist(), numbers.astype("<f8"), ids, strict=True):
         out += heads[label]
         out += bytes(-len(out) % 8)  # CDR aligns float64
-        out += row.tobytes() + no_id
+        out += row.tobytes() + tails[text]
     return cdr.LITTLE_ENDIAN + out
 
 
 def autoware_objects(header: Fields, found: Detections, has_twist: bool) -> Fields:
     """Return Autoware's DetectedObjects. With `has_twist`, it carries any velocities."""
     objects = []
-    for i, (pose, covariance) in enumerate(zip(_poses(found), _covariances(found), strict=True)):
+    for i, (pose, covariance) in enumerate(zip(poses_of(found), _covariances(found), strict=True)):
         label = autoware_label(found.class_names[found.labels[i]])
         kinematics: Fields = {
-            "pose_with_covariance": {"pose": _pose_fields(pose), "covariance": covariance},
+            "pose_with_covariance": {"pose": pose_fields(pose), "covariance": covariance},
             "has_position_covariance": found.variances is not None,
             "orientation_availability": _SIGN_UNKNOWN if LABELS[label] in _VEHICLES else 0,
         }
         if has_twist and found.velocities is not None:
-            variances = None if found.variances is None else found.variances[i, 7:]
-            twist = _twist(found.boxes[i, 6], found.velocities[i], variances)
+            variances = (0, 0) if found.variances is None else found.variances[i, 7:]
+            twist = twist_fields(found.boxes[i, 6], found.velocities[i], np.diag(variances))
             kinematics |= {
                 "twist_with_covariance": twist,
                 "has_twist": True,
@@ -66,22 +77,21 @@ def autoware_objects(header: Fields, found: Detections, has_twist: bool) -> Fiel
     return {"header": header, "objects": objects}
 
 
-def colour_of(found: Detections, index: int) -> tuple[float, float, float]:
+def colour_of(found: Detections | Tracks, index: int) -> tuple[float, float, float]:
     """Return the RGB colour, from 0 to 1, of one object's class."""
     label = found.labels[index]
     return _COLOURS[autoware_label(found.class_names[label]) or label % len(_COLOURS)]
 
 
-def _twist(yaw: float, velocity: np.ndarray, variances: np.ndarray | None) -> Fields:
+def twist_fields(yaw: float, velocity: np.ndarray, velocity_covariance: np.ndarray) -> Fields:
     """Return a TwistWithCovariance in the object's own frame, as Autoware expects."""
     to_object = np.array([[math.cos(yaw), math.sin(yaw)], [-math.sin(yaw), math.cos(yaw)]])
     covariance = np.zeros((6, 6))
-    if variances is not None:
-        covariance[:2, :2] = to_object @ np.diag(variances) @ to_object.T
+    covariance[:2, :2] = to_object @ velocity_covariance @ to_object.T
     return {"twist": {"linear": vector(to_object @ velocity)}, "covariance": covariance.ravel()}
 
 
-def _poses(found: Detections) -> np.ndarray:
+def poses_of(found: Detections | Tracks) -> np.ndarray:
     """Return rows of position and quaternion."""
     half_yaw = found.boxes[:, 6].astype(np.float64) / 2
     poses = np.zeros((len(found), 7))
@@ -91,7 +101,8 @@ def _poses(found: Detections) -> np.ndarray:
     return poses
 
 
-def _pose_fields(pose: np.ndarray) -> Fields:
+def pose_fields(pose: np.ndarray) -> Fields:
+    """Return a row of `poses_of` as a Pose."""
     return {"position": vector(pose[:3]), "orientation": vector(pose[3:])}
 
 

@@ -1,4 +1,4 @@
-"""The detector's pipeline: tensors or clouds in; objects, markers and static points out."""
+"""The detector's pipeline: tensors or clouds in; objects, tracks and static points out."""
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.pipeline import Pipeline
 from lidar_detection_py.pipelines.static_points import FrameObjects, StaticPoints
 from lidar_detection_py.pipelines.topics import AUTOWARE_OBJECTS, MARKERS, OBJECTS, PROCESSING_TIME
+from lidar_detection_py.pipelines.tracking import Tracking
 from lidar_detection_py.pipelines.transform_tree import MissingTransformError, TransformTree
 
 
@@ -43,6 +44,9 @@ class DetectionPipeline(Pipeline):
         else:
             self._decoder = BoxDecoder(config, self.device)
         self._static_points = StaticPoints(config.static_margin, frames, outlet, self.health)
+        self.tracking: Tracking | None = None
+        if config.track_objects:
+            self.tracking = Tracking(config, self.class_names, frames, outlet, self.health)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -62,6 +66,8 @@ class DetectionPipeline(Pipeline):
         ops.points_in_boxes(point[:, :3], np.ones((1, 7), np.float32))
         if self._detector:
             self._detector.detect(point)
+        if self.tracking:
+            self.tracking.warm_up()
 
     def reconfigure(self, config: DetectorNodeConfig) -> None:
         """Take settings in which only the live ones have changed, between two frames."""
@@ -76,6 +82,8 @@ class DetectionPipeline(Pipeline):
         found = FrameObjects(stamp, geometry.frame_of(message.header.frame_id), detections)
         self._publish(found)
         self._static_points.add_objects(found)
+        if self.tracking:
+            self.tracking.update(found)
         return detections
 
     def on_cloud(self, message: PointCloud2) -> Detections | None:
@@ -86,6 +94,8 @@ class DetectionPipeline(Pipeline):
         found = self._detect(self._detector, message)
         self._publish(found)
         self._static_points.publish(message, found)
+        if self.tracking:
+            self.tracking.update(found)
         return found.detections
 
     def publish_debug(self, stamp: int, milliseconds: float) -> None:

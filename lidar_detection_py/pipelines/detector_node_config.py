@@ -22,6 +22,10 @@ class DetectorNodeConfig(DetectorConfig, NodeConfig):
     )
     target_frame: str = setting("", "The frame that the model was trained in. Empty: the cloud's.")
     base_frame: str = setting("base_link", "The frame of body_box.")
+    track_objects: bool = setting(True, "Give the objects ids and velocities, and publish tracks.")
+    tracking_frame: str = setting(
+        "", "The fixed frame to track in. Empty: odom if TF has it, or else world_frame."
+    )
     static_margin: float = setting(
         0.0,
         "Boxes grow by this many metres sideways and up, for static_points.",

@@ -20,6 +20,10 @@ OBJECTS = "~/output/objects"
 MARKERS = "~/output/markers"
 STATIC_POINTS = "~/output/static_points"
 AUTOWARE_OBJECTS = "~/output/autoware_objects"
+TRACKS = "~/output/tracks"
+TRACK_VELOCITIES = "~/output/track_velocities"
+TRACK_MARKERS = "~/output/track_markers"
+AUTOWARE_TRACKS = "~/output/autoware_tracks"
 POSE = "~/output/pose"
 POSE_STAMPED = "~/output/pose_stamped"
 ODOMETRY = "~/output/odometry"
@@ -169,6 +173,10 @@ DETECTOR = Wiring(
         STATIC_POINTS: Output(CLOUD_TYPE),
         AUTOWARE_OBJECTS: Output("autoware_perception_msgs/msg/DetectedObjects"),
         PROCESSING_TIME: Output(f"{_DEBUG_TYPES}/Float64Stamped"),
+        TRACKS: Output("vision_msgs/msg/Detection3DArray"),
+        TRACK_VELOCITIES: Output(CLOUD_TYPE),
+        TRACK_MARKERS: Output("visualization_msgs/msg/MarkerArray"),
+        AUTOWARE_TRACKS: Output("autoware_perception_msgs/msg/TrackedObjects"),
     },
 )
 LOCALIZER = Wiring(

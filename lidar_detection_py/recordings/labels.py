@@ -1,4 +1,4 @@
-"""Tables of boxes: labels, and a replay's own objects."""
+"""Tables of boxes: labels, and a replay's own objects and tracks."""
 
 import array
 import functools
@@ -40,6 +40,13 @@ _NAMES = {
     "height": ("height", r"h|dz|(size|dim|dimensions|scale)_?z"),
     "yaw": ("yaw", r"heading(_angle)?|theta|rz|rot(ation)?_?z"),
     "score": ("score", r"conf(idence)?"),
+    "id": (
+        r"track(ing|let)?(_?(id|uuid))?",
+        r"instance(_?(id|token))?",
+        r"obj(ect)?_?(id|uuid)",
+        "id",
+        "uuid",
+    ),
 }
 _ANY_NAME = re.compile("|".join(pattern for names in _NAMES.values() for pattern in names))
 
@@ -59,12 +66,14 @@ def read_objects(path: Path) -> Objects:
     has_quaternion = len(quaternion) == 4 and not table.find("yaw")
     turn = quaternion if has_quaternion else [_required(table, "yaw")]
     score = table.find(*_NAMES["score"])
+    identity = table.find(*_NAMES["id"])
     columns = lengths + turn + ([score] if score else [])
 
     # A long run has millions of rows, but few different names.
     scan_of = functools.cache(lambda cell: scan_key(from_text(cell)))
     class_of = functools.cache(lambda cell: class_key(from_text(cell)))
-    scans, classes, empty_scans = [], [], set()
+    id_of = functools.cache(_id_key)
+    scans, classes, ids, empty_scans = [], [], [], set()
     values = array.array("d")
     for row in table.rows():
         if not row.cells[scan.place]:
@@ -73,6 +82,8 @@ def read_objects(path: Path) -> Objects:
             values.extend(table.numbers(row, columns))
             scans.append(scan_of(row.cells[scan.place]))
             classes.append(class_of(row.cells[label.place]))
+            if identity:
+                ids.append(id_of(row.cells[identity.place]))
         elif any(row.cells[column.place] for column in columns):
             raise table.error(row.line, label, "", "name the class, or remove that line")
         else:
@@ -91,7 +102,14 @@ def read_objects(path: Path) -> Objects:
         boxes=numbers[:, :7],
         scores=numbers[:, -1] if score else np.ones(len(numbers)),
         empty_scans=frozenset(empty_scans),
+        ids=np.array(ids, object) if identity else None,
     )
+
+
+def _id_key(cell: str) -> str:
+    """Return the same for 7 and 7.0, and "" for KITTI's -1, which stands for no id."""
+    text = re.sub(r"^(-?\d+)[.,]0*$", r"\1", from_text(cell))
+    return "" if text == "-1" else text
 
 
 def _required(table: Table, name: str) -> Column:

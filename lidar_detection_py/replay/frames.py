@@ -13,6 +13,7 @@ from lidar_detection_py.messages.protocols import PointCloud2
 from lidar_detection_py.pipelines.detection import DetectionPipeline
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
 from lidar_detection_py.pipelines.topics import CLOUD, TENSORS
+from lidar_detection_py.pipelines.tracking import Tracked
 from lidar_detection_py.replay.offline_nodes import OfflineNodes
 from lidar_detection_py.replay.scheduling import FrameRecords
 
@@ -36,6 +37,7 @@ class Outcome:
     tensors: PointCloud2 | None = None
     estimate: Estimate | None = None
     found: Detections | None = None
+    tracked: Tracked | None = None
 
     @contextlib.contextmanager
     def attempt(self, column: str = "") -> Iterator[None]:
@@ -96,3 +98,4 @@ def _detect(detector: DetectionPipeline, outcome: Outcome) -> None:
             outcome.found = detector.on_tensors(outcome.tensors)
     if outcome.found is not None:
         outcome.row["objects"] = len(outcome.found)
+        outcome.tracked = detector.tracking.latest if detector.tracking else None

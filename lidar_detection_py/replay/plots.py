@@ -8,7 +8,9 @@ from matplotlib.axes import Axes
 
 from lidar_detection_py.detection import Detections
 from lidar_detection_py.messages.objects import colour_of
+from lidar_detection_py.pipelines.tracking import Tracked
 from lidar_detection_py.replay.results import Result
+from lidar_detection_py.replay.track_plots import draw_tracks
 
 _PATH_COLOUR = "#1f6feb"
 _LOST_COLOUR = "#d1242f"
@@ -19,11 +21,12 @@ _OUTLINE = np.array([(1, 0), (1, 1), (-1, 1), (-1, -1), (1, -1), (1, 0), (0.4, 0
 
 
 class Snapshot(NamedTuple):
-    """A scan's (N, 3) points and its objects, in one frame."""
+    """A scan's (N, 3) points and its objects, in one frame, and its tracks."""
 
     scan: str
     points: np.ndarray
     found: Detections | None
+    tracked: Tracked | None = None
 
 
 def lacks_pose(row: Mapping[str, str]) -> bool:
@@ -65,6 +68,8 @@ def draw_scan(axes: Axes, snapshot: Snapshot) -> None:
     _scatter(axes, points, size=0.4)
     if snapshot.found:
         _draw_boxes(axes, snapshot.found)
+    if snapshot.tracked:
+        draw_tracks(axes, snapshot.tracked)
     axes.plot(0, 0, ">", color="black")
     extent = np.percentile(np.abs(points[:, :2]), 98) if len(points) else 0
     reach = float(np.clip(extent, 2, 60))

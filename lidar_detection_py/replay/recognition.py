@@ -17,6 +17,7 @@ from lidar_detection_py.replay import results
 _NODES = (DETECTOR.node, LOCALIZER.node)
 _POSE_ROW = re.compile(r"\d+\.\d{9}( -?\d+\.\d{6}){3}( -?\d\.\d{9}){4}\n")
 _OBJECT_ROW = re.compile(r".*(,-?\d+\.\d{4}){8}\n")
+_TRACK_ROW = re.compile(r".*,\d+,.*(,-?\d+\.\d{4}){10}\n")
 _PICTURE_SIZE = struct.pack(">II", 1300, 520)  # as a PNG's header has it
 _COPYING_TIME = 0.25  # seconds by which the files of a copied result may differ in age
 
@@ -27,6 +28,7 @@ def is_from_run(folder: Path, name: str) -> bool:
     checks = {
         results.TRAJECTORY: _is_trajectory,
         results.OBJECTS: _is_objects,
+        results.TRACKS: _is_tracks,
         results.FRAMES: _is_frames,
         results.SETTINGS: _is_settings,
         results.REPORT: _is_report,
@@ -99,6 +101,16 @@ def _is_objects(path: Path) -> bool:
                 return False
             count += 1
     return count == expected or (count > expected and _was_killed(path.parent))
+
+
+def _is_tracks(path: Path) -> bool:
+    if "files" not in results.read_summary(path.parent):  # 0.1.0 wrote no tracks
+        return False
+    if not _has_header(path, results.TRACK_COLUMNS) or _is_newer_than_run(path):
+        return False
+    with path.open(encoding="utf-8", newline="") as file:
+        file.readline()
+        return all(map(_TRACK_ROW.fullmatch, file))
 
 
 def _is_settings(path: Path) -> bool:

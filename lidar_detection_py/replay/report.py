@@ -32,6 +32,9 @@ def summary_rows(summary: Summary) -> list[tuple[str, str]]:
         rows.append(("Poses", count + _timing(summary, "localizer_ms")))
     if "objects" in summary:
         rows.append(("Objects", f"{summary['objects']}{_timing(summary, 'detector_ms')}"))
+    if "tracks" in summary:
+        frames = " and ".join(summary["tracking_frames"])
+        rows.append(("Tracks", f"{summary['tracks']}, followed in the frame {frames}"))
     if summary.get("settings", SETTINGS) != SETTINGS:
         rows.append(("Settings", f"in {summary['settings']}, since {SETTINGS} is kept as it was"))
     for text, count in summary["problems"].items():

@@ -10,6 +10,7 @@ import numpy as np
 
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.evaluation.objects import Objects
+from lidar_detection_py.evaluation.scans import scan_key
 from lidar_detection_py.evaluation.trajectory import Trajectory
 from lidar_detection_py.recordings import labels, tables, trajectories
 
@@ -20,6 +21,7 @@ SETTINGS = "settings.yaml"
 SPARE_SETTINGS = "settings.used.yaml"  # where settings.yaml is an input, or the user's own
 TRAJECTORY = "trajectory.tum"
 OBJECTS = "objects.csv"
+TRACKS = "tracks.csv"
 FRAMES = "frames.csv"
 REPORT = "report.html"
 PICTURE = "demo.png"
@@ -28,13 +30,14 @@ DRAFT_BAG = ".unfinished/bag"  # where the bag is until the run ends
 BAG_DATA = "bag.mcap"
 BAG_METADATA = "metadata.yaml"
 
-TABLES = (TRAJECTORY, OBJECTS, FRAMES)
+TABLES = (TRAJECTORY, OBJECTS, TRACKS, FRAMES)
 BAG_FILES = (f"{BAG}/{BAG_DATA}", f"{BAG}/{BAG_METADATA}")
 DRAFT_BAG_FILES = (f"{DRAFT_BAG}/{BAG_DATA}", f"{DRAFT_BAG}/{BAG_METADATA}")
 # All that a run can write beside its summary.
 FILES = (SETTINGS, SPARE_SETTINGS, *TABLES, REPORT, PICTURE, *BAG_FILES, *DRAFT_BAG_FILES)
 
 OBJECT_COLUMNS = ("scan", "class", *labels.BOX_COLUMNS, "score")
+TRACK_COLUMNS = ("scan", "id", "class", *labels.BOX_COLUMNS, "score", "vx", "vy")
 FRAME_COLUMNS = (
     "scan",
     "stamp",
@@ -107,6 +110,17 @@ class Result:
     def classes(self) -> list[str]:
         """The classes of the run's model or, if it was killed, those that it found."""
         return self.summary.get("classes") or sorted(set(self.objects.classes))
+
+    @functools.cached_property
+    def tracks(self) -> Objects | None:
+        """The tracks, or None if the run did not track. Those of 0.1.0 did not."""
+        if TRACKS not in self.summary.get("files", ()):
+            return None
+        tracks = labels.read_objects(self.folder / TRACKS)
+        if "tracks" not in self.summary and not len(tracks.scans):
+            return None
+        detected_scans = {scan_key(row["scan"]) for row in self.frames if row["objects"]}
+        return tracks._replace(empty_scans=frozenset(detected_scans - set(tracks.scans)))
 
     def column(self, name: str) -> np.ndarray:
         """Return a column of frames.csv as numbers, with NaN for empty cells."""

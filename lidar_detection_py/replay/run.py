@@ -118,6 +118,8 @@ class Replay:
             writer.add_pose(stamp, outcome.estimate.T_map_base)
         if outcome.found is not None:
             writer.add_objects(outcome.scan, outcome.found)
+        if outcome.tracked:
+            writer.add_tracks(outcome.scan, outcome.tracked.beside_objects())
         writer.add_frame(outcome.row | {"problem": "; ".join(problems)})
         writer.add_messages(self._nodes.outbox, outcome.time)
         self._nodes.outbox.clear()
@@ -141,7 +143,7 @@ class Replay:
                 target, sensor, geometry.seconds_of(header), may_hold=True
             )
             points = transforms.apply(T_target_sensor, points)
-            self._snapshots.append(Snapshot(outcome.scan, points, outcome.found))
+            self._snapshots.append(Snapshot(outcome.scan, points, outcome.found, outcome.tracked))
 
     def _finish(self, writer: ResultWriter, status: str, seconds: float) -> results.Result:
         """Write the summary, the report and the picture."""

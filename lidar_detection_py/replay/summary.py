@@ -23,6 +23,8 @@ class Tally:
 
     def __init__(self) -> None:
         self.failed_frames = 0
+        self.tracks = 0
+        self.tracking_frames: set[str] = set()
         self.problems: collections.Counter[str] = collections.Counter()
         self.rejections: collections.Counter[str] = collections.Counter()  # by the localizer
         self._last_stamps: dict[str, int] = {}  # by the cloud's frame
@@ -39,6 +41,9 @@ class Tally:
             if self._last_stamps.get(header.frame_id) == stamp:
                 self.add_problem("a scan has the stamp of the one before; check the driver's clock")
             self._last_stamps[header.frame_id] = stamp
+        if outcome.tracked:
+            self.tracks = int(outcome.tracked.tracks.ids.max(initial=self.tracks))  # ids count up
+            self.tracking_frames.add(outcome.tracked.frame)
         if outcome.estimate and not outcome.estimate.ok:
             _count(self.rejections, outcome.estimate.reason)
 
@@ -62,6 +67,9 @@ def summarize(result: Result, nodes: OfflineNodes, tally: Tally) -> Summary:
     if nodes.detector:
         summary["objects"] = int(np.nansum(result.column("objects")))
         summary["classes"] = list(nodes.detector.class_names)
+    if tally.tracking_frames:
+        summary["tracks"] = tally.tracks
+        summary["tracking_frames"] = sorted(tally.tracking_frames)
     for column in ("localizer_ms", "detector_ms"):
         times = result.column(column)
         if np.isfinite(times).any():

@@ -18,6 +18,7 @@ from lidar_detection_py.recordings import tables, trajectories
 from lidar_detection_py.replay import results
 from lidar_detection_py.replay.output_bag import OutputBag, Publication, remove_empty_bag_folders
 from lidar_detection_py.replay.ownership import OutputFolder, digest_of
+from lidar_detection_py.tracking import Tracks
 
 _RESERVE = 2**24  # bytes: enough to finish the bag and write the report
 
@@ -46,6 +47,8 @@ class ResultWriter:
         self._trajectory = self._open_table(results.TRAJECTORY)
         self._objects = self._open_table(results.OBJECTS)
         self._objects.append(_csv_text([results.OBJECT_COLUMNS]))
+        self._tracks = self._open_table(results.TRACKS)
+        self._tracks.append(_csv_text([results.TRACK_COLUMNS]))
         self._frames = self._open_table(results.FRAMES)
         self._frames.append(_csv_text([results.FRAME_COLUMNS]))
         self._bag = None
@@ -67,6 +70,14 @@ class ResultWriter:
             numbers = [f"{value:.4f}" for value in (*box, score)]
             rows.append(names + numbers)
         self._objects.append(_csv_text(rows))
+
+    def add_tracks(self, scan: str, tracks: Tracks) -> None:
+        values = np.column_stack([tracks.boxes, tracks.scores, tracks.velocities]).tolist()
+        rows = []
+        for number, label, row in zip(tracks.ids, tracks.labels, values, strict=True):
+            names = [tables.as_text(scan), str(number), tables.as_text(tracks.class_names[label])]
+            rows.append(names + [f"{value:.4f}" for value in row])
+        self._tracks.append(_csv_text(rows))
 
     def add_frame(self, row: Mapping[str, str | float]) -> None:
         cells = []

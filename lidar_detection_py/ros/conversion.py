@@ -72,9 +72,14 @@ def fill(message: Message, fields: Fields) -> Message:
             sequence = message.get_fields_and_field_types()[name]  # "sequence<package/Name>"
             item_type = sequence.removeprefix("sequence<").removesuffix(">").replace("/", "/msg/")
             setattr(message, name, [build(item_type, item) for item in value])
-        elif isinstance(value, np.ndarray) and value.dtype == np.uint8:
+        elif isinstance(value, np.ndarray) and _is_byte_sequence(getattr(message, name)):
             data: array.array[int] = getattr(message, name)
             data.frombytes(value.data)  # assigning would check or copy each byte in Python
         else:
             setattr(message, name, value)
     return message
+
+
+def _is_byte_sequence(field: object) -> bool:
+    """Bytes of a fixed length, such as a UUID's, are a NumPy array instead."""
+    return isinstance(field, array.array) and field.typecode == "B"

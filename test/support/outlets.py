@@ -5,7 +5,12 @@ import dataclasses
 
 import numpy as np
 
-from lidar_detection_py.pipelines.topics import AUTOWARE_OBJECTS, DETECTOR, LOCALIZER
+from lidar_detection_py.pipelines.topics import (
+    AUTOWARE_OBJECTS,
+    AUTOWARE_TRACKS,
+    DETECTOR,
+    LOCALIZER,
+)
 from lidar_detection_py.recordings import types
 
 TOPICS = {**DETECTOR.outputs, **LOCALIZER.outputs}
@@ -14,7 +19,9 @@ TOPICS = {**DETECTOR.outputs, **LOCALIZER.outputs}
 class Recorder:
     def __init__(self, wanted=None):
         self.sent = collections.defaultdict(lambda: collections.deque(maxlen=200))
-        self._wanted = TOPICS.keys() - {AUTOWARE_OBJECTS} if wanted is None else wanted
+        self._wanted = (
+            TOPICS.keys() - {AUTOWARE_OBJECTS, AUTOWARE_TRACKS} if wanted is None else wanted
+        )
 
     def wants(self, topic):
         return topic in self._wanted

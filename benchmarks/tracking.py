@@ -1,0 +1,161 @@
+"""The tracker with its defaults: on KITTI where that data is, and on simulated objects."""
+
+import importlib.util
+import itertools
+
+import numpy as np
+import psutil
+import reference_data
+from scipy.spatial.distance import cdist
+from scipy.special import expit, logit
+from scipy.stats import chi2
+
+from benchmarks import timing
+from lidar_detection_py.core import transforms
+from lidar_detection_py.detection import Detector
+from lidar_detection_py.evaluation.objects import Objects
+from lidar_detection_py.evaluation.tracking import track_scores
+from lidar_detection_py.simulation import Drive
+from lidar_detection_py.tracking import ObjectTracker
+
+SOAK_FRAMES = 100_000
+DRIVE_FRAMES = 400  # a lap
+RANGE = 40.0  # metres within which cars count on the drive
+CAR = 0
+
+
+def rows():
+    if not (reference_data.SHARED / "data/kitti/tracking.npz").exists():
+        yield "KITTI is skipped: there is no reference data"
+    elif not importlib.util.find_spec("trackeval"):
+        yield "KITTI is skipped: trackeval is not installed"
+    else:
+        yield from kitti_rows()
+    yield crowd(20)
+    yield crowd(1000)
+    yield from drive_rows()
+    yield soak()
+
+
+def kitti_rows():
+    kitti = reference_data.module("bench/kitti_tracking.py")
+    times = []
+
+    class Timed(ObjectTracker):
+        def update(self, *frame):
+            results = []
+            update = super().update
+            times.append(timing.milliseconds(lambda: results.append(update(*frame))))
+            return results[0]
+
+    class LowScores(ObjectTracker):
+        def update(self, boxes, scores, labels, stamp):
+            low = expit(logit(np.minimum(scores, 1 - 1e-6)) / 5 - 0.8)
+            return super().update(boxes, low, labels, stamp)
+
+    for name, tracker in (("KITTI", Timed), ("KITTI, scores of 0.27 to 0.88", LowScores)):
+        for kind, scores in kitti.score(lambda new=tracker: new(kitti.CLASSES)).items():
+            yield f"{name}, {kind}: " + ", ".join(f"{key} {n}" for key, n in scores.items())
+    yield timing.Row("Tracking a frame of KITTI", np.array(times[1:]))
+
+
+def traffic(count, rng):
+    """Yield the arguments of `update` for cars in 25 lanes. A tenth are missed in each frame."""
+    boxes = np.tile([0, 0, 0, 4.5, 1.8, 1.5, 0], (count, 1))
+    lanes = np.arange(count) % 25
+    boxes[:, 0] = np.arange(count) // 25 * 7
+    boxes[:, 1] = lanes * 3.5
+    for frame in itertools.count():
+        boxes[:, 0] += lanes * 0.05
+        seen = boxes[rng.random(count) < 0.9]
+        seen[:, :2] += rng.normal(0, 0.1, (len(seen), 2))
+        scores = rng.uniform(0.35, 0.9, len(seen))
+        yield seen, scores, np.zeros(len(seen), int), frame / 10, np.eye(4)
+
+
+def crowd(count):
+    tracker = ObjectTracker(["CAR"])
+    frames = traffic(count, np.random.default_rng(0))
+    for frame in itertools.islice(frames, 30):
+        tracks = tracker.update(*frame)
+    assert 0.97 * count <= len(tracks) <= tracks.ids.max() <= 1.03 * count
+    times = [
+        timing.milliseconds(lambda frame=frame: tracker.update(*frame))
+        for frame in itertools.islice(frames, 200)
+    ]
+    return timing.Row(f"Tracking {count:,} objects", np.array(times))
+
+
+def soak():
+    """The cars are replaced by others every 50 frames, so that tracks keep starting and ending."""
+    tracker = ObjectTracker(["CAR"])
+    frames = traffic(20, np.random.default_rng(0))
+    megabytes = []
+    for index, (boxes, *rest) in enumerate(itertools.islice(frames, SOAK_FRAMES), 1):
+        boxes[:, 1] += index // 50 % 2 * 200
+        tracks = tracker.update(boxes, *rest)
+        if index % (SOAK_FRAMES // 5) == 25:
+            megabytes.append(f"{psutil.Process().memory_info().rss / 1e6:.1f}")
+            started = tracks.ids.max()
+    return f"Over {SOAK_FRAMES:,} frames and {started:,} tracks: {', '.join(megabytes)} MB"
+
+
+def true_centres(frame):
+    return transforms.apply(frame.T_map_base, frame.boxes[:, :3])[:, :2]
+
+
+def drive_rows():
+    drive = Drive()
+    detector = Detector.load("starter")
+    tracker = ObjectTracker(detector.decoder.class_names)
+    frames = list(drive.frames(DRIVE_FRAMES))
+    velocities = np.gradient([true_centres(frame) for frame in frames], 0.1, axis=0)
+    samples = []  # the true speed, whether it is steady, the error and its Mahalanobis distance²
+    found = []
+    labelled = []
+    for index, frame in enumerate(frames):
+        objects = detector.detect(frame.points, frame.stamp, None, drive.T_base_sensor)
+        arguments = (objects.boxes, objects.scores, objects.labels, frame.stamp, frame.T_map_base)
+        tracks = tracker.update(*arguments)
+        boxes = tracks.transformed(transforms.inverse(frame.T_map_base)).boxes
+        for i in np.flatnonzero(tracks.labels == CAR):
+            found.append((index, tracks.ids[i], boxes[i]))
+        gaps = cdist(frame.boxes[:, :2], boxes[:, :2])
+        for car in np.flatnonzero(frame.labels == CAR):
+            labelled.append((index, car if frame.point_counts[car] >= 5 else "", frame.boxes[car]))
+            if np.hypot(*frame.boxes[car, :2]) < RANGE and gaps[car].min(initial=np.inf) < 2:
+                i = gaps[car].argmin()
+                truth = velocities[index, car]
+                change = np.linalg.norm(truth - velocities[max(index - 10, 0), car])
+                error = tracks.velocities[i] - truth
+                squared_distance = error @ np.linalg.solve(tracks.covariances[i, 2:, 2:], error)
+                samples.append(
+                    (np.hypot(*truth), change < 0.01, np.hypot(*error), squared_distance)
+                )
+
+    speeds, is_steady, errors, squared_distances = np.transpose(samples)
+    groups = {
+        "parked": speeds < 0.1,
+        "moving": speeds > 0.1,
+        "moving straight for a second": (speeds > 0.1) & (is_steady > 0),
+    }
+    for name, chosen in groups.items():
+        covered = np.mean(squared_distances[chosen] < chi2.ppf(0.95, 2))
+        yield (
+            f"Simulated lap, starter model, cars {name}: velocity error "
+            f"{np.sqrt(np.mean(errors[chosen] ** 2)):.2f} m/s RMS, median "
+            f"{np.median(errors[chosen]):.2f}; {covered:.1%} inside the 95% ellipse"
+        )
+    scans = [str(index) for index in range(DRIVE_FRAMES)]
+    scores = track_scores(as_objects(found), as_objects(labelled), scans, is_in_range)
+    yield f"The same cars: HOTA {100 * scores.hota:.1f}, {scores.id_switches} id switches"
+
+
+def is_in_range(objects):
+    return np.hypot(*objects.boxes[:, :2].T) < RANGE
+
+
+def as_objects(rows):
+    scans, ids, boxes = zip(*rows, strict=True)
+    scans, ids = (np.array(list(map(str, column)), object) for column in (scans, ids))
+    return Objects(scans, np.full(len(rows), "CAR"), np.array(boxes), np.ones(len(rows)), ids=ids)
