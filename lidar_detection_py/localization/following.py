@@ -1,6 +1,5 @@
 """Following a vehicle whose pose is known: by the map where odometry agrees, else by odometry."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +15,8 @@ from lidar_detection_py.localization.motion import Step
 from lidar_detection_py.localization.ndt.fit import Fit
 from lidar_detection_py.localization.ndt.matcher import FINE, NEAR, WIDE, Matcher
 from lidar_detection_py.localization.odometry import LidarOdometry
-from lidar_detection_py.localization.relocation import Hint, Relocator
+from lidar_detection_py.localization.relocation import LOOK_AROUND, Hint, Relocator
 from lidar_detection_py.localization.scans import MountedScan
-
-LOOK_AROUND = 20.0  # metres that must hold no look-alike, once the track is in doubt
 
 _SMALL_METRES = 1.0  # a correction of the prediction that needs no second look
 _SMALL_RADIANS = 0.2
@@ -29,6 +26,7 @@ _SCORE_DROP = 0.8
 _LOCKED = 0.35  # metres of standard deviation, within which no look-alike can hide
 _ALL_MAPPED = 0.9  # a score
 _VAGUE = 0.09  # metres: a fix with a larger standard deviation could slip unnoticed
+_PIERCING_NOISE = 0.02
 _SCANT = 0.2  # a score
 _POOR_FIT_GAIN = 0.05
 _ROUGH_SPREAD = 2.5  # metres: a step that is less sure than this may mislead lidar odometry
@@ -70,7 +68,7 @@ class Follower:
         belief: Belief,
         predicted: Step,
         guess: np.ndarray | None,
-        timing: np.ndarray | float,
+        timing: np.ndarray,
     ) -> Progress | None:
         """Return the progress, or None if neither the map nor odometry can place the scan.
 
@@ -206,7 +204,7 @@ class Follower:
         belief: Belief,
         predicted: Step,
         odometry_fit: Fit,
-        timing: np.ndarray | float,
+        timing: np.ndarray,
     ) -> Progress:
         """Move the belief by lidar odometry, and correct it by the map if the two agree."""
         step = self._odometry.step_of(scan, odometry_fit, predicted)
@@ -239,7 +237,7 @@ class Follower:
         return belief, belief
 
     def _fix_near(
-        self, voxel_map: VoxelMap, scan: MountedScan, belief: Belief, timing: np.ndarray | float
+        self, voxel_map: VoxelMap, scan: MountedScan, belief: Belief, timing: np.ndarray
     ) -> Fix | None:
         """Return a fix that odometry agrees with, or one that overrules it with more evidence."""
         config = self._config
@@ -255,39 +253,52 @@ class Follower:
         # The map is searched only where enough of the scan has anything to be compared with.
         is_mapped = fit.score >= 0.5 * fit.overlap_score > 0
         is_uncertain = belief.deviation > _LOCKED
-        is_contradicted = is_mapped and fit.overlap_score < _CONTRADICTED
         is_disputed = not is_admitted and acceptance.is_plausible(fit, config.min_score)
         self._is_disputed |= is_disputed and not is_uncertain
         if is_uncertain and (is_mapped or is_admitted) and not is_disputed:
-            hint = Hint(belief.T_map_base, 4 * belief.deviation, 1 + 2 * belief.deviation, False)
-
-            def is_possible(other: Fit) -> bool:
-                return belief.admits(fix_of(other, scan, config.epsilon), timing)
-
-            if fit.degenerate:  # it measures too little to be told from the same further along
-                hint = Hint(hint.T_map_base, hint.radius, hint.climb, is_admitted)
-            outcome = self._relocator.find(voxel_map, scan, hint, is_possible=is_possible)
-        elif is_disputed or is_contradicted:
-            radius = max(LOOK_AROUND, 4 * belief.deviation)
-            hint = Hint(belief.T_map_base, radius, 1 + radius / 4, False)
-            rays = scan.prepared.deskewed()
-            piercing = math.nan
-
-            def is_possible(other: Fit) -> bool:
-                """Odometry is overruled only by a firm fit that the rays do not speak against."""
-                nonlocal piercing
-                if not acceptance.is_firm(other, config.min_score):
-                    return False
-                if math.isnan(piercing):
-                    piercing = piercing_share(voxel_map, rays, start)
-                return piercing_share(voxel_map, rays, other.T_map_scan) <= piercing + 0.02
-
-            outcome = self._relocator.find(
-                voxel_map, scan, hint, is_possible=is_possible, needs_viewpoints=True
-            )
+            # A degenerate fit cannot be told from the same further along, so the nearest will do.
+            may_take_nearest = is_admitted and fit.degenerate
+            found = self._search_within_drift(voxel_map, scan, belief, timing, may_take_nearest)
+        elif is_disputed or (is_mapped and fit.overlap_score < _CONTRADICTED):
+            found = self._search_against_odometry(voxel_map, scan, belief)
         else:
             return None
-        return fix_of(outcome.fit, scan, config.epsilon) if outcome.fit else None
+        return fix_of(found, scan, config.epsilon) if found else None
+
+    def _search_within_drift(
+        self,
+        voxel_map: VoxelMap,
+        scan: MountedScan,
+        belief: Belief,
+        timing: np.ndarray,
+        may_take_nearest: bool,
+    ) -> Fit | None:
+        """Lock on again, if just one of the places that the belief admits fits."""
+
+        def is_admitted(fit: Fit) -> bool:
+            return belief.admits(fix_of(fit, scan, self._config.epsilon), timing)
+
+        deviation = belief.deviation
+        hint = Hint(belief.T_map_base, 4 * deviation, 1 + 2 * deviation, may_take_nearest)
+        return self._relocator.find(voxel_map, scan, hint, is_possible=is_admitted).fit
+
+    def _search_against_odometry(
+        self, voxel_map: VoxelMap, scan: MountedScan, belief: Belief
+    ) -> Fit | None:
+        """Overrule odometry, by a firm fit from several viewpoints that pierces no more walls."""
+        rays = scan.prepared.deskewed()
+
+        def is_better(fit: Fit) -> bool:
+            if not acceptance.is_firm(fit, self._config.min_score):
+                return False
+            ours = piercing_share(voxel_map, rays, scan.sensor_pose(belief.T_map_base))
+            return piercing_share(voxel_map, rays, fit.T_map_scan) <= ours + _PIERCING_NOISE
+
+        hint = Hint.around(belief.T_map_base, 4 * belief.deviation)
+        outcome = self._relocator.find(
+            voxel_map, scan, hint, is_possible=is_better, needs_viewpoints=True
+        )
+        return outcome.fit
 
     def _note_fix(self, fit: Fit) -> None:
         self._usual_score += 0.3 * (fit.score - self._usual_score)

@@ -165,6 +165,8 @@ class Localizer:
             if T_odom_base is not None and self._freeze.is_frozen(points, T_odom_base):
                 return Estimate(False, "the lidar repeats one scan while odometry moves on")
 
+            if T_odom_base is None and self._trip.follows_guesses:
+                T_odom_base = guess  # from scan to scan, a filter's poses serve as odometry
             now = Instant(stamp, scan.prepared.time, scan.prepared.duration, T_odom_base)
             predicted = self._trip.motion.predict(now)
             if now.duration:

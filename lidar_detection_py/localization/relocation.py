@@ -20,6 +20,8 @@ from lidar_detection_py.localization.ndt.scan import PreparedScan
 from lidar_detection_py.localization.scans import MountedScan
 from lidar_detection_py.localization.search import Place, find_places
 
+LOOK_AROUND = 20.0  # metres that must hold no look-alike, once the track is in doubt
+
 _WITNESSES = 3  # searches that must agree on a place that one does not settle
 _WITNESSES_IF_COMMON = 8  # for a narrow view that other places resemble
 _NEW_VIEW = 0.1  # radians by which the view must change, as a turn or as parallax
@@ -42,6 +44,12 @@ class Hint:
     may_take_nearest: bool = True  # of several places that fit
     reach: float = math.inf  # a place farther away than this needs several scans
     is_tentative: bool = False  # it is dropped if the first scan does not fit
+
+    @classmethod
+    def around(cls, T_map_base: np.ndarray, radius: float, reach: float = math.inf) -> "Hint":
+        """Return the hint for a pose that is in doubt: a place must be the only one nearby."""
+        radius = max(radius, LOOK_AROUND)
+        return cls(T_map_base, radius, 1 + radius / 4, may_take_nearest=False, reach=reach)
 
     def area(self, scan: MountedScan, search_radius: float) -> Area:
         radius = min(1 + self.radius, search_radius)
@@ -134,6 +142,9 @@ class Relocator:
             is_clear = is_clear and not needs_viewpoints
             is_common = acceptance.is_common(place, points, R_level_sensor)
             needed = _WITNESSES_IF_COMMON if is_common and not is_clear else _WITNESSES
+            # Scans are joined after unclear searches, and among many, a clear one may be chance.
+            if is_clear and not joined:
+                needed = 1
             outcome = self._weigh(scan, fit, hint, is_clear, is_new_view, needed)
             is_partial = not is_clear and place.fit.overlap_score < _WHOLE_OVERLAP
             outcome = outcome._replace(is_unique=len(places) == 1, is_partial=is_partial)
@@ -186,7 +197,7 @@ class Relocator:
             and hint.may_take_nearest
             and _bears_out(fit, hint.area(scan, math.inf), self._config.min_score)
         )
-        if is_near and (is_clear or is_given):
+        if is_near and (needed == 1 or is_given):
             return Outcome(fit)
 
         candidate = self._candidate
@@ -199,7 +210,7 @@ class Relocator:
             witnesses = candidate.witnesses + (is_new_view or is_clear)
         else:
             witnesses = 1
-        if witnesses >= needed and fit.converged:
+        if witnesses >= max(needed, _WITNESSES) and fit.converged and not fit.degenerate:
             return Outcome(fit)
         self._candidate = _Candidate(T_map_base, witnesses=witnesses)
         self._is_urgent = is_clear

@@ -11,7 +11,6 @@ from lidar_detection_py.localization.belief import Belief
 from lidar_detection_py.localization.config import LocalizerConfig
 from lidar_detection_py.localization.covariance import fix_of
 from lidar_detection_py.localization.following import (
-    LOOK_AROUND,
     NEARBY,
     Follower,
     Progress,
@@ -58,6 +57,7 @@ class Trip:
         self.belief: Belief | None = None
         self.has_begun = False
         self.has_tracked = False
+        self.follows_guesses = False  # the last one was believed
         self.reason = ""  # why the last scan got no pose
         self._matcher = matcher
         self._odometry = odometry
@@ -90,6 +90,7 @@ class Trip:
     ) -> Progress | None:
         """Return what the scan shows of the pose, or None and set `reason`."""
         guess = self._believed(guess, predicted)
+        self.follows_guesses = guess is not None
         if self.belief and self._follower:
             progress = self._follower.follow(voxel_map, scan, self.belief, predicted, guess, timing)
             if progress:
@@ -115,8 +116,7 @@ class Trip:
     def give_up(self, deviation: float) -> None:
         """Stop following, because the pose has become this uncertain."""
         assert self.belief
-        radius = max(4 * deviation, LOOK_AROUND)
-        self.hints = [Hint(self.belief.T_map_base, radius, 1 + radius / 4, may_take_nearest=False)]
+        self.hints = [Hint.around(self.belief.T_map_base, 4 * deviation)]
         self.belief = None
 
     def _believed(self, guess: np.ndarray | None, predicted: Step) -> np.ndarray | None:
@@ -134,9 +134,8 @@ class Trip:
     def _lose(self, predicted: Step) -> None:
         """Turn the belief into a hint, since the motion from the last good scan is unknown."""
         assert self.belief
-        radius = max(4 * self.belief.deviation, LOOK_AROUND)
-        reach = predicted.reach + 4 * self.belief.deviation
-        self.hints = [Hint(self.belief.T_map_base, radius, 1 + radius / 4, False, reach)]
+        radius = 4 * self.belief.deviation
+        self.hints = [Hint.around(self.belief.T_map_base, radius, predicted.reach + radius)]
         self._odometry.restart(self.belief.T_map_base[:3, :3])
         self.belief = None
 
@@ -164,7 +163,7 @@ class Trip:
 
         hint = self.hints[0] if self.hints else None
         if guess is not None:
-            hint = Hint(guess, 0, climb=1.5)
+            hint = dataclasses.replace(Hint.around(guess, 0), may_take_nearest=True)
         outcome = Outcome(None)
         if voxel_map:
             outcome = self._relocator.find(voxel_map, scan, hint, lambda: self._surroundings(scan))

@@ -223,6 +223,14 @@ def test_a_request_wins_over_a_far_prediction(localizer, drive, request_):
     assert (errors([update(i) for i in range(1, 6)], drive, range(1, 6)) < 0.1).all()
 
 
+def test_a_filters_pose_starts_the_localizer_from_metres_away(localizer, drive):
+    def update(i):
+        guess = drive.poses[i] @ transforms.from_xyz_rpy(3 * (i == 0))
+        return localizer.update(drive.scans[i], drive.stamps[i], guess=guess)
+
+    assert (errors([update(i) for i in range(5)], drive, range(5)) < 0.1).all()
+
+
 def test_a_repeated_scan_is_refused_while_odometry_moves(localizer, drive):
     localizer.set_pose(drive.poses[0])
 

@@ -205,3 +205,11 @@ def test_rings_on_a_bare_corridors_corners_do_not_freeze_odometry(device):
     localizer.set_map(walk.map + 1000)
     estimates = follow(localizer, walk, slice(3, None), wheels=True, has_start=False)
     assert error(estimates[-1], poses[-1]) < 0.2
+
+
+def test_along_a_tunnel_a_filters_pose_is_kept(device):
+    poses = [at(1.5 * i - 50) for i in range(90)]
+    walk = sweep.walk_through(*scenes.corridor(), poses, SIXTEEN_BEAMS)
+    localizer = Localizer(walk.map, device=device)
+    for scan, stamp, T in zip(walk.scans, walk.stamps, poses, strict=True):
+        assert error(localizer.update(scan, stamp, guess=T), T) < 0.1
