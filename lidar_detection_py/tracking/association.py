@@ -14,6 +14,7 @@ NONE = -1
 
 # Costs are twice the negative log-likelihood, like a squared Mahalanobis distance.
 _GATE = 11.0  # a pair that costs more is no match
+_MOST_SPREAD_COST = 5.0  # of a track that was just seen, or none would last at a low frame rate
 _CLASS_COST = 2.3
 _SIZE_COST = 5.0  # for each factor of e in length or width
 _MOST_SIZE_COST = 7.0
@@ -101,7 +102,10 @@ def _cost(track: Record, measurement: Record) -> float:
     dx = measurement.x - track.state[X]
     dy = measurement.y - track.state[Y]
     determinant = xx * yy - xy * xy
-    cost = (yy * dx * dx - 2 * xy * dx * dy + xx * dy * dy) / determinant + math.log(determinant)
+    spread = math.log(determinant)
+    if not track.misses:
+        spread = min(spread, _MOST_SPREAD_COST)
+    cost = (yy * dx * dx - 2 * xy * dx * dy + xx * dy * dy) / determinant + spread
 
     # Long sides are compared with long sides, since a cluster's box may be turned by 90°.
     length, width = track.size[0], track.size[1]

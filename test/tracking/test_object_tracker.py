@@ -135,6 +135,15 @@ def test_a_hidden_object_is_predicted_and_then_only_remembered(tracking, hidden,
     assert tracks.ids.tolist() == [last_id]
 
 
+@pytest.mark.parametrize("T", [FIXED, None])
+@pytest.mark.parametrize("period", [0.02, 0.5, 1, 1.9])
+def test_other_frame_rates(tracking, rng, period, T):
+    for stamp in np.arange(40) * period:
+        tracks = step(tracking, noisy(rng, [car(10, 20), car(15 * stamp)]), stamp, T)
+    assert tracks.ids.tolist() == [1, 2]
+    assert sorted(tracks.velocities[:, 0]) == pytest.approx([0, 15], abs=0.7)
+
+
 def test_pedestrians_who_cross_keep_their_ids(tracking, rng):
     for frame in range(60):
         x = 0.14 * (frame - 30)
