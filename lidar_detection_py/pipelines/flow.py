@@ -70,6 +70,11 @@ class Flow:
         self._lock = threading.Lock()
         health.values |= {"frames": 0, "dropped_frames": 0, "lost_frames": 0}
 
+    def postpone_start(self, now: float) -> None:
+        """Do not count the time until now, for which the node was not listening yet."""
+        self._start = max(self._start, now)
+        self.last_arrival = max(self.last_arrival, now)
+
     def arrived(self, now: float, source: str, stamp: float) -> None:
         """Take a frame's arrival. Each `source`, such as a frame_id, has its own rhythm."""
         self.last_arrival = now
@@ -119,7 +124,7 @@ class Flow:
             self._events.append((now, fate, count))
 
     def _judge_age(self, now: float, late: float) -> None:
-        has_none = self.last_result < self._start
+        has_none = self.last_result == -math.inf
         age = now - max(self.last_result, self._start)
         problem = "no result yet" if has_none else f"no result for {age:.1f} s"
         level = ERROR if age > self._timeout else WARN

@@ -30,7 +30,7 @@ class ViewTree:
         self._map_frame = map_frame
         self._frames = frames
         self._pose_stamp = -math.inf
-        self._sent_stamp: int | None = None
+        self._sent_stamp = -math.inf
         self._vehicle = ""  # the frame of the last pose
         self._T_map_vehicle = np.eye(4)
 
@@ -55,7 +55,7 @@ class ViewTree:
         return self._tree(stamp, self._vehicle if is_on_vehicle else sensor, self._T_map_vehicle)
 
     def _tree(self, stamp: int, anchor: str, T_map_anchor: np.ndarray) -> Fields | None:
-        if stamp == self._sent_stamp:  # tf2 complains of a repeated stamp
+        if 0 <= self._sent_stamp - stamp <= _LONGEST_POSE_WAIT:  # tf2 complains of repeated stamps
             return None
         self._sent_stamp = stamp
         poses = {VIEW_TARGET: T_map_anchor, anchor: T_map_anchor}

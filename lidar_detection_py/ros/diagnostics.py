@@ -18,6 +18,7 @@ from lidar_detection_py.ros.outputs import Publishers
 
 DIAGNOSTICS = "/diagnostics"
 DIAGNOSTICS_TYPE = "diagnostic_msgs/msg/DiagnosticArray"
+REPORT_PERIOD = 1.0  # seconds
 
 _OTHER_LOSSES = "the sensor skips them, or the network or this machine is overloaded"
 _NDT_STATUS = "ndt_scan_matcher: scan_matching_status"
@@ -42,6 +43,7 @@ class Diagnostics:
         self._publishers = Publishers(node, {DIAGNOSTICS: Output(DIAGNOSTICS_TYPE)})
         self._expected_topics: list[str] = []
         self._flow = Flow(health, input_timeout, time.monotonic())
+        self._has_reported = False
         self._message = "no result yet"
         self._logged_levels: dict[str, int] = {}  # by subject
         health.values |= {"device": device, "bad_inputs": 0}
@@ -97,6 +99,9 @@ class Diagnostics:
 
     def report(self) -> None:
         """Publish the status, and log the problems that have begun since the last one."""
+        if not self._has_reported:  # another node of this process may have been loading until now
+            self._has_reported = True
+            self._flow.postpone_start(time.monotonic() - REPORT_PERIOD)
         self._check_input()
         self._flow.judge(time.monotonic(), self._best_effort_advice() or _OTHER_LOSSES)
         problems = self._health.report()

@@ -16,7 +16,7 @@ from lidar_detection_py.pipelines.pipeline import Pipeline
 from lidar_detection_py.pipelines.topics import Wiring
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.ros import parameters
-from lidar_detection_py.ros.diagnostics import Diagnostics
+from lidar_detection_py.ros.diagnostics import REPORT_PERIOD, Diagnostics
 from lidar_detection_py.ros.feeds import Feeds
 from lidar_detection_py.ros.inputs import Inputs
 from lidar_detection_py.ros.logs import THREAD_LOGGER
@@ -26,7 +26,6 @@ from lidar_detection_py.ros.worker import Job, Worker
 PipelineT = TypeVar("PipelineT", bound=Pipeline)
 
 _TF_PATIENCE = 0.05  # seconds
-_TICK = 1.0  # seconds
 _log = logging.getLogger(__name__)
 
 
@@ -109,7 +108,7 @@ class PipelineNode(WorkerNode, Generic[NodeConfigT, PipelineT]):
                 self.inputs.subscribe(self, entry, own_feeds)
             if feeds is None:
                 own_feeds.start(self)
-            self.every(_TICK, self._tick)
+            self.every(REPORT_PERIOD, self._tick)
 
     def _make_pipeline(
         self, config: NodeConfigT, frames: TransformTree, outlet: Outlet

@@ -98,7 +98,8 @@ class PlayerNode(WorkerNode):
             else:
                 self._play_itself(recording)
         self._sleep_until(time.monotonic() + _LAST_RESULTS)
-        self.get_logger().info("The recording has ended")
+        if not self.worker.is_stopped:
+            self.get_logger().info("The recording has ended")
         self.is_done = True
 
     def _await_listeners(self, topic: str) -> None:

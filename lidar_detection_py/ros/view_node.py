@@ -34,19 +34,25 @@ class ViewNode(WorkerNode):
         frames = TransformTree()
         self._tree = ViewTree(self.declare_parameter("map_frame", "map").value, frames)
         self._outlet = Publishers(self, _OUTPUTS)
+        self._has_scans = False
         feeds = Feeds()
         for entry in (INPUTS[topics.TF], INPUTS[topics.TF_STATIC]):
             feeds.add(self, entry, functools.partial(frames.add_message, is_static=entry.latched))
         feeds.add(self, INPUTS[topics.CLOUD], self._on_scan, raw=True)
         feeds.start(self)
         objects_type = interface(topics.DETECTOR.outputs[topics.OBJECTS].type)
-        self.create_subscription(objects_type, topics.VIEW_OBJECTS, self._place, 5, raw=True)
+        self.create_subscription(objects_type, topics.VIEW_OBJECTS, self._on_objects, 5, raw=True)
         odometry_type = interface(topics.LOCALIZER.outputs[topics.ODOMETRY].type)
         self.create_subscription(odometry_type, topics.VIEW_ODOMETRY, self._on_odometry, 5)
 
     def _on_scan(self, scan: bytes) -> None:
+        self._has_scans = True
         self._place(scan)
         self._outlet.send(topics.VIEW_SCAN, scan)
+
+    def _on_objects(self, objects: bytes) -> None:
+        if not self._has_scans:  # they come from tensors
+            self._place(objects)
 
     def _place(self, message: bytes) -> None:
         self._send(self._tree.at_scan(*cdr.header_of(message)))
