@@ -26,6 +26,7 @@ _GROUPS = ("densification_params.", "post_process_params.", "model_params.")
 # Those that we name otherwise. A file may also hold any of our settings under its own name.
 _RENAMED = {
     "circle_nms_dist_threshold": "circle_nms_distance",
+    "yaw_norm_threshold": "yaw_norm_thresholds",
     "score_thresholds": "score_threshold",
     "encoder_in_feature_size": "point_features",
     "max_voxel_size": "max_pillars",
@@ -44,7 +45,7 @@ _OTHERS = (
     *(_BINS, _BINNED_SCORES, *_MATRICES, "class_remapper_param_path", "point_feature_size"),
     *("encoder_onnx_path", "head_onnx_path", "encoder_engine_path", "head_engine_path"),
     *("version", "has_variance", "iou_nms_search_distance_2d", "iou_nms_target_class_names"),
-    *("build_only", "diagnostics.", "logger_name"),
+    *("build_only", "diagnostics.", "logger_name", "encoder_out_feature_size"),
 )
 _log = logging.getLogger(__name__)
 

@@ -66,6 +66,7 @@ def convolutional_encoder(path, count, pillars):
     network = Network(points=[1, count, pillars, 20])
     layer = network.add("Conv", "points", encoder_weights(count).T[:, :, None, None].copy())
     pooled = network.add("MaxPool", network.add("Relu", layer), kernel_shape=[1, 20])
+    network.nodes.reverse()  # as after an edit by hand
     return network.save(path, pooled)
 
 

@@ -54,9 +54,12 @@ class StagedBackend(Backend):
             arrays = [to_host(array) for array in arrays]
             cells, columns = hot_cells(layout, arrays, plan.lowest_logit)
             return self.decode_cells(plan, layout, columns, cells)
-        cells, columns = hot_cells(layout, arrays, plan.lowest_logit)
-        values = to_host(np.concatenate(columns))  # one copy; NumPy hands this to CuPy
-        return self.decode_cells(plan, layout, [values], to_host(cells))
+        # All tensors at once, since each launch costs more than copying one. NumPy calls CuPy here.
+        flat = [array.reshape(c, -1) for array, c in zip(arrays, layout.channels, strict=True)]
+        logits = np.concatenate(flat[:: layout.per_task]).astype(np.float32, copy=False)
+        (cells,) = (~(logits < float(plan.lowest_logit)).all(axis=0)).nonzero()
+        values = np.concatenate(flat).take(cells, axis=1)
+        return self.decode_cells(plan, layout, [to_host(values)], to_host(cells))
 
     def decode_cells(
         self, plan: Plan, layout: HeadLayout, arrays: list[np.ndarray], cells: np.ndarray

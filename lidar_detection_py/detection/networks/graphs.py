@@ -1,5 +1,6 @@
 """Reading and editing ONNX graphs."""
 
+import graphlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -28,6 +29,7 @@ class Graph:
         graph = cls(model, path)
         if not graph.inputs or not graph.outputs:
             raise InputError(f"cannot load {path}: it holds no network")
+        graph._sort()  # ONNX Runtime forgives a graph that was edited by hand and left unsorted
         return graph
 
     def write(self, path: Path) -> None:
@@ -84,16 +86,10 @@ class Graph:
         return output
 
     def feed(self, port: str, tensor: str) -> None:
-        """Have what reads an input read a tensor instead, whose nodes were the last to be added."""
+        """Have the nodes that read an input read a tensor instead."""
         for node in self.nodes:
             node.input[:] = [tensor if name == port else name for name in node.input]
-        added = len(self.ancestors(tensor))
-        nodes = [*self.nodes[-added:], *self.nodes[:-added]]
-        self._graph.CopyFrom(
-            helper.make_graph(
-                nodes, port, self._graph.input, self._graph.output, self._graph.initializer
-            )
-        )
+        self._sort()
 
     def part(
         self, start: str, name: str, shape: Sequence[int | None], ends: Mapping[str, str]
@@ -138,6 +134,22 @@ class Graph:
     def with_shapes(self) -> "Graph":
         """Return a copy whose outputs state as much of their shapes as can be inferred."""
         return Graph(onnx.shape_inference.infer_shapes(self.model), self.path)
+
+    def _sort(self) -> None:
+        """Put each node after those that it reads."""
+        places = {
+            tensor: i for i, node in enumerate(self.nodes) for tensor in node.output if tensor
+        }
+        earlier = {
+            i: [places[tensor] for tensor in node.input if tensor in places]
+            for i, node in enumerate(self.nodes)
+        }
+        try:
+            nodes = [self.nodes[i] for i in graphlib.TopologicalSorter(earlier).static_order()]
+        except graphlib.CycleError:
+            raise InputError(f"cannot load {self.path}: its graph has a loop") from None
+        del self._graph.node[:]
+        self._graph.node.extend(nodes)
 
     def _type(self, port: str) -> onnx.TypeProto.Tensor:
         ports = (*self._graph.input, *self._graph.output)

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 _LEAST_BATCH = 2  # det3d and OpenPCDet squeeze away the axis of a single pillar
+# ONNX Runtime 1.20, as on a Jetson, breaks a pillar encoder with this rewrite.
+_FAULTY = ["MatMul_BatchNormalization_Fusion"]
 _log = logging.getLogger(__name__)
 
 Shape = Sequence[int | str | None]  # an axis of any length has a name, or None
@@ -121,7 +123,7 @@ class _Session:
         try:
             providers = best_providers(path, device, may_round)
             self._session = runtime.InferenceSession(
-                graph.model.SerializeToString(), options, providers
+                graph.model.SerializeToString(), options, providers, disabled_optimizers=_FAULTY
             )
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise InputError(f"cannot load {path}: {error}") from None

@@ -46,7 +46,7 @@ class Backend(layout.Backend):
         return Packed(packed, elongation)
 
     def gather(self, sweeps: list[Sweep]) -> tuple[np.ndarray, np.ndarray, int]:
-        points = np.concatenate([_rows_of(sweep) for sweep in sweeps])
+        points = _join(sweeps)
         cells = _find_cells(points, self._low, self._high, self._size, self._grid)
         max_pillars, slots, _ = self._features.shape
         index_of_cell, occupied = _number_pillars(cells, self._grid, max_pillars)
@@ -72,10 +72,16 @@ class Backend(layout.Backend):
         return canvas
 
 
-def _rows_of(sweep: Sweep) -> np.ndarray:
-    rows = _move(sweep.cloud.points, sweep.T_target_sensor, sweep.lag)
-    if sweep.cloud.elongation is not None:
-        rows[:, _ELONGATION] = sweep.cloud.elongation
+def _join(sweeps: list[Sweep]) -> np.ndarray:
+    """Return all sweeps' rows of x, y, z in the target frame, intensity, lag and elongation."""
+    rows = np.empty((sum(len(sweep.cloud.points) for sweep in sweeps), 6), np.float32)
+    start = 0
+    for (points, elongation), T_target_sensor, lag in sweeps:
+        own = rows[start : start + len(points)]
+        _move(points, T_target_sensor, lag, own)
+        if elongation is not None:
+            own[:, _ELONGATION] = elongation
+        start += len(points)
     return rows
 
 
@@ -92,18 +98,17 @@ def _drop_own_body(points: np.ndarray, intake: Record) -> None:
 
 
 @jit()
-def _move(points: np.ndarray, T: np.ndarray, lag: float) -> np.ndarray:
-    """Return rows of x, y, z, intensity, lag, 0 in the target frame; NaN for what is dropped."""
-    rows = np.full((len(points), 6), np.nan, np.float32)
+def _move(points: np.ndarray, T: np.ndarray, lag: float, rows: np.ndarray) -> None:
+    """Fill `rows`, with x, y, z = NaN for what is dropped."""
     for i in range(len(points)):
-        x, y, z, intensity = points[i]
-        if abs(x) + abs(y) + abs(z) > 0 and np.isfinite(intensity):
-            for axis in range(3):
-                rows[i, axis] = T[axis, 0] * x + T[axis, 1] * y + T[axis, 2] * z + T[axis, 3]
-            rows[i, _INTENSITY] = intensity
-            rows[i, _LAG] = lag
-            rows[i, _ELONGATION] = 0
-    return rows
+        x, y, z, intensity = points[i, 0], points[i, 1], points[i, 2], points[i, _INTENSITY]
+        is_kept = abs(x) + abs(y) + abs(z) > 0 and np.isfinite(intensity)
+        for axis in range(3):
+            moved = T[axis, 0] * x + T[axis, 1] * y + T[axis, 2] * z + T[axis, 3]
+            rows[i, axis] = moved if is_kept else np.nan
+        rows[i, _INTENSITY] = intensity
+        rows[i, _LAG] = lag
+        rows[i, _ELONGATION] = 0
 
 
 @jit()
