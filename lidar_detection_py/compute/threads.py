@@ -4,13 +4,16 @@
 `parallel_jit` is for loops of a millisecond or so, which need OpenMP's spinning threads.
 """
 
+import collections
 import functools
 import itertools
 import multiprocessing
 import os
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 from typing import cast
 
 from lidar_detection_py.compute.jit import Function, jit
@@ -18,7 +21,11 @@ from lidar_detection_py.compute.numba_setup import numba
 
 CORES: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
+_MOST_AHEAD = 4
+
 Work = Callable[[int, int], object]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 prange = cast(Callable[[int], range], numba.prange)
 
 _IMPORTING_PROCESS = os.getpid()
@@ -61,6 +68,19 @@ def in_parallel(work: Work, count: int, piece: int) -> None:
         _Loop(work, count, piece).run()
     elif count > 0:
         work(0, count)
+
+
+def ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Yield `work(item)` for each item in order, while other threads work on the next few."""
+    depth = min(CORES, _MOST_AHEAD)
+    with ThreadPoolExecutor(depth, "ahead") as pool:
+        pending = collections.deque[Future[Result]]()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > depth:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 class _Loop:

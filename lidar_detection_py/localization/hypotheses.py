@@ -50,7 +50,7 @@ def hypotheses(
 ) -> np.ndarray:
     """Return (N, 4, 4) guesses of T_map_sensor for a scan's points, in an area or anywhere."""
     resolution = voxel_map.resolution
-    T_ground_sensor = _find_ground(points, R_level_sensor)
+    T_ground_sensor = find_ground(points, R_level_sensor)
     probe, level = _probe(points, T_ground_sensor, resolution)
 
     anchors = voxel_map.ground
@@ -122,7 +122,7 @@ def _best_poses(
     return anchors[anchor[distinct]] @ turned[heading[distinct]]
 
 
-def _find_ground(points: np.ndarray, R_level_sensor: np.ndarray) -> np.ndarray:
+def find_ground(points: np.ndarray, R_level_sensor: np.ndarray) -> np.ndarray:
     """Return T_ground_sensor, by RANSAC for the fullest roughly level plane below the sensor."""
     T_ground_sensor = np.eye(4)
     T_ground_sensor[:3, :3] = R_level_sensor

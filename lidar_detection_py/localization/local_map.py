@@ -11,8 +11,8 @@ from lidar_detection_py.localization.maps.layout import FINE_SHAPING
 from lidar_detection_py.localization.maps.voxel_map import Voxeliser, VoxelMap
 from lidar_detection_py.localization.ndt.scan import PreparedScan
 
-_KEYFRAMES = 20
-_KEYFRAME_GAP = 0.05  # radians by which the view must change, as a turn or as parallax
+KEYFRAMES = 20
+KEYFRAME_GAP = 0.05  # radians by which the view must change, as a turn or as parallax
 _OFFSET = 0.2617  # cells: keeps the sensor's own plane away from voxel edges
 
 # A few rings that cut across a corner look like a surface that faces along the corridor, and move
@@ -34,10 +34,16 @@ class Keyframe:
 
 
 class LocalMap:
-    """Scans from the latest distinct viewpoints. They are voxelised only when that is asked for."""
+    """Scans from the latest distinct viewpoints. They are voxelised only when that is asked for.
 
-    def __init__(self, voxelise: Voxeliser) -> None:
-        self.keyframes: collections.deque[Keyframe] = collections.deque(maxlen=_KEYFRAMES)
+    Args:
+        voxelise: Makes the voxels.
+        gap: The change of view between two keyframes, once there are a few.
+    """
+
+    def __init__(self, voxelise: Voxeliser, gap: float = KEYFRAME_GAP) -> None:
+        self.keyframes: collections.deque[Keyframe] = collections.deque(maxlen=KEYFRAMES)
+        self._gap = gap
         self._voxelise = voxelise
         self._voxels: VoxelMap | None = None
 
@@ -47,13 +53,19 @@ class LocalMap:
         `reach` is how far away the scan's points typically are.
         """
         metres, radians = transforms.separation(T_local_sensor, self.keyframes[-1].T_local_sensor)
-        return (metres, radians) if metres / reach + radians >= _KEYFRAME_GAP else (0.0, 0.0)
+        gap = min(self._gap, KEYFRAME_GAP * len(self.keyframes))  # one scan alone is sparse
+        return (metres, radians) if metres / reach + radians >= gap else (0.0, 0.0)
 
     def add(self, scan: PreparedScan, T_local_sensor: np.ndarray, reach: float) -> None:
         """Keep a scan if its view is new."""
         if not self.keyframes or any(self.novelty(T_local_sensor, reach)):
             self.keyframes.append(Keyframe(scan, T_local_sensor))
             self._voxels = None
+
+    def rescale(self, voxelise: Voxeliser) -> None:
+        """Keep the scans, and make voxels of another size from them."""
+        self._voxelise = voxelise
+        self._voxels = None
 
     def points(self) -> np.ndarray:
         return np.concatenate([keyframe.points for keyframe in self.keyframes])

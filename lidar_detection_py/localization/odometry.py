@@ -7,7 +7,7 @@ import numpy as np
 from lidar_detection_py.core import transforms
 from lidar_detection_py.localization.config import NdtConfig
 from lidar_detection_py.localization.hypotheses import Area
-from lidar_detection_py.localization.local_map import LocalMap
+from lidar_detection_py.localization.local_map import KEYFRAME_GAP, LocalMap
 from lidar_detection_py.localization.maps.voxel_map import Voxeliser
 from lidar_detection_py.localization.motion import Step, columns_of
 from lidar_detection_py.localization.ndt.fit import Fit
@@ -36,9 +36,17 @@ _TURN_SHIFT = 0.05  # of the position, likewise
 
 
 class LidarOdometry:
-    """Follows the base in a frame of its own, which begins at the first scan after a `restart`."""
+    """Follows the base in a frame of its own, which begins at the first scan after a `restart`.
 
-    def __init__(self, config: NdtConfig, device: str) -> None:
+    Args:
+        config: The settings of alignment.
+        device: "cuda" or "cpu".
+        keyframe_gap: See `LocalMap`. Dense scans can be farther apart, and then drift less.
+    """
+
+    def __init__(self, config: NdtConfig, device: str, keyframe_gap: float = KEYFRAME_GAP) -> None:
+        self._device = device
+        self._keyframe_gap = keyframe_gap
         self._matcher = Matcher(config, device, _WEAK_RATIO)
         self._strict_matcher = Matcher(config, device, _WEAK_RATIO_AT_REST)
         self._voxelise = Voxeliser(config.resolution, device)
@@ -46,11 +54,16 @@ class LidarOdometry:
 
     def restart(self, R_level_base: np.ndarray | None = None) -> None:
         """Forget every scan. The base's tilt, if known, helps to tell the ground."""
-        self.local_map = LocalMap(self._voxelise)
+        self.local_map = LocalMap(self._voxelise, self._keyframe_gap)
         self.T_local_base = np.eye(4)
         if R_level_base is not None:
             self.T_local_base[:3, :3] = R_level_base
         self._usual_overlap = 0.65
+
+    def set_resolution(self, resolution: float) -> None:
+        """Go on with voxels of another size, as when the vehicle leaves a building."""
+        self._voxelise = Voxeliser(resolution, self._device)
+        self.local_map.rescale(self._voxelise)
 
     def align(self, scan: MountedScan, predicted: Step, is_rough: bool = False) -> Fit | None:
         """Align the scan from a prediction. Return None unless the fit can be believed."""

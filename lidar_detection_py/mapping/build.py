@@ -1,36 +1,61 @@
-"""Building a map from scans and their poses."""
+"""Building a map from a recording: find the poses, gather the points, remove what moved."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from lidar_detection_py.clouds.sieve import one_per_cell
+from lidar_detection_py.clouds import MAX_POINTS, Sieve
+from lidar_detection_py.compute.device import choose_device
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.evaluation import trajectory as matching
 from lidar_detection_py.evaluation.scans import Scans
 from lidar_detection_py.evaluation.trajectory import Trajectory
-from lidar_detection_py.messages import geometry, points_from_message
-from lidar_detection_py.pipelines.topics import CLOUD, TF_STATIC
-from lidar_detection_py.pipelines.transform_tree import TransformTree
-from lidar_detection_py.recordings.bags import TruncatedError
-from lidar_detection_py.recordings.recording import Record, Recording
+from lidar_detection_py.mapping.cleaning import Cleaner
+from lidar_detection_py.mapping.given_poses import KEYFRAME_STEP, place_by
+from lidar_detection_py.mapping.occupancy import OccupancyGrid
+from lidar_detection_py.mapping.own_poses import Survey, survey
+from lidar_detection_py.mapping.sweeps import FirstPass, Placements, placed_scans
+from lidar_detection_py.mapping.voxels import VoxelMeans
+from lidar_detection_py.pipelines.topics import CLOUD
+from lidar_detection_py.recordings.recording import Recording
 
-_TOLERANCE = 0.005  # seconds within which a pose is a scan's, where none can be interpolated
-_KEYFRAME_STEP = 2.0  # seconds: scans between two poses this close leave no hole in the map
 _FLOAT32_REACH = 8192.0  # metres within which float32 keeps a millimetre
-_SMALLEST_BATCH = 10**6  # points that are gathered before they are thinned with the map
+_VIEW_SECONDS = 0.25  # between two scans whose rays are traced
+_VIEW_METRES = 2.0
+
+# Takes a stage's name and its count of scans. Returns what to call after each scan.
+Progress = Callable[[str, int], Callable[[], object]]
+
+
+@dataclass(frozen=True)
+class MapOptions:
+    voxel: float = 0.2  # metres: the map has one point in each
+    min_range: float = 1.0  # metres from the sensor
+    max_range: float = 100.0
+    pose_frame: str = ""  # whose poses a given trajectory has; by default the sensor's
+    keep_moving: bool = False
+    with_grid: bool = False
+    device: str = "auto"
 
 
 @dataclass(frozen=True)
 class BuiltMap:
     points: np.ndarray  # (N, 3), one in each voxel
+    removed: np.ndarray  # (N, 3) points of what moved
+    survey: Survey
+    grid: OccupancyGrid | None
     scans: Scans  # those that could be read
     used: np.ndarray  # whether each of them had a pose
     broken: list[str]  # why each of the others could not
     damage: str  # why part of the recording is missing, if it is
+
+    @property
+    def trajectory(self) -> Trajectory:
+        """The sensor's pose at the stamp of each scan that was used."""
+        placements = self.survey.placements.values()
+        poses = np.array([placement.at_stamp() for placement in placements])
+        return Trajectory(self.scans.nanoseconds[self.used], poses)
 
     @property
     def coverage(self) -> float:
@@ -39,123 +64,107 @@ class BuiltMap:
         keyframes = np.sort(stamps[self.used])
         after = np.searchsorted(keyframes, stamps)
         steps = np.diff(keyframes / 1e9, prepend=-np.inf, append=np.inf)
-        return float(np.mean(self.used | (steps[after] <= _KEYFRAME_STEP)))
+        return float(np.mean(self.used | (steps[after] <= KEYFRAME_STEP)))
 
 
 def build_map(
     recording: Recording,
-    trajectory: Trajectory,
-    voxel: float,
-    ranges: tuple[float, float],
-    pose_frame: str = "",
-    on_scan: Callable[[], object] = lambda: None,
+    trajectory: Trajectory | None = None,
+    options: MapOptions = MapOptions(),  # noqa: B008 (it is frozen)
+    progress: Progress = lambda stage, count: lambda: None,
 ) -> BuiltMap:
-    """Place each scan that has a pose, and keep one point in each voxel.
+    """Build a map. The recording is read once for each stage, so no scan stays in memory.
 
     Args:
-        recording: The scans.
-        trajectory: The poses of `pose_frame`.
-        voxel: The side of a voxel, in metres.
-        ranges: The least and the most metres from the sensor at which a point is kept.
-        pose_frame: A frame that the static TF places; by default the sensor's.
-        on_scan: Called once for each scan.
+        recording: The scans, with any TF and IMU.
+        trajectory: Their poses, or None to find them by odometry.
+        options: What to keep and what to make.
+        progress: Is told how far each stage is.
 
     Raises:
         InputError: If the map would be empty.
     """
-    numbered_poses = _poses_by_number(recording, trajectory)
-    frames = TransformTree()
-    voxels = _Voxels(voxel)
-    names, stamps, used, broken = [], [], [], []
-    damage = ""
-    try:
-        for index, record in enumerate(_scans_of(recording, frames)):
-            on_scan()
-            try:
-                message = record.read()
-                points = points_from_message(message).astype(np.float64)
-            except InputError as error:
-                broken.append(str(error))
-                continue
-            stamp = geometry.nanoseconds_of(message.header)
-            if numbered_poses is None:
-                poses = matching.poses_at(trajectory, np.array([stamp]), _TOLERANCE, True)
-            else:
-                poses = numbered_poses[index : index + 1]
-            names.append(record.name)
-            stamps.append(stamp)
-            used.append(matching.has_pose(poses).any())
-            if used[-1]:
-                sensor = geometry.frame_of(message.header.frame_id)
-                T_map_sensor = poses[0] @ frames.lookup(pose_frame or sensor, sensor, stamp / 1e9)
-                distances = np.linalg.norm(points, axis=1)
-                in_range = (distances >= ranges[0]) & (distances <= ranges[1])
-                voxels.add(transforms.apply(T_map_sensor, points[in_range]))
-    except TruncatedError as error:
-        damage = str(error)
+    ranges = options.min_range, options.max_range
+    nothing_in_range = f"no point is between {ranges[0]:g} and {ranges[1]:g} m from the sensor"
+    if not 0 <= options.min_range < options.max_range:
+        raise InputError(nothing_in_range)
+    reading = FirstPass(recording, progress("Poses", recording.counts.get(CLOUD, 0)))
+    if trajectory is None:
+        found = survey(reading, ranges, choose_device(options.device))
+    else:
+        found = Survey(place_by(trajectory, options.pose_frame, reading))
 
-    scans = Scans(names, np.array(stamps, np.int64), recording.is_timed)
-    points = voxels.points()
-    if not names:
-        raise InputError(
-            f"no scan can be read: {broken[0] if broken else damage or 'none is there'}"
-        )
-    if not any(used):
-        raise InputError(f"no scan has a pose: {matching.describe_spans(trajectory, scans)}")
+    stages = _Stages(recording, found.placements, options, progress)
+    points = stages.gather()
     if not len(points):
-        raise InputError(f"no point is between {ranges[0]:g} and {ranges[1]:g} m from the sensor")
+        raise InputError(nothing_in_range)
+    is_static = np.ones(len(points), bool) if options.keep_moving else stages.clean(points)
+    grid = stages.trace_grid(points, is_static) if options.with_grid else None
+
     if np.abs(points).max() < _FLOAT32_REACH:
         points = points.astype(np.float32)
-    return BuiltMap(points, scans, np.array(used), broken, damage)
+    used = np.isin(reading.numbers, list(found.placements))
+    parts = points[is_static], points[~is_static]
+    return BuiltMap(*parts, found, grid, reading.scans, used, reading.broken, reading.damage)
 
 
-class _Voxels:
-    """Keeps the first point of each voxel, in memory that grows with the map and not the drive."""
+class _Stages:
+    """The passes over the scans that have a pose."""
 
-    def __init__(self, size: float) -> None:
-        self._size = size
-        self._map = np.zeros((0, 3))
-        self._batch: list[np.ndarray] = []
+    def __init__(
+        self, recording: Recording, placements: Placements, options: MapOptions, progress: Progress
+    ) -> None:
+        self._recording = recording
+        self._placements = placements
+        self._views = _views_among(placements)
+        self._progress = progress
+        self._sieve = Sieve(MAX_POINTS, 0, options.min_range, options.max_range)
+        self._path = np.array([placement.T_map_sensor[:3, 3] for placement in placements.values()])
+        centre = (self._path.min(axis=0) + self._path.max(axis=0)) / 2
+        self._voxels = VoxelMeans(options.voxel, centre)
 
-    def add(self, points: np.ndarray) -> None:
-        self._batch.append(self._thinned(points))
-        if sum(map(len, self._batch)) > max(len(self._map), _SMALLEST_BATCH):
-            self.points()
+    def gather(self) -> np.ndarray:
+        """Return one point for each voxel that any scan hit."""
+        advance = self._progress("Points", len(self._placements))
+        voxels = self._voxels
+        for cells in placed_scans(self._recording, self._placements, self._sieve, voxels.cells_of):
+            voxels.add(cells)
+            advance()
+        return voxels.points()
 
-    def points(self) -> np.ndarray:
-        self._map = self._thinned(np.concatenate([self._map, *self._batch]))
-        self._batch = []
-        return self._map
+    def clean(self, points: np.ndarray) -> np.ndarray:
+        """Return which of the gathered points did not move."""
+        advance = self._progress("Cleaning", len(self._views))
+        cleaner = Cleaner(points)
+        for votes in placed_scans(self._recording, self._views, self._sieve, cleaner.look):
+            cleaner.count(votes)
+            advance()
+        return cleaner.is_static()
 
-    def _thinned(self, points: np.ndarray) -> np.ndarray:
-        if not len(points):
-            return points
-        cells = np.floor(points / self._size)
-        if np.prod(np.ptp(cells, axis=0) + 1) >= 2**62:
-            span = np.ptp(points, axis=0).max()
-            raise InputError(f"the map spans {span:.4g} m, too much for voxels of {self._size:g} m")
-        firsts, _ = one_per_cell(cells, 1)
-        return points[firsts]
+    def trace_grid(self, points: np.ndarray, is_static: np.ndarray) -> OccupancyGrid:
+        """Return the 2D grid. It is finer than the voxels, and so is made from the scans."""
 
+        def place(scan: np.ndarray, T_map_sensor: np.ndarray) -> tuple[np.ndarray, ...]:
+            rows = self._voxels.find(self._voxels.cells_of(scan, T_map_sensor))
+            return transforms.apply(T_map_sensor, scan), is_static[rows], T_map_sensor[:3, 3]
 
-def _scans_of(recording: Recording, frames: TransformTree) -> Iterator[Record]:
-    """Yield the clouds, and hand the static transforms to `frames` on the way."""
-    for record in recording.records():
-        if record.role == CLOUD:
-            yield record
-        elif record.role == TF_STATIC:
-            with contextlib.suppress(InputError):  # if it is needed, its lookup fails
-                frames.add_message(record.read(), is_static=True)
+        advance = self._progress("Grid", len(self._views))
+        grid = OccupancyGrid(points[is_static], self._path)
+        for placed in placed_scans(self._recording, self._views, self._sieve, place):
+            grid.add(*placed)
+            advance()
+        return grid
 
 
-def _poses_by_number(recording: Recording, trajectory: Trajectory) -> np.ndarray | None:
-    """Return a pose or NaN for each scan, or None where they are to be matched by stamp."""
-    count = recording.counts.get(CLOUD, 0)
-    if matching.goes_by_stamp(trajectory, count, recording.is_timed):
-        return None
-    names: list[str] = []
-    with contextlib.suppress(TruncatedError):  # it is reported when the scans are read
-        for record in _scans_of(recording, TransformTree()):
-            # A bag may have dropped scans, so only an index column goes by their numbers.
-            names.append(record.name or (str(len(names)) if trajectory.scans else ""))
-    return matching.poses_by_number(trajectory, names + [""] * (count - len(names)))
+def _views_among(placements: Placements) -> Placements:
+    """Return the scans that differ enough from the one before, in time or in place."""
+    views = {}
+    last = None
+    for number, placement in placements.items():
+        if last is not None:
+            seconds = abs(placement.nanoseconds - last.nanoseconds) / 1e9
+            metres, _ = transforms.separation(placement.T_map_sensor, last.T_map_sensor)
+            if seconds < _VIEW_SECONDS and metres < _VIEW_METRES:
+                continue
+        views[number] = last = placement
+    return views

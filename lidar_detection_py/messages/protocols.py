@@ -44,6 +44,7 @@ class PoseWithCovarianceStamped(Protocol):
 class Imu(Protocol):
     header: Header
     angular_velocity: Vector3
+    linear_acceleration: Vector3
 
 
 class Transform(Protocol):

@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import os.path
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from lidar_detection_py.recordings.bag_files import Channel, Entry
 from lidar_detection_py.recordings.bag_tf import ROOT, TfChoice, links_in
 from lidar_detection_py.recordings.bags import Bag, deserialize, standard_type
 from lidar_detection_py.recordings.recording import Record, Recording
-from lidar_detection_py.recordings.topic_options import NO_TOPIC, TOPIC_OPTIONS, flag_of
+from lidar_detection_py.recordings.topic_options import NEAREST_TOPIC, NO_TOPIC, TOPIC_OPTIONS, flag_of
 
 _UNNAMED_FRAME = "lidar"
 _MOST_SAMPLED = 50  # messages of a topic, in search of one that shows what the topic carries
@@ -44,6 +45,8 @@ def recording_of(bag: Bag, asked: Mapping[str, str], tf_namespace: str | None) -
             offered = [channel for channel, cloud in clouds.items() if cloud.role == entry.topic]
         else:
             offered = _channels_of_type(bag, entry.type) if name else []
+        if name == NEAREST_TOPIC:
+            name = _nearest_topic(offered, _channel_with(CLOUD, roles))
         for channel in _chosen(option, name, offered):
             if roles.setdefault(channel, entry.topic) != entry.topic:
                 raise InputError(f"{channel.topic} can feed only one input")
@@ -84,6 +87,15 @@ def _cloud_topics(bag: Bag) -> dict[Channel, _CloudTopic]:
             if message.fields and frame:
                 break
     return topics
+
+
+def _nearest_topic(offered: list[Channel], cloud: Channel | None) -> str:
+    """Return the topic that starts most like the cloud's: /ouster/imu for /ouster/points."""
+    topics = [channel.topic for channel in offered]
+    cloud_topic = cloud.topic if cloud else ""
+    return max(
+        topics, key=lambda topic: len(os.path.commonprefix([topic, cloud_topic])), default=NO_TOPIC
+    )
 
 
 def _chosen(option: str, name: str, offered: list[Channel]) -> list[Channel]:

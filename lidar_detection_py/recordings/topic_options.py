@@ -6,6 +6,7 @@ Like the table of inputs, it imports nothing heavy, so that `--help` can read it
 from lidar_detection_py.pipelines.topics import INPUTS, TF_TYPE, Delivery, Input
 
 NO_TOPIC = "none"
+NEAREST_TOPIC = "auto"  # the topic of that type whose name is most like the cloud's, if any
 
 _SHORT_NAMES = {"pointcloud": "cloud", "tensors": "tensor"}
 

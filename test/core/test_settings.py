@@ -26,6 +26,7 @@ LAYERS = [
 # The folders that may also import one in their own row.
 SIDEWAYS = {
     ("cli", "ros"),
+    ("mapping", "replay"),
     ("recordings", "simulation"),
     ("recordings", "evaluation"),
     ("compute", "core"),

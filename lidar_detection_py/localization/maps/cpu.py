@@ -35,12 +35,12 @@ _STEP = 1 / 2**FRACTION_BITS  # of the fixed-point coordinates, in cells
 
 class Builder:
     def build(self, points: np.ndarray, recipe: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-        slots = _free_slots(_FIRST_CAPACITY)
+        slots = free_slots(_FIRST_CAPACITY)
         moments = np.zeros((int(_FIRST_CAPACITY * MAX_LOAD), MOMENTS), np.int64)
         done, count = _accumulate(points, recipe[0], slots, moments, 0)
         while done < len(points):
-            larger = _free_slots(2 * len(slots))
-            _rehash(slots, larger)
+            larger = free_slots(2 * len(slots))
+            rehash(slots, larger)
             slots = larger
             moments = np.concatenate([moments, np.zeros_like(moments)])
             more, count = _accumulate(points[done:], recipe[0], slots, moments, count)
@@ -69,12 +69,12 @@ def slot_of(slots: np.ndarray, key: int) -> int:
     return at
 
 
-def _free_slots(count: int) -> np.ndarray:
+def free_slots(count: int) -> np.ndarray:
     return np.full(2 * count, EMPTY, np.int64).view(SLOT)
 
 
 @jit(short_loops=True)
-def _rehash(old: np.ndarray, new: np.ndarray) -> None:
+def rehash(old: np.ndarray, new: np.ndarray) -> None:
     for i in range(len(old)):
         if old[i].key != EMPTY:
             new[slot_of(new, old[i].key)] = old[i]

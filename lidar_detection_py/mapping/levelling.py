@@ -1,0 +1,116 @@
+"""Finding the floor, so that a map is level however its lidar was held."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lidar_detection_py.clouds.sieve import one_per_cell
+from lidar_detection_py.localization.hypotheses import find_ground
+
+_Z = np.array([0.0, 0.0, 1.0])
+# Towards the faces and the edges of a cube. Any plane faces within 36 degrees of one of them.
+_DIRECTIONS = [d for d in itertools.product((0, 1, -1), repeat=3) if 0 < np.abs(d).sum() < 3]
+_NEAR = 12.0  # metres around the sensor in which the floor is looked for
+_CELL = 0.25  # metres: one point in each, so that a count is an area
+_ON_PLANE = 0.08  # metres
+_BEHIND_PLANE = 0.3
+_FEWEST_POINTS = 20
+_AS_EXPECTED = math.cos(math.radians(30))
+_UPRIGHT = math.cos(math.radians(50))
+_SIDEWAYS_ODDS = 0.15  # that a lidar lies on its side, so that what seems a wall is the floor
+_FURNITURE = (0.2, 0.9)  # metres above the floor
+
+
+class Plane(NamedTuple):
+    normal: np.ndarray  # towards the sensor
+    height: float  # of the sensor above it
+
+    def heights(self, points: np.ndarray) -> np.ndarray:
+        return points @ self.normal + self.height
+
+
+def level_rotation(up: np.ndarray) -> np.ndarray:
+    """Return R_level_sensor. Its x is the sensor's, unless that points up or down."""
+    forward = np.eye(3)[0 if abs(up[0]) < 0.95 else 2]
+    left = np.cross(up, forward)
+    left /= np.linalg.norm(left)
+    return np.array([np.cross(left, up), left, up])
+
+
+def find_floor(points: np.ndarray, up: np.ndarray | None) -> Plane | None:
+    """Return the floor under a sensor, or None if no plane can be it.
+
+    The floor is the largest plane with nothing behind it. A wall is told from it by the lidar's
+    axis, and a ceiling by where the furniture is.
+
+    Args:
+        points: (N, 3) points around the sensor, in its frame.
+        up: Roughly where up is, if that is known.
+    """
+    ranges = np.linalg.norm(points, axis=1)
+    points = points[ranges <= max(_NEAR, np.percentile(ranges, 25))]
+    sample = points[one_per_cell(points, _CELL)[0]]
+    directions = _DIRECTIONS if up is None else [up]
+    planes = [_lowest_plane(sample, np.array(d) / np.linalg.norm(d)) for d in directions]
+    scored = [(_score(plane, sample, up), plane) for plane in planes if plane]
+    score, floor = max(scored, key=lambda item: item[0], default=(0, None))
+    if floor is None or score <= 0:
+        return None
+
+    opposite = [item for item in scored if item[1].normal @ floor.normal < -0.99]
+    other_score, other = max(opposite, key=lambda item: item[0], default=(0, None))
+    if other and other_score > 0.1 * score:
+        usual, inverted = sorted([floor, other], key=lambda plane: -plane.normal[2])
+        is_inverted = _furniture(inverted, usual, sample) > 1.5 * _furniture(usual, inverted, sample) + _FEWEST_POINTS
+        floor = inverted if is_inverted else usual
+    return _refined(floor, points, _ON_PLANE / 2)
+
+
+def _lowest_plane(points: np.ndarray, up: np.ndarray) -> Plane | None:
+    """Return the plane that most of the lowest points lie on."""
+    R_level_sensor = level_rotation(up)
+    level = points @ R_level_sensor.T
+    order = np.argsort(level[:, 2], kind="stable")
+    lowest = order[one_per_cell(level[order, :2], 2 * _CELL)[0]]
+    T_ground_sensor = find_ground(points[lowest], R_level_sensor)
+    if not T_ground_sensor[2, 3]:
+        return None
+    return _refined(Plane(T_ground_sensor[2, :3], T_ground_sensor[2, 3]), points, _ON_PLANE)
+
+
+def _refined(plane: Plane, points: np.ndarray, tolerance: float) -> Plane:
+    """Fit a plane to the points near it, by least squares."""
+    for _ in range(4):
+        near = points[np.abs(plane.heights(points)) < tolerance]
+        if len(near) < _FEWEST_POINTS:
+            break
+        normal = np.linalg.eigh(np.cov(near.T))[1][:, 0]
+        normal *= np.sign(normal @ plane.normal)
+        plane = Plane(normal, float(-normal @ near.mean(axis=0)))
+    return plane
+
+
+def _score(plane: Plane, points: np.ndarray, up: np.ndarray | None) -> float:
+    """Return the area of a plane, less what speaks against it. A cut through walls has none."""
+    heights = plane.heights(points)
+    on_plane = np.count_nonzero(np.abs(heights) < _ON_PLANE)
+    score = float(on_plane - np.count_nonzero(heights < -_BEHIND_PLANE))
+    if on_plane < _FEWEST_POINTS or (up is not None and plane.normal @ up < _AS_EXPECTED):
+        return 0.0
+    if up is None and abs(plane.normal @ _Z) < _UPRIGHT:
+        return _SIDEWAYS_ODDS * score
+    return score
+
+
+def _furniture(floor: Plane, ceiling: Plane, points: np.ndarray) -> int:
+    """Count the cells of the floor that have something just above them that is no wall."""
+    across = points @ level_rotation(floor.normal)[:2].T
+    _, columns = one_per_cell(across, _CELL)
+    low, high = _FURNITURE
+    heights = floor.heights(points)
+    depths = ceiling.heights(points)
+    standing = columns[(heights > low) & (heights < high)]
+    hanging = columns[(depths > low) & (depths < high)]
+    return len(np.setdiff1d(standing, hanging))

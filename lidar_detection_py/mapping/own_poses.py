@@ -1,0 +1,245 @@
+"""Placing the scans by odometry and loops, in a level frame."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lidar_detection_py.clouds import Sieve, as_points
+from lidar_detection_py.clouds.sieve import sifter_for
+from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.localization import acceptance
+from lidar_detection_py.localization.config import LocalizerConfig, NdtConfig
+from lidar_detection_py.localization.motion import Instant
+from lidar_detection_py.localization.scans import MountedScan, ScanPreparer
+from lidar_detection_py.mapping.aids import Aids
+from lidar_detection_py.mapping.levelling import find_floor, level_rotation
+from lidar_detection_py.mapping.stretch import Followed, Stretch
+from lidar_detection_py.mapping.sweeps import FirstPass, Placement, Placements, Sweep
+
+_KEYFRAME_POINTS = 16_000  # more than are aligned, so that few keyframes make whole surfaces
+_RESOLUTIONS = (0.35, 0.5, 0.7, 1.0)  # metres
+_CELLS_TO_SURFACE = 14  # voxels from the sensor to the typical surface
+_RESCALE_RATIO = 1.4
+_RESCALE_STEP = 10  # scans
+_MOST_MISSED = 5  # scans in a row with no pose, after which odometry has broken
+_FEWEST_SCANS = 3  # of a stretch that is more than a false start
+_LONGEST_OPEN = 2.0  # seconds for which a velocity may stand in for a measurement
+_FLAT = math.cos(math.radians(2))  # a floor within this of level is truer than an accelerometer
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The poses of a recording's scans."""
+
+    placements: Placements
+    loops: np.ndarray = field(default_factory=lambda: np.zeros((0, 2, 3)))  # both ends of each
+    notes: list[tuple[str, str]] = field(default_factory=list)  # headings and texts
+    faults: list[str] = field(default_factory=list)  # why the map may be bent, or is not whole
+
+
+def survey(reading: FirstPass, ranges: tuple[float, float], device: str) -> Survey:
+    """Follow a recording's scans. If odometry breaks, only the longest stretch is placed.
+
+    Args:
+        reading: The recording.
+        ranges: The least and the most metres from the sensor at which a point is used.
+        device: "cuda" or "cpu".
+
+    Raises:
+        InputError: If no scan has enough points.
+    """
+    surveyor = _Surveyor(reading, ranges, device)
+    for sweep in reading.sweeps(surveyor.aids.deliver):
+        surveyor.add(sweep)
+    return surveyor.finish()
+
+
+@dataclass
+class _Attempt:
+    """A stretch, with what is known of up."""
+
+    stretch: Stretch
+    up: np.ndarray | None  # in the frame of its first scan
+    forces: list[np.ndarray] = field(default_factory=list)  # the accelerometer's, in odometry's frame
+
+
+class _Surveyor:
+    def __init__(self, reading: FirstPass, ranges: tuple[float, float], device: str) -> None:
+        self.aids = Aids(reading.recording.cloud_frame)
+        self._reading = reading
+        self._device = device
+        self._config = LocalizerConfig(
+            min_range=ranges[0], max_range=min(ranges[1], 2000), max_points=_KEYFRAME_POINTS
+        )
+        self._prepare = ScanPreparer(self._config, device)
+        self._scout = Sieve(1000, 0.5, *ranges)
+        self._current: _Attempt | None = None
+        self._longest: _Attempt | None = None
+        self._missed = 0
+        self._breaks: list[str] = []
+        self._has_wheels = False
+
+    def add(self, sweep: Sweep) -> None:
+        if self._current is None or sweep.number % _RESCALE_STEP == 0:
+            self._fit_resolution(sweep)
+        T_base_sensor = None
+        if sweep.frame != self.aids.frame:  # several lidars may share a topic
+            T_base_sensor = self.aids.frames.lookup(self.aids.frame, sweep.frame, sweep.stamp, True)
+        scan = self._prepare(sweep.points, sweep.stamp, T_base_sensor, sweep.times)
+        if len(scan.prepared.cloud.on_host) < acceptance.FEWEST_POINTS:
+            return
+        T_odom_base = self.aids.wheel_pose(sweep.stamp)
+        self._has_wheels |= T_odom_base is not None
+        now = Instant(sweep.stamp, scan.prepared.time, scan.prepared.duration, T_odom_base)
+
+        attempt = self._current or self._begin(scan, now)
+        stretch = attempt.stretch
+        if stretch.follow(sweep.number, sweep.nanoseconds, scan, now):
+            self._missed = 0
+            force = self.aids.specific_force(now.stamp + now.middle)
+            if force is not None:
+                attempt.forces.append(stretch.odometry.T_local_base[:3, :3] @ force)
+            if not self._longest or len(stretch.followed) > len(self._longest.stretch.followed):
+                self._longest = attempt
+            return
+        self._missed += 1
+        if self._missed >= _MOST_MISSED:
+            if len(stretch.followed) >= _FEWEST_SCANS:
+                self._breaks.append(self._name_of(stretch.followed[-1]))
+            self._current = None
+
+    def finish(self) -> Survey:
+        if self._longest is None:
+            raise InputError(
+                f"no scan has {acceptance.FEWEST_POINTS} points between "
+                f"{self._config.min_range:g} and {self._config.max_range:g} m from the sensor"
+            )
+        stretch = self._longest.stretch
+        placements = stretch.finish()
+        T_map_local, floor_note = _level_frame(self._longest, next(iter(placements.values())))
+        placements = {
+            number: placement._replace(T_map_sensor=T_map_local @ placement.T_map_sensor)
+            for number, placement in placements.items()
+        }
+        nodes = transforms.apply(T_map_local, np.array(stretch.graph.map_poses)[:, :3, 3])
+        ends = np.array([loop[:2] for loop in stretch.graph.loops], int).reshape(-1, 2)
+        notes = [("Odometry", self._sources()), ("Loops", str(len(ends))), ("Floor", floor_note)]
+        return Survey(placements, nodes[ends], notes, self._faults(stretch))
+
+    def _begin(self, scan: MountedScan, now: Instant) -> _Attempt:
+        """Start a stretch, in a frame that is roughly level, as alignment and search expect."""
+        up = self.aids.up(now.stamp)
+        rough_up = up
+        if rough_up is None:
+            floor = find_floor(transforms.apply(scan.T_base_sensor, scan.prepared.deskewed()), None)
+            rough_up = floor.normal if floor else np.array([0.0, 0.0, 1.0])
+        config = NdtConfig(resolution=self._config.resolution)
+        stretch = Stretch(config, self._device, self.aids.gyro, level_rotation(rough_up))
+        self._current = _Attempt(stretch, up)
+        return self._current
+
+    def _fit_resolution(self, sweep: Sweep) -> None:
+        """Choose the voxels' size by how far away the scene's surfaces are."""
+        points = sifter_for("cpu").sift(as_points(sweep.points), None, self._scout).on_host
+        if not len(points):
+            return
+        wanted = np.median(np.linalg.norm(points[:, :3], axis=1)) / _CELLS_TO_SURFACE
+        resolution = min(_RESOLUTIONS, key=lambda size: abs(math.log(size / wanted)))
+        if resolution == self._config.resolution:
+            return
+        if self._current:
+            if abs(math.log(wanted / self._config.resolution)) < math.log(_RESCALE_RATIO):
+                return
+            self._current.stretch.odometry.set_resolution(resolution)
+        self._config = dataclasses.replace(self._config, resolution=resolution)
+        self._prepare = ScanPreparer(self._config, self._device)
+
+    def _sources(self) -> str:
+        sources = ["the scans"]
+        if self._has_wheels:
+            sources.append("wheel odometry")
+        if self.aids.has_imu:
+            sources.append("the IMU")
+        unused = f"; not the IMU, since {self.aids.imu_problem}" if self.aids.imu_problem else ""
+        return f"from {', '.join(sources)}{unused}"
+
+    def _faults(self, stretch: Stretch) -> list[str]:
+        faults = []
+        if self._breaks:
+            first, last = (self._name_of(stretch.followed[i]) for i in (0, -1))
+            more = f" and in {len(self._breaks) - 3} more places" if len(self._breaks) > 3 else ""
+            faults.append(
+                f"odometry broke after {', '.join(self._breaks[:3])}{more}; "
+                f"the map holds only the longest stretch, from {first} to {last}"
+            )
+        if span := _longest_open_span(stretch.followed):
+            faults.append(
+                f"from {self._name_of(span[0])} to {self._name_of(span[1])} the scene does not "
+                "show the motion, as in a bare corridor, so the map may be bent there; "
+                "record wheel odometry, or give --poses"
+            )
+        return faults
+
+    def _name_of(self, scan: Followed) -> str:
+        seconds = (scan.nanoseconds - self._start) / 1e9
+        return f"scan {self._reading.names[scan.number] or scan.number} ({seconds:.1f} s)"
+
+    @property
+    def _start(self) -> int:
+        return int(self._reading.scans.nanoseconds[0])
+
+
+def _longest_open_span(followed: list[Followed]) -> tuple[Followed, Followed] | None:
+    """Return the ends of the worst run of scans whose motion was mostly guessed, if it is long."""
+    worst = None
+    most = _LONGEST_OPEN
+    guessed = 0.0  # seconds, less those that were measured
+    start = followed[0]
+    for previous, scan in zip(followed[:-1], followed[1:], strict=True):
+        seconds = abs(scan.now.stamp - previous.now.stamp)
+        guessed = max(guessed + (seconds if scan.is_open else -seconds), 0)
+        if not guessed:
+            start = scan
+        if guessed > most:
+            most = guessed
+            worst = start, scan
+    return worst
+
+
+def _level_frame(attempt: _Attempt, start: Placement) -> tuple[np.ndarray, str]:
+    """Return T_map_local, with the origin on the floor under the first scan, and how it is known."""
+    T_sensor_local = transforms.inverse(start.at_stamp())
+    gravity = _gravity(attempt)
+    up = attempt.up if gravity is None else T_sensor_local[:3, :3] @ gravity
+    floor = find_floor(transforms.apply(T_sensor_local, attempt.stretch.surroundings), up)
+
+    T_map_sensor = np.eye(4)
+    if floor is None:
+        T_map_sensor[:3, :3] = level_rotation(np.eye(3)[2] if up is None else up)
+        return T_map_sensor @ T_sensor_local, "none is in view at the start, so z = 0 is at the lidar"
+    if gravity is None or floor.normal @ up > _FLAT:
+        up = floor.normal
+    T_map_sensor[:3, :3] = level_rotation(up)
+    T_map_sensor[2, 3] = floor.height / (floor.normal @ up)
+    tilt = math.degrees(math.acos(np.clip(up[2], -1, 1)))
+    note = f"{T_map_sensor[2, 3]:.2f} m under the lidar, which starts {tilt:.0f} degrees from upright"
+    return T_map_sensor @ T_sensor_local, note
+
+
+def _gravity(attempt: _Attempt) -> np.ndarray | None:
+    """Return up in odometry's frame: the mean specific force, less the mean acceleration."""
+    followed = attempt.stretch.followed
+    seconds = followed[-1].now.stamp - followed[0].now.stamp
+    if len(attempt.forces) < max(0.9 * len(followed), _FEWEST_SCANS) or seconds < 1:
+        return None
+    change = _velocity(*followed[-2:]) - _velocity(*followed[:2])
+    up = np.mean(attempt.forces, axis=0) - change / seconds
+    return up / np.linalg.norm(up)
+
+
+def _velocity(first: Followed, second: Followed) -> np.ndarray:
+    shift = second.T_local_base[:3, 3] - first.T_local_base[:3, 3]
+    return shift / max(second.now.stamp - first.now.stamp, 0.01)

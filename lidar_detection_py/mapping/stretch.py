@@ -1,0 +1,187 @@
+"""One unbroken stretch of odometry, with its loops."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lidar_detection_py.core import transforms
+from lidar_detection_py.localization.config import NdtConfig
+from lidar_detection_py.localization.local_map import KEYFRAMES, Keyframe
+from lidar_detection_py.localization.motion import Gyro, Instant, MotionModel, Step, twist_of_part
+from lidar_detection_py.localization.ndt.fit import Fit
+from lidar_detection_py.localization.odometry import LidarOdometry
+from lidar_detection_py.localization.scans import MountedScan
+from lidar_detection_py.mapping.loops import LoopCloser
+from lidar_detection_py.mapping.sweeps import Placement
+
+_KEYFRAME_GAP = 0.15
+_TOP_SPEED = 45.0  # m/s
+_DRIFT = 0.01  # of the distance: the most that odometry is taken to be off
+_TURN_DRIFT = 0.05  # metres for each radian
+_OPEN_DRIFT = 0.1  # of the distance, along a direction that the scene leaves open
+_STEADY = 0.15  # seconds in which a hand's turn does not change by much
+_SURPRISE = 0.85  # of the usual overlap score: below it, a better fit is looked for
+_IDENTITY = np.eye(4)
+
+
+class Followed(NamedTuple):
+    """A scan whose pose odometry has found."""
+
+    number: int
+    nanoseconds: int
+    now: Instant
+    T_base_sensor: np.ndarray
+    T_local_base: np.ndarray  # in the middle of the sweep
+    twist: np.ndarray  # the sensor's, as alignment found it
+    is_open: bool  # nothing measured its motion in some direction
+    node: int  # the latest in the pose graph
+
+
+class Stretch:
+    """Follows scans from the first that it is given. The base is the first lidar's frame.
+
+    Attributes:
+        followed: The scans that have a pose.
+        surroundings: Points from the first keyframes, in odometry's frame.
+    """
+
+    def __init__(
+        self, config: NdtConfig, device: str, gyro: Gyro, R_level_base: np.ndarray
+    ) -> None:
+        self.followed: list[Followed] = []
+        self.odometry = LidarOdometry(config, device, _KEYFRAME_GAP)
+        self.odometry.restart(R_level_base)
+        self._loops = LoopCloser(config, device)
+        self.graph = self._loops.graph
+        self._motion = MotionModel(gyro, _TOP_SPEED)
+        self._first_keyframes: list[Keyframe] = []
+        self._last_scan: MountedScan | None = None
+        self._reach = 1.0
+        self._drift = 0.0
+        self._usual_overlap = 1.0
+
+    @property
+    def surroundings(self) -> np.ndarray:
+        return np.concatenate([keyframe.points for keyframe in self._first_keyframes])
+
+    def follow(self, number: int, nanoseconds: int, scan: MountedScan, now: Instant) -> bool:
+        """Find a scan's pose. Return False, and change nothing, if it has none."""
+        predicted = self._motion.predict(now)
+        if now.duration:
+            scan = scan.moving_at(twist_of_part(predicted.twist, scan.T_base_sensor))
+        fit = None
+        if self.followed:
+            fit = self._align(scan, now, predicted)
+            if fit is None:
+                return False
+            if len(self.followed) == 1 and now.duration:
+                fit = self._align_deskewed(scan, fit, predicted)
+            scan = scan.moving_at(fit.twist)
+        self._advance(scan, now, predicted, fit)
+
+        is_open = fit is not None and fit.degenerate and now.T_odom_base is None
+        pose = scan.T_base_sensor, self.odometry.T_local_base, scan.prepared.twist
+        node = len(self.graph.map_poses) - 1
+        self.followed.append(Followed(number, nanoseconds, now, *pose, is_open, node))
+        return True
+
+    def finish(self) -> dict[int, Placement]:
+        """Close the loops, and return the placements in odometry's first frame."""
+        assert self._last_scan
+        local_map = self.odometry.local_map
+        T_local_sensor = self._last_scan.sensor_pose(self.odometry.T_local_base)
+        last = Keyframe(self._last_scan.prepared, T_local_sensor)
+        self._loops.add(local_map, last, self._reach, self._drift)
+        self.graph.optimise()
+
+        placements = {}
+        for index, scan in enumerate(self.followed):
+            T_map_sensor = self._corrected(scan.T_local_base @ scan.T_base_sensor, scan.node)
+            placements[scan.number] = Placement(
+                scan.nanoseconds, T_map_sensor, scan.now.middle, self._twist_of(index)
+            )
+        return placements
+
+    def _align(self, scan: MountedScan, now: Instant, predicted: Step) -> Fit | None:
+        """Try ever wider ways to find the scan, until one fits as well as scans usually do."""
+        odometry = self.odometry
+        is_rough = self._motion.twist is None or predicted.seconds > _STEADY
+        attempts = [
+            lambda: None if is_rough else odometry.align(scan, predicted),
+            lambda: odometry.align(scan, predicted, is_rough=True),
+            lambda: odometry.search(scan, predicted),
+        ]
+        fits: list[Fit] = []
+        for attempt in attempts:
+            if fit := attempt():
+                fits.append(fit)
+                if fit.overlap_score >= _SURPRISE * self._usual_overlap:
+                    break
+        return max(fits, key=lambda fit: fit.overlap_score + fit.score, default=None)
+
+    def _align_deskewed(self, scan: MountedScan, fit: Fit, predicted: Step) -> Fit:
+        """Align the second scan again, now that the speed during the first is known."""
+        first = self._last_scan
+        assert first
+        if not 0.01 < predicted.seconds < _STEADY:
+            return fit
+        for _ in range(2):
+            step = self.odometry.step_of(scan, fit, predicted)
+            twist = transforms.log(step.T_previous_current) / predicted.seconds
+            self.odometry.restart(self.odometry.T_local_base[:3, :3])
+            first = first.moving_at(twist_of_part(twist, first.T_base_sensor))
+            self.odometry.advance(first, _IDENTITY, None)
+            scan = scan.moving_at(twist_of_part(twist, scan.T_base_sensor))
+            fit = self.odometry.align(scan, step) or fit
+        self._first_keyframes = list(self.odometry.local_map.keyframes)
+        return fit
+
+    def _advance(self, scan: MountedScan, now: Instant, predicted: Step, fit: Fit | None) -> None:
+        """Move odometry on to this scan, and look for a loop if it is a keyframe."""
+        keyframes = self.odometry.local_map.keyframes
+        latest = keyframes[-1] if keyframes else None
+        self._last_scan = scan
+        if fit is None:
+            self._motion.advance(now, predicted, None)
+            self.odometry.advance(scan, _IDENTITY, None)
+        else:
+            T_previous_current = self.odometry.step_of(scan, fit, predicted).T_previous_current
+            self._motion.advance(now, predicted, T_previous_current)
+            self.odometry.advance(scan, T_previous_current, fit)
+            self.odometry.note_overlap(fit)
+            self._usual_overlap += 0.3 * (fit.overlap_score - self._usual_overlap)
+            self._reach = fit.reach
+            if fit.degenerate:
+                self._drift += _OPEN_DRIFT * math.hypot(*T_previous_current[:3, 3].tolist())
+        if keyframes[-1] is latest:
+            return
+        if latest:
+            metres, radians = transforms.separation(keyframes[-1].T_local_sensor, latest.T_local_sensor)
+            self._drift += _DRIFT * metres + _TURN_DRIFT * radians
+        if len(self._first_keyframes) < KEYFRAMES:
+            self._first_keyframes.append(keyframes[-1])
+        self._loops.add(self.odometry.local_map, keyframes[-1], self._reach, self._drift)
+
+    def _corrected(self, T_local_sensor: np.ndarray, node: int) -> np.ndarray:
+        """Blend the corrections of the nodes before and after a scan."""
+        if not self.graph.loops:
+            return T_local_sensor
+        nodes = node, node + 1
+        before, after = (self.graph.correction(n) @ T_local_sensor for n in nodes)
+        since, until = (
+            sum(transforms.separation(T_local_sensor, self.graph.odometry_poses[n])) for n in nodes
+        )
+        share = since / (since + until + 1e-9)
+        return transforms.shifted(before, share * transforms.difference(after, before))
+
+    def _twist_of(self, index: int) -> np.ndarray:
+        """Return the sensor's twist in a sweep: from the scans around it, if they follow closely."""
+        scan = self.followed[index]
+        before = self.followed[max(index - 1, 0)]
+        after = self.followed[min(index + 1, len(self.followed) - 1)]
+        seconds = after.now.stamp + after.now.middle - before.now.stamp - before.now.middle
+        if not scan.now.duration or not 0.01 < seconds < 2 * _STEADY:
+            return scan.twist
+        motion = transforms.inverse(before.T_local_base) @ after.T_local_base
+        return twist_of_part(transforms.log(motion) / seconds, scan.T_base_sensor)

@@ -1,0 +1,106 @@
+"""The map while it is gathered: the mean of the points in each voxel."""
+
+import math
+
+import numpy as np
+
+from lidar_detection_py.compute.jit import jit
+from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.localization.maps.cpu import free_slots, key_of, rehash, slot_of
+from lidar_detection_py.localization.maps.layout import BIAS, EMPTY
+
+_OFFSET = 0.37  # cells: keeps a floor at z = 0 off the border between two voxels
+_FIRST_CAPACITY = 2**15
+
+
+class VoxelMeans:
+    """Takes memory for each voxel, however many points fall into it.
+
+    Args:
+        size: A voxel's edge, in metres.
+        centre: A place in the middle of the map.
+    """
+
+    def __init__(self, size: float, centre: np.ndarray) -> None:
+        self._size = size
+        self._origin = (np.floor(centre / size) - _OFFSET) * size
+        self._slots = free_slots(2 * _FIRST_CAPACITY)
+        self._sums = np.zeros((_FIRST_CAPACITY, 4))  # x, y, z in cells, and the count
+        self._count = 0
+
+    def cells_of(self, points: np.ndarray, T_map_sensor: np.ndarray) -> np.ndarray:
+        """Return a scan's (N, 3) points as `add` and `find` take them. Any thread may call this."""
+        T_cells_sensor = T_map_sensor[:3].copy()
+        T_cells_sensor[:, 3] -= self._origin
+        return _transformed(T_cells_sensor / self._size, points)
+
+    def add(self, cells: np.ndarray) -> None:
+        """Raises InputError for a point too far from the centre."""
+        while self._count + len(cells) > len(self._sums):
+            larger = free_slots(2 * len(self._slots))
+            rehash(self._slots, larger)
+            self._slots = larger
+            sums = np.zeros((2 * len(self._sums), 4))
+            sums[: self._count] = self._sums[: self._count]
+            self._sums = sums
+        self._count = _add(cells, self._slots, self._sums, self._count)
+        if self._count < 0:
+            raise InputError(
+                f"the map spans over {2 * BIAS * self._size:.4g} m, "
+                f"too much for voxels of {self._size:g} m"
+            )
+
+    def find(self, cells: np.ndarray) -> np.ndarray:
+        """Return the row in `points` of each point's voxel. The points must have been added."""
+        return _find(cells, self._slots)
+
+    def points(self) -> np.ndarray:
+        """Return the (N, 3) means, in the order in which their voxels were first seen."""
+        sums = self._sums[: self._count]
+        return self._origin + sums[:, :3] / sums[:, 3:] * self._size
+
+
+@jit()
+def _transformed(T: np.ndarray, points: np.ndarray) -> np.ndarray:
+    moved = np.empty((len(points), 3))
+    for i in range(len(points)):
+        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+        for a in range(3):
+            moved[i, a] = T[a, 0] * x + T[a, 1] * y + T[a, 2] * z + T[a, 3]
+    return moved
+
+
+@jit(inline="always")
+def _key_at(cells: np.ndarray, i: int) -> int:
+    return key_of(0, math.floor(cells[i, 0]), math.floor(cells[i, 1]), math.floor(cells[i, 2]))
+
+
+@jit()
+def _add(cells: np.ndarray, slots: np.ndarray, sums: np.ndarray, count: int) -> int:
+    """Return the new count of voxels, or -1 for a point that has no key."""
+    last_key = EMPTY
+    index = 0
+    for i in range(len(cells)):
+        key = _key_at(cells, i)
+        if key == EMPTY:
+            return -1
+        if key != last_key:  # neighbours in a scan often share their voxel
+            last_key = key
+            slot = slots[slot_of(slots, key)]
+            if slot.key == EMPTY:
+                slot.key = key
+                slot.index = count
+                count += 1
+            index = slot.index
+        for a in range(3):
+            sums[index, a] += cells[i, a]
+        sums[index, 3] += 1
+    return count
+
+
+@jit()
+def _find(cells: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    rows = np.empty(len(cells), np.int64)
+    for i in range(len(cells)):
+        rows[i] = slots[slot_of(slots, _key_at(cells, i))].index
+    return rows
