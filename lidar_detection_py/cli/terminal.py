@@ -24,10 +24,21 @@ def print_rows(rows: Iterable[tuple[str, str]]) -> None:
 @contextlib.contextmanager
 def progress(total: int) -> Iterator[Callable[[], None]]:
     """Show a progress bar, and yield the function that advances it by one scan."""
+    with stages() as begin:
+        yield begin("Scans", total)
+
+
+@contextlib.contextmanager
+def stages() -> Iterator[Callable[[str, int], Callable[[], None]]]:
+    """Yield a function that adds a named progress bar, and returns what advances it."""
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=Console(stderr=True)) as bar:
-        task = bar.add_task("Scans", total=total)
-        yield lambda: bar.advance(task)
+    with Progress(*columns, console=Console(stderr=True)) as bars:
+
+        def begin(name: str, total: int) -> Callable[[], None]:
+            task = bars.add_task(name, total=total)
+            return lambda: bars.advance(task)
+
+        yield begin
 
 
 def positive(text: str) -> float:
@@ -57,4 +68,8 @@ def add_tf_argument(parser: argparse.ArgumentParser) -> None:
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier result")
+    add_device_argument(parser)
+
+
+def add_device_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=("auto", "cuda", "cpu"), help="default: auto")

@@ -13,8 +13,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-from typing import cast
+from typing import TypeVar, cast
 
 from lidar_detection_py.compute.jit import Function, jit
 from lidar_detection_py.compute.numba_setup import numba

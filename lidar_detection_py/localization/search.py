@@ -101,7 +101,7 @@ def _best_fits(
     rough = matcher.align_batch(voxel_map, scan, guesses, NEAR, _ROUGH_ITERATIONS, _ROUGH_POINTS)
     if area:
         rough = [fit for fit in rough if area.holds(fit.T_map_scan[:3, 3], 1) or fit.degenerate]
-    rough = _distinct([fit for fit in rough if fit.score >= least_score])
+    rough = distinct([fit for fit in rough if fit.score >= least_score])
     rough_poses = [fit.T_map_scan for fit in rough if fit.score >= 0.5 * rough[0].score]
 
     starts = rough_poses[:_FINALISTS]
@@ -110,10 +110,10 @@ def _best_fits(
     prediction = area.T_map_sensor if area else None
     fits = [matcher.refine(voxel_map, scan, T, prediction=prediction) for T in starts]
     fits = [fit for fit in fits if not area or area.holds(fit.T_map_scan[:3, 3])]
-    return _distinct([fit for fit in fits if fit.score >= least_score and fit.score > 0])
+    return distinct([fit for fit in fits if fit.score >= least_score and fit.score > 0])
 
 
-def _distinct(fits: list[Fit]) -> list[Fit]:
+def distinct(fits: list[Fit]) -> list[Fit]:
     """Return the best fit of each place, best first."""
     kept: list[Fit] = []
     for fit in sorted(fits, key=lambda fit: -fit.score - 0.03 * fit.converged):

@@ -70,7 +70,7 @@ class BuiltMap:
 def build_map(
     recording: Recording,
     trajectory: Trajectory | None = None,
-    options: MapOptions = MapOptions(),  # noqa: B008 (it is frozen)
+    options: MapOptions = MapOptions(),
     progress: Progress = lambda stage, count: lambda: None,
 ) -> BuiltMap:
     """Build a map. The recording is read once for each stage, so no scan stays in memory.

@@ -82,7 +82,9 @@ def _pose_near(trajectory: Trajectory, stamp: int, offset: float) -> np.ndarray:
     stamps, rows, _ = trajectory.timeline
     time = stamp + round(offset * 1e9)
     after = int(np.searchsorted(stamps, time))
-    nearest = min({max(after - 1, 0), min(after, len(stamps) - 1)}, key=lambda i: abs(stamps[i] - time))
+    nearest = min(
+        {max(after - 1, 0), min(after, len(stamps) - 1)}, key=lambda i: abs(stamps[i] - time)
+    )
     for start in (after - 1, nearest - 1, nearest):
         if 0 <= start < len(stamps) - 1:
             step = stamps[start + 1] - stamps[start]

@@ -63,7 +63,10 @@ def find_floor(points: np.ndarray, up: np.ndarray | None) -> Plane | None:
     other_score, other = max(opposite, key=lambda item: item[0], default=(0, None))
     if other and other_score > 0.1 * score:
         usual, inverted = sorted([floor, other], key=lambda plane: -plane.normal[2])
-        is_inverted = _furniture(inverted, usual, sample) > 1.5 * _furniture(usual, inverted, sample) + _FEWEST_POINTS
+        is_inverted = (
+            _furniture(inverted, usual, sample)
+            > 1.5 * _furniture(usual, inverted, sample) + _FEWEST_POINTS
+        )
         floor = inverted if is_inverted else usual
     return _refined(floor, points, _ON_PLANE / 2)
 

@@ -63,7 +63,9 @@ class _Attempt:
 
     stretch: Stretch
     up: np.ndarray | None  # in the frame of its first scan
-    forces: list[np.ndarray] = field(default_factory=list)  # the accelerometer's, in odometry's frame
+    forces: list[np.ndarray] = field(
+        default_factory=list
+    )  # the accelerometer's, in odometry's frame
 
 
 class _Surveyor:
@@ -219,13 +221,18 @@ def _level_frame(attempt: _Attempt, start: Placement) -> tuple[np.ndarray, str]:
     T_map_sensor = np.eye(4)
     if floor is None:
         T_map_sensor[:3, :3] = level_rotation(np.eye(3)[2] if up is None else up)
-        return T_map_sensor @ T_sensor_local, "none is in view at the start, so z = 0 is at the lidar"
+        return (
+            T_map_sensor @ T_sensor_local,
+            "none is in view at the start, so z = 0 is at the lidar",
+        )
     if gravity is None or floor.normal @ up > _FLAT:
         up = floor.normal
     T_map_sensor[:3, :3] = level_rotation(up)
     T_map_sensor[2, 3] = floor.height / (floor.normal @ up)
     tilt = math.degrees(math.acos(np.clip(up[2], -1, 1)))
-    note = f"{T_map_sensor[2, 3]:.2f} m under the lidar, which starts {tilt:.0f} degrees from upright"
+    note = (
+        f"{T_map_sensor[2, 3]:.2f} m under the lidar, which starts {tilt:.0f} degrees from upright"
+    )
     return T_map_sensor @ T_sensor_local, note
 
 

@@ -94,7 +94,9 @@ class PoseGraph:
             )
         optimised = [np.array(node.pose) for node in graph.nodes]
         self.map_poses = [
-            transforms.chained(optimised[node // stride], self._by_odometry(node - node % stride, node))
+            transforms.chained(
+                optimised[node // stride], self._by_odometry(node - node % stride, node)
+            )
             for node in range(len(self.map_poses))
         ]
 

@@ -1,6 +1,8 @@
 """One unbroken stretch of odometry, with its loops."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,8 @@ _DRIFT = 0.01  # of the distance: the most that odometry is taken to be off
 _TURN_DRIFT = 0.05  # metres for each radian
 _OPEN_DRIFT = 0.1  # of the distance, along a direction that the scene leaves open
 _STEADY = 0.15  # seconds in which a hand's turn does not change by much
+_SWING = 0.3  # seconds in which a hand can turn farther than alignment reaches
+_EXPECTED = 1.0  # metres from the prediction
 _SURPRISE = 0.85  # of the usual overlap score: below it, a better fit is looked for
 _IDENTITY = np.eye(4)
 
@@ -59,7 +63,7 @@ class Stretch:
         self._last_scan: MountedScan | None = None
         self._reach = 1.0
         self._drift = 0.0
-        self._usual_overlap = 1.0
+        self._usual_overlap = 0.85
 
     @property
     def surroundings(self) -> np.ndarray:
@@ -72,7 +76,7 @@ class Stretch:
             scan = scan.moving_at(twist_of_part(predicted.twist, scan.T_base_sensor))
         fit = None
         if self.followed:
-            fit = self._align(scan, now, predicted)
+            fit = self._align(scan, predicted)
             if fit is None:
                 return False
             if len(self.followed) == 1 and now.duration:
@@ -103,22 +107,26 @@ class Stretch:
             )
         return placements
 
-    def _align(self, scan: MountedScan, now: Instant, predicted: Step) -> Fit | None:
+    def _align(self, scan: MountedScan, predicted: Step) -> Fit | None:
         """Try ever wider ways to find the scan, until one fits as well as scans usually do."""
         odometry = self.odometry
-        is_rough = self._motion.twist is None or predicted.seconds > _STEADY
-        attempts = [
-            lambda: None if is_rough else odometry.align(scan, predicted),
-            lambda: odometry.align(scan, predicted, is_rough=True),
-            lambda: odometry.search(scan, predicted),
-        ]
-        fits: list[Fit] = []
+        guess = scan.sensor_pose(odometry.T_local_base @ predicted.T_previous_current)
+        attempts: list[Callable[[MountedScan, Step], Fit | None]] = []
+        if predicted.seconds <= _STEADY and self._motion.twist is not None:
+            attempts.append(odometry.align)
+        if predicted.seconds <= _SWING:
+            attempts.append(functools.partial(odometry.align, is_rough=True))
+        attempts += [odometry.align_swung, odometry.search]
+
+        doubtful = []
         for attempt in attempts:
-            if fit := attempt():
-                fits.append(fit)
-                if fit.overlap_score >= _SURPRISE * self._usual_overlap:
-                    break
-        return max(fits, key=lambda fit: fit.overlap_score + fit.score, default=None)
+            fit = attempt(scan, predicted)
+            if fit and fit.overlap_score >= _SURPRISE * self._usual_overlap:
+                return fit
+            # A poorer fit is believed only where it was expected.
+            if fit and transforms.separation(fit.T_map_scan, guess)[0] <= _EXPECTED:
+                doubtful.append(fit)
+        return max(doubtful, key=lambda fit: fit.overlap_score, default=None)
 
     def _align_deskewed(self, scan: MountedScan, fit: Fit, predicted: Step) -> Fit:
         """Align the second scan again, now that the speed during the first is known."""
@@ -157,7 +165,9 @@ class Stretch:
         if keyframes[-1] is latest:
             return
         if latest:
-            metres, radians = transforms.separation(keyframes[-1].T_local_sensor, latest.T_local_sensor)
+            metres, radians = transforms.separation(
+                keyframes[-1].T_local_sensor, latest.T_local_sensor
+            )
             self._drift += _DRIFT * metres + _TURN_DRIFT * radians
         if len(self._first_keyframes) < KEYFRAMES:
             self._first_keyframes.append(keyframes[-1])

@@ -9,6 +9,7 @@ from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.localization import Estimate, Localizer
 from lidar_detection_py.localization.autoware import autoware_scores
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
+from lidar_detection_py.localization.maps.walls import shown_points
 from lidar_detection_py.messages import Fields, clouds, geometry
 from lidar_detection_py.messages.protocols import (
     Imu,
@@ -237,11 +238,10 @@ class LocalizationPipeline(Pipeline):
         return self.localizer.aligned_points()
 
     def map_points(self) -> np.ndarray:
-        """Return the mean of each voxel of the loaded map, as (N, 3)."""
+        """Return the loaded map as (N, 3) points to look at, with dense walls."""
         if not self._voxel_map:
             return np.zeros((0, 3))
-        means, _ = self._voxel_map.surface
-        return means
+        return shown_points(self._voxel_map)
 
     @property
     def _voxel_map(self) -> VoxelMap | None:

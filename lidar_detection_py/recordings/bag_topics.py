@@ -15,7 +15,12 @@ from lidar_detection_py.recordings.bag_files import Channel, Entry
 from lidar_detection_py.recordings.bag_tf import ROOT, TfChoice, links_in
 from lidar_detection_py.recordings.bags import Bag, deserialize, standard_type
 from lidar_detection_py.recordings.recording import Record, Recording
-from lidar_detection_py.recordings.topic_options import NEAREST_TOPIC, NO_TOPIC, TOPIC_OPTIONS, flag_of
+from lidar_detection_py.recordings.topic_options import (
+    NEAREST_TOPIC,
+    NO_TOPIC,
+    TOPIC_OPTIONS,
+    flag_of,
+)
 
 _UNNAMED_FRAME = "lidar"
 _MOST_SAMPLED = 50  # messages of a topic, in search of one that shows what the topic carries

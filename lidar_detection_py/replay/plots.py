@@ -1,21 +1,23 @@
 """Pictures of a run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from lidar_detection_py.detection import Detections
+from lidar_detection_py.localization.maps.walls import is_upright
 from lidar_detection_py.messages.objects import colour_of
 from lidar_detection_py.pipelines.tracking import Tracked
 from lidar_detection_py.replay.results import Result
 from lidar_detection_py.replay.track_plots import draw_tracks
 
-_PATH_COLOUR = "#1f6feb"
+PATH_COLOUR = "#1f6feb"
 _LOST_COLOUR = "#d1242f"
 _MAP_MARGIN = 30  # metres around the path
 _MOST_MAP_POINTS = 200_000
+_SCAN_COLOURS = ("#e8590c", "#1a7f37", "#8250df", "#bf8700")
 # A box of size 1 from above, with a tick at its front.
 _OUTLINE = np.array([(1, 0), (1, 1), (-1, 1), (-1, -1), (1, -1), (1, 0), (0.4, 0)]) / 2
 
@@ -27,6 +29,7 @@ class Snapshot(NamedTuple):
     points: np.ndarray
     found: Detections | None
     tracked: Tracked | None = None
+    on_map: np.ndarray | None = None  # the points as the localizer placed them
 
 
 def lacks_pose(row: Mapping[str, str]) -> bool:
@@ -34,21 +37,41 @@ def lacks_pose(row: Mapping[str, str]) -> bool:
     return row["state"] not in ("", "tracking", "coasting")
 
 
-def draw_path(axes: Axes, result: Result, map_points: np.ndarray) -> None:
-    """Draw the path on the map from above, with a break wherever the pose was lost."""
+def draw_map(axes: Axes, points: np.ndarray) -> None:
+    """Draw (N, 3) points from above: walls and other upright things dark, and the rest pale."""
+    is_wall = is_upright(points)
+    span = np.ptp(points[:, :2], axis=0).max() if len(points) else 0
+    size = float(np.clip(100 / (span + 1), 0.7, 3))
+    _dots(axes, points[~is_wall], "#e1e4e8", size, layer=0.5)
+    _dots(axes, points[is_wall], "#24292f", size, layer=1.5)
+    axes.set(aspect="equal", xlabel="x (m)", ylabel="y (m)")
+
+
+def draw_path(
+    axes: Axes, result: Result, map_points: np.ndarray, snapshots: Sequence[Snapshot] = ()
+) -> None:
+    """Draw the path and some scans on the map, with a break wherever the pose was lost."""
     path = result.trajectory.poses[:, :2, 3]
-    if len(path):
+
+    def near_path(points: np.ndarray) -> np.ndarray:
+        if not len(path):
+            return points
         low = path.min(axis=0) - _MAP_MARGIN
         high = path.max(axis=0) + _MAP_MARGIN
-        is_near = ((map_points[:, :2] > low) & (map_points[:, :2] < high)).all(axis=1)
-        map_points = map_points[is_near]
-    _scatter(axes, map_points[:: len(map_points) // _MOST_MAP_POINTS + 1], size=3)
+        return points[((points[:, :2] > low) & (points[:, :2] < high)).all(axis=1)]
+
+    draw_map(axes, near_path(map_points))
+    for snapshot, colour in zip(snapshots, _SCAN_COLOURS, strict=False):
+        if snapshot.on_map is not None:
+            points = near_path(snapshot.on_map)
+            _dots(axes, points[is_upright(points)], colour, 1.2, layer=1.7)
+            axes.plot([], [], ".", color=colour, label=f"scan {snapshot.scan}")
 
     lost_stamps = result.column("stamp")[_lost_frames(result)]
     gaps = np.unique(np.searchsorted(result.trajectory.stamps, lost_stamps))
     broken_path = np.insert(path, gaps, np.nan, axis=0)
-    axes.plot(*broken_path.T, color=_PATH_COLOUR, linewidth=2, label="path")
-    axes.plot(*path[:1].T, "o", color=_PATH_COLOUR, label="first pose")
+    axes.plot(*broken_path.T, color=PATH_COLOUR, linewidth=2, label="path")
+    axes.plot(*path[:1].T, "o", color=PATH_COLOUR, label="first pose")
     last_poses = path[gaps[gaps > 0] - 1]
     if len(last_poses):
         axes.plot(
@@ -59,7 +82,8 @@ def draw_path(axes: Axes, result: Result, map_points: np.ndarray) -> None:
             markersize=9,
             markeredgewidth=2,
         )
-    axes.legend(loc="upper right")
+    for text in axes.legend(loc="upper right").get_texts():
+        text.set_parse_math(False)  # a scan's name is the user's text
 
 
 def draw_scan(axes: Axes, snapshot: Snapshot) -> None:
@@ -133,6 +157,11 @@ def _draw_series(
 
 def _lost_frames(result: Result) -> np.ndarray:
     return np.array([lacks_pose(row) for row in result.frames], bool)
+
+
+def _dots(axes: Axes, points: np.ndarray, colour: str, size: float, layer: float) -> None:
+    x, y, _ = points[:: len(points) // _MOST_MAP_POINTS + 1].T
+    axes.plot(x, y, "o", color=colour, markersize=size, markeredgewidth=0, zorder=layer)
 
 
 def _scatter(axes: Axes, points: np.ndarray, size: float) -> None:

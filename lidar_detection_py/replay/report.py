@@ -55,7 +55,7 @@ def write_report(
     """
     sections = [_table(summary_rows(result.summary))]
     if result.frames and "poses" in result.summary:
-        sections += _localizer_sections(result, map_points)
+        sections += _localizer_sections(result, map_points, snapshots)
     if result.frames:
         figure, axes = _new_plot(10, 2.5)
         plots.draw_latency(axes, result)
@@ -92,9 +92,11 @@ def _timing(summary: Summary, column: str) -> str:
     return "; {median:.1f} ms a frame, p99 {p99:.1f} ms".format(**summary[column])
 
 
-def _localizer_sections(result: Result, map_points: np.ndarray) -> list[str]:
+def _localizer_sections(
+    result: Result, map_points: np.ndarray, snapshots: Sequence[plots.Snapshot]
+) -> list[str]:
     path_figure, axes = _new_plot(10, 6.5)
-    plots.draw_path(axes, result, map_points)
+    plots.draw_path(axes, result, map_points, snapshots)
     score_figure, axes = _new_plot(10, 2.5)
     plots.draw_score(axes, result)
     return [

@@ -143,7 +143,10 @@ class Replay:
                 target, sensor, geometry.seconds_of(header), may_hold=True
             )
             points = transforms.apply(T_target_sensor, points)
-            self._snapshots.append(Snapshot(outcome.scan, points, outcome.found, outcome.tracked))
+            snapshot = Snapshot(outcome.scan, points, outcome.found, outcome.tracked)
+            if self._nodes.localizer and outcome.estimate and outcome.estimate.ok:
+                snapshot = snapshot._replace(on_map=self._nodes.localizer.aligned_points())
+            self._snapshots.append(snapshot)
 
     def _finish(self, writer: ResultWriter, status: str, seconds: float) -> results.Result:
         """Write the summary, the report and the picture."""

@@ -1,5 +1,6 @@
 """The map as NDT sees it: hashed voxels of four sizes around a float64 origin."""
 
+import dataclasses
 import functools
 import logging
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from lidar_detection_py.localization.maps.layout import (
 )
 
 _FEWEST_VOXELS = 3
+_MOST_SAMPLED = 400_000
 _OFFSET = 0.2617  # cells: keeps floors and walls at round coordinates away from voxel edges
 _log = logging.getLogger(__name__)
 
@@ -43,6 +45,8 @@ class VoxelMap:
     resolution: float  # the finest voxel's edge, in metres
     slots: Array  # the hash table. On the GPU, these two are the bytes of their structs.
     voxels: Array
+    # Some of the points, as float32 from the origin, since voxels are too coarse to look at.
+    sample: np.ndarray | None = None
 
     @functools.cached_property
     def on_host(self) -> "VoxelMap":
@@ -109,7 +113,8 @@ class Voxeliser:
                 f"density of {FINE_SHAPING['fewest_points']:g} points; raise resolution or use a "
                 "denser map"
             )
-        return voxel_map
+        sample = points[:: len(points) // _MOST_SAMPLED + 1, :3]
+        return dataclasses.replace(voxel_map, sample=_offsets(sample, origin))
 
     def build(self, points: np.ndarray, origin: np.ndarray, fine: np.void) -> tuple[VoxelMap, int]:
         """Voxelise points that need no checks. Return the map and its count of finest voxels."""
@@ -117,6 +122,13 @@ class Voxeliser:
         recipe = np.array([(origin, steps_per_metre, fine, COARSE_SHAPING)], RECIPE)
         slots, voxels, fine_voxels = self._builder.build(points, recipe)
         return VoxelMap(origin, self.resolution, slots, voxels), fine_voxels
+
+
+def _offsets(points: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    offsets = np.empty(points.shape, np.float32)
+    for axis in range(3):  # NumPy is slow over rows of three
+        np.subtract(points[:, axis], origin[axis : axis + 1], out=offsets[:, axis])
+    return offsets
 
 
 def _units_problem(points: np.ndarray) -> str:

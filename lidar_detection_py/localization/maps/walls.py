@@ -1,0 +1,56 @@
+"""Picking the points of a map that show its layout from above: walls, poles and furniture."""
+
+import math
+
+import numpy as np
+
+from lidar_detection_py.compute.jit import jit
+from lidar_detection_py.localization.maps.cpu import free_slots, key_of, slot_of
+from lidar_detection_py.localization.maps.layout import EMPTY
+from lidar_detection_py.localization.maps.voxel_map import VoxelMap
+
+_CELL = 0.25  # metres
+_LAYERS = 62  # bits of a column. Heights wrap round.
+
+
+def shown_points(voxel_map: VoxelMap) -> np.ndarray:
+    """Return (N, 3) points to look at: those of upright things, and the mean of each voxel.
+
+    Floors and ceilings stay sparse, so that they hide nothing.
+    """
+    means = voxel_map.surface.means
+    if voxel_map.sample is None:
+        return means
+    sample = voxel_map.sample[np.isfinite(voxel_map.sample.sum(axis=1))]
+    return np.concatenate([means, sample[is_upright(sample)] + voxel_map.origin])
+
+
+def is_upright(points: np.ndarray) -> np.ndarray:
+    """Return which of (N, 3) finite points have another a little above or below them."""
+    if not len(points):
+        return np.zeros(0, bool)
+    cells = np.subtract(points, points[0], dtype=np.float64, order="C") / _CELL
+    return _is_upright(cells, free_slots(2 ** (len(points).bit_length() + 1)))
+
+
+@jit(short_loops=True)
+def _is_upright(cells: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """Each slot is a column, and its index has a bit for each layer that holds a point."""
+    columns = np.empty(len(cells), np.int64)
+    for i in range(len(cells)):
+        key = key_of(0, math.floor(cells[i, 0]), math.floor(cells[i, 1]), 0)
+        columns[i] = slot_of(slots, key)
+        slot = slots[columns[i]]
+        if slot.key == EMPTY:
+            slot.key = key
+            slot.index = 0
+        slot.index |= 1 << math.floor(cells[i, 2]) % _LAYERS
+
+    upright = np.empty(len(cells), np.bool_)
+    for i in range(len(cells)):
+        # The next layer does not count, since a floor may lie across two.
+        others = 0
+        for step in (-3, -2, 2, 3):
+            others |= 1 << (math.floor(cells[i, 2]) + step) % _LAYERS
+        upright[i] = slots[columns[i]].index & others != 0
+    return upright
