@@ -19,6 +19,7 @@ SECTIONS = {
     "accuracy": "convergence, search, covariance and the starter model",
     "robustness": "wrong poses in 20,000 scans on damaged maps; coasting; covariance",
     "tracking": "HOTA on KITTI, velocities on the simulated drive, time and memory",
+    "mapping": "building a map with no poses, against KISS-ICP",
     "growth": "time and memory at ten times each size, and on a 50-million-point map",
     "soak": "memory over 100,000 frames",
     "traffic": "whether the detector's static points help the localizer",

@@ -123,7 +123,8 @@ class MotionModel:
         if 0.01 < gap <= SHORT_GAP:
             twist = transforms.log(T) / elapsed
         if last.middle or now.middle:
-            T = transforms.exp(-last.middle * self._last_twist) @ advanced(T, twist, now.middle)
+            last_twist = twist if self._last_twist is STILL else self._last_twist
+            T = transforms.exp(-last.middle * last_twist) @ advanced(T, twist, now.middle)
         spread = 2 * _WHEEL_SLIP * moved + 0.05 * gap
         shift = _WHEEL_SLIP * moved
         turn = _WHEEL_SLIP * turned + _WHEEL_VEER * moved

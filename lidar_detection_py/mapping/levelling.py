@@ -21,6 +21,10 @@ _AS_EXPECTED = math.cos(math.radians(30))
 _UPRIGHT = math.cos(math.radians(50))
 _SIDEWAYS_ODDS = 0.15  # that a lidar lies on its side, so that what seems a wall is the floor
 _FURNITURE = (0.2, 0.9)  # metres above the floor
+_FEW_COLUMNS = 5  # of furniture, which prove nothing
+_HIGHEST_HOLD = 2.5  # metres above the floor: indoors, a lidar is seldom higher
+_HIGH_ODDS = 0.25
+_INVERTED_ODDS = 1.5  # needed to believe that a lidar is upside down
 
 
 class Plane(NamedTuple):
@@ -63,11 +67,8 @@ def find_floor(points: np.ndarray, up: np.ndarray | None) -> Plane | None:
     other_score, other = max(opposite, key=lambda item: item[0], default=(0, None))
     if other and other_score > 0.1 * score:
         usual, inverted = sorted([floor, other], key=lambda plane: -plane.normal[2])
-        is_inverted = (
-            _furniture(inverted, usual, sample)
-            > 1.5 * _furniture(usual, inverted, sample) + _FEWEST_POINTS
-        )
-        floor = inverted if is_inverted else usual
+        odds = _likelihood(inverted, usual, sample) / _likelihood(usual, inverted, sample)
+        floor = inverted if odds > _INVERTED_ODDS else usual
     return _refined(floor, points, _ON_PLANE / 2)
 
 
@@ -107,13 +108,19 @@ def _score(plane: Plane, points: np.ndarray, up: np.ndarray | None) -> float:
     return score
 
 
-def _furniture(floor: Plane, ceiling: Plane, points: np.ndarray) -> int:
-    """Count the cells of the floor that have something just above them that is no wall."""
+def _likelihood(floor: Plane, ceiling: Plane, points: np.ndarray) -> float:
+    """Return how much speaks for this way up: furniture, and a height at which lidars are held.
+
+    Furniture is what stands on the floor with only the ceiling high above it, unlike a wall.
+    """
     across = points @ level_rotation(floor.normal)[:2].T
-    _, columns = one_per_cell(across, _CELL)
+    _, columns = one_per_cell(across, 2 * _CELL)
     low, high = _FURNITURE
     heights = floor.heights(points)
     depths = ceiling.heights(points)
     standing = columns[(heights > low) & (heights < high)]
     hanging = columns[(depths > low) & (depths < high)]
-    return len(np.setdiff1d(standing, hanging))
+    under_ceiling = columns[np.abs(depths) < low]
+    furniture = np.intersect1d(np.setdiff1d(standing, hanging), under_ceiling)
+    likelihood = len(furniture) + _FEW_COLUMNS
+    return likelihood if floor.height < _HIGHEST_HOLD else _HIGH_ODDS * likelihood

@@ -46,7 +46,7 @@ class OccupancyGrid:
         self._ground = self._ground_under(points[self._holds(points)], path)
 
     def add(self, points: np.ndarray, is_static: np.ndarray, sensor: np.ndarray) -> None:
-        """Take a scan's (N, 3) points in the map frame, which of them stay, and the sensor's place."""
+        """Take a scan's (N, 3) points in the map frame, which of them stay, and their origin."""
         is_near = self._holds(points) & (np.linalg.norm(points - sensor, axis=1) < _REACH)
         points = points[is_near]
         heights = points[:, 2] - self._ground[self._index(points, _GROUND_CELL)]

@@ -1,6 +1,7 @@
 """Placing the scans by odometry and loops, in a level frame."""
 
 import dataclasses
+import itertools
 import math
 from dataclasses import dataclass, field
 
@@ -200,7 +201,7 @@ def _longest_open_span(followed: list[Followed]) -> tuple[Followed, Followed] | 
     most = _LONGEST_OPEN
     guessed = 0.0  # seconds, less those that were measured
     start = followed[0]
-    for previous, scan in zip(followed[:-1], followed[1:], strict=True):
+    for previous, scan in itertools.pairwise(followed):
         seconds = abs(scan.now.stamp - previous.now.stamp)
         guessed = max(guessed + (seconds if scan.is_open else -seconds), 0)
         if not guessed:
@@ -212,7 +213,7 @@ def _longest_open_span(followed: list[Followed]) -> tuple[Followed, Followed] | 
 
 
 def _level_frame(attempt: _Attempt, start: Placement) -> tuple[np.ndarray, str]:
-    """Return T_map_local, with the origin on the floor under the first scan, and how it is known."""
+    """Return T_map_local, whose origin is on the floor under the first scan, and a note on it."""
     T_sensor_local = transforms.inverse(start.at_stamp())
     gravity = _gravity(attempt)
     up = attempt.up if gravity is None else T_sensor_local[:3, :3] @ gravity
@@ -225,7 +226,7 @@ def _level_frame(attempt: _Attempt, start: Placement) -> tuple[np.ndarray, str]:
             T_map_sensor @ T_sensor_local,
             "none is in view at the start, so z = 0 is at the lidar",
         )
-    if gravity is None or floor.normal @ up > _FLAT:
+    if gravity is None or up is None or floor.normal @ up > _FLAT:
         up = floor.normal
     T_map_sensor[:3, :3] = level_rotation(up)
     T_map_sensor[2, 3] = floor.height / (floor.normal @ up)

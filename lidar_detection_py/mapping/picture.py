@@ -11,7 +11,6 @@ from lidar_detection_py.replay import plots
 
 _LOOP_COLOUR = "#1a7f37"
 _REMOVED_COLOUR = "#f7c9a0"
-_MOST_REMOVED = 50_000
 
 
 def write_picture(file: Path, built: BuiltMap) -> None:
@@ -20,9 +19,7 @@ def write_picture(file: Path, built: BuiltMap) -> None:
     axes = figure.add_subplot()
     plots.draw_map(axes, built.points)
     if len(built.removed):
-        removed = built.removed[:: len(built.removed) // _MOST_REMOVED + 1]
-        style = {"color": _REMOVED_COLOUR, "markersize": 1.5, "markeredgewidth": 0, "zorder": 1}
-        axes.plot(removed[:, 0], removed[:, 1], "o", **style)
+        plots.draw_dots(axes, built.removed, _REMOVED_COLOUR, size=1, layer=1)
         axes.plot([], [], "s", color=_REMOVED_COLOUR, label="moved, and removed")
     axes.plot(*path.T, color=plots.PATH_COLOUR, linewidth=1.5, label="path")
     axes.plot(*path[0], "o", color=plots.PATH_COLOUR, label="start")

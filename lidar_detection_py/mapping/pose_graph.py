@@ -1,5 +1,6 @@
 """The poses of a drive, joined by odometry and by loops."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from lidar_detection_py.core import transforms
 
-_LOOP_DRIFT = 0.02  # metres: a loop is as good as odometry that can have drifted this far
+_LOOP_DRIFT = 0.01  # metres: a loop is as good as odometry that can have drifted this far
 _LEVER = 20.0  # metres at which an edge's turn is as uncertain as its shift
 _MOST_OPTIMISED = 300  # nodes, since Open3D's Hessian is dense
 
@@ -69,7 +70,7 @@ class PoseGraph:
             edge = later // stride, earlier // stride, T_earlier_later, information
             graph.edges.append(registration.PoseGraphEdge(*edge, uncertain=False))
 
-        for earlier, later in zip(kept[:-1], kept[1:], strict=True):
+        for earlier, later in itertools.pairwise(kept):
             drift = self._drifts[later] - self._drifts[earlier]
             join(earlier, later, self._by_odometry(earlier, later), drift)
         for loop in self.loops:
@@ -87,9 +88,7 @@ class PoseGraph:
             registration.global_optimization(
                 graph,
                 registration.GlobalOptimizationLevenbergMarquardt(),
-                registration.GlobalOptimizationConvergenceCriteria(
-                    min_relative_increment=1e-9, min_relative_residual_increment=1e-9
-                ),
+                registration.GlobalOptimizationConvergenceCriteria(),
                 registration.GlobalOptimizationOption(reference_node=0),
             )
         optimised = [np.array(node.pose) for node in graph.nodes]

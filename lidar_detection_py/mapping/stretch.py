@@ -10,7 +10,14 @@ import numpy as np
 from lidar_detection_py.core import transforms
 from lidar_detection_py.localization.config import NdtConfig
 from lidar_detection_py.localization.local_map import KEYFRAMES, Keyframe
-from lidar_detection_py.localization.motion import Gyro, Instant, MotionModel, Step, twist_of_part
+from lidar_detection_py.localization.motion import (
+    SHORT_GAP,
+    Gyro,
+    Instant,
+    MotionModel,
+    Step,
+    twist_of_part,
+)
 from lidar_detection_py.localization.ndt.fit import Fit
 from lidar_detection_py.localization.odometry import LidarOdometry
 from lidar_detection_py.localization.scans import MountedScan
@@ -132,18 +139,29 @@ class Stretch:
         """Align the second scan again, now that the speed during the first is known."""
         first = self._last_scan
         assert first
-        if not 0.01 < predicted.seconds < _STEADY:
+        if not 0.01 < predicted.seconds < SHORT_GAP:
             return fit
+        best = fit, first
         for _ in range(2):
             step = self.odometry.step_of(scan, fit, predicted)
             twist = transforms.log(step.T_previous_current) / predicted.seconds
-            self.odometry.restart(self.odometry.T_local_base[:3, :3])
             first = first.moving_at(twist_of_part(twist, first.T_base_sensor))
-            self.odometry.advance(first, _IDENTITY, None)
-            scan = scan.moving_at(twist_of_part(twist, scan.T_base_sensor))
-            fit = self.odometry.align(scan, step) or fit
+            self._start_from(first)
+            moving = scan.moving_at(twist_of_part(twist, scan.T_base_sensor))
+            again = self.odometry.align(moving, step)
+            if again is None:
+                break
+            fit = again
+            # Over a longer time the speed may have changed, so then the fit must improve.
+            if predicted.seconds < _STEADY or fit.overlap_score > best[0].overlap_score:
+                best = fit, first
+        self._start_from(best[1])
+        return best[0]
+
+    def _start_from(self, first: MountedScan) -> None:
+        self.odometry.restart(self.odometry.T_local_base[:3, :3])
+        self.odometry.advance(first, _IDENTITY, None)
         self._first_keyframes = list(self.odometry.local_map.keyframes)
-        return fit
 
     def _advance(self, scan: MountedScan, now: Instant, predicted: Step, fit: Fit | None) -> None:
         """Move odometry on to this scan, and look for a loop if it is a keyframe."""
@@ -186,7 +204,7 @@ class Stretch:
         return transforms.shifted(before, share * transforms.difference(after, before))
 
     def _twist_of(self, index: int) -> np.ndarray:
-        """Return the sensor's twist in a sweep: from the scans around it, if they follow closely."""
+        """Return the sensor's twist in a sweep: from the scans around it, if they are close."""
         scan = self.followed[index]
         before = self.followed[max(index - 1, 0)]
         after = self.followed[min(index + 1, len(self.followed) - 1)]

@@ -3,7 +3,6 @@
 import collections
 import functools
 import itertools
-import os.path
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -95,12 +94,10 @@ def _cloud_topics(bag: Bag) -> dict[Channel, _CloudTopic]:
 
 
 def _nearest_topic(offered: list[Channel], cloud: Channel | None) -> str:
-    """Return the topic that starts most like the cloud's: /ouster/imu for /ouster/points."""
+    """Return the topic whose name is most like the cloud's: /ouster/imu for /ouster/points."""
     topics = [channel.topic for channel in offered]
-    cloud_topic = cloud.topic if cloud else ""
-    return max(
-        topics, key=lambda topic: len(os.path.commonprefix([topic, cloud_topic])), default=NO_TOPIC
-    )
+    words = set(cloud.topic.split("/") if cloud else ())
+    return max(topics, key=lambda topic: len(words & set(topic.split("/"))), default=NO_TOPIC)
 
 
 def _chosen(option: str, name: str, offered: list[Channel]) -> list[Channel]:

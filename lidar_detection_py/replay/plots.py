@@ -42,8 +42,8 @@ def draw_map(axes: Axes, points: np.ndarray) -> None:
     is_wall = is_upright(points)
     span = np.ptp(points[:, :2], axis=0).max() if len(points) else 0
     size = float(np.clip(100 / (span + 1), 0.7, 3))
-    _dots(axes, points[~is_wall], "#e1e4e8", size, layer=0.5)
-    _dots(axes, points[is_wall], "#24292f", size, layer=1.5)
+    draw_dots(axes, points[~is_wall], "#e1e4e8", size, layer=0.5)
+    draw_dots(axes, points[is_wall], "#24292f", size, layer=1.5)
     axes.set(aspect="equal", xlabel="x (m)", ylabel="y (m)")
 
 
@@ -64,7 +64,7 @@ def draw_path(
     for snapshot, colour in zip(snapshots, _SCAN_COLOURS, strict=False):
         if snapshot.on_map is not None:
             points = near_path(snapshot.on_map)
-            _dots(axes, points[is_upright(points)], colour, 1.2, layer=1.7)
+            draw_dots(axes, points[is_upright(points)], colour, 1.2, layer=1.7)
             axes.plot([], [], ".", color=colour, label=f"scan {snapshot.scan}")
 
     lost_stamps = result.column("stamp")[_lost_frames(result)]
@@ -159,7 +159,8 @@ def _lost_frames(result: Result) -> np.ndarray:
     return np.array([lacks_pose(row) for row in result.frames], bool)
 
 
-def _dots(axes: Axes, points: np.ndarray, colour: str, size: float, layer: float) -> None:
+def draw_dots(axes: Axes, points: np.ndarray, colour: str, size: float, layer: float) -> None:
+    """Draw (N, 3) points from above in one colour. Lines are on layer 2."""
     x, y, _ = points[:: len(points) // _MOST_MAP_POINTS + 1].T
     axes.plot(x, y, "o", color=colour, markersize=size, markeredgewidth=0, zorder=layer)
 

@@ -16,7 +16,16 @@ from lidar_detection_py.simulation.solids import placed
 
 _SIDES = (70.0, 40.0)  # the lengths of the straights
 _BEND = 16.0  # the corners' radius
-LAP = 2 * sum(_SIDES) + 2 * math.pi * _BEND
+
+Sides = tuple[float, float]
+
+
+def lap_of(sides: Sides) -> float:
+    """Return the length of the road round a block with these straights."""
+    return 2 * sum(sides) + 2 * math.pi * _BEND
+
+
+LAP = lap_of(_SIDES)
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,7 @@ class Frame:
     boxes: np.ndarray  # of the road users, in the base frame
     labels: np.ndarray
     point_counts: np.ndarray  # on each of them
+    is_moving: np.ndarray  # whether each point lies on something that moves
 
 
 class _Lane(NamedTuple):
@@ -43,11 +53,11 @@ class _RoadUser(NamedTuple):
     lane: _Lane
 
 
-def roadside(along: float, left: float = 0) -> tuple[float, float, float]:
+def roadside(along: float, left: float = 0, sides: Sides = _SIDES) -> tuple[float, float, float]:
     """Return x, y and heading at a distance along the road, and to the left of our lane."""
-    along %= LAP
+    along %= lap_of(sides)
     position = 0j  # x + iy, so that a product turns it
-    for corner, straight in enumerate(_SIDES * 2):
+    for corner, straight in enumerate(sides * 2):
         heading = 1j**corner
         turn = min(max(along - straight, 0) / _BEND, math.pi / 2)
         position += heading * (min(along, straight) + 1j * _BEND * (1 - np.exp(1j * turn)))
@@ -67,6 +77,7 @@ class Drive:
         speed: The vehicle's, in m/s.
         traffic: How dense the road users are: 0 for none, 1 for a usual street.
         T_base_sensor: The lidar's mounting; by default, level and 1.8 m up.
+        sides: The lengths of the block's straights.
     """
 
     def __init__(
@@ -76,7 +87,9 @@ class Drive:
         speed: float = 8.0,
         traffic: float = 1.0,
         T_base_sensor: np.ndarray | None = None,
+        sides: Sides = _SIDES,
     ) -> None:
+        self.sides = sides
         self.seed = seed
         self.lidar = lidar or Lidar()
         self.speed = speed
@@ -84,12 +97,12 @@ class Drive:
             transforms.from_xyz_rpy(z=1.8) if T_base_sensor is None else T_base_sensor
         )
         rng = np.random.default_rng(seed)
-        self.scenery = _scenery(rng)
-        self._road_users = _road_users(rng, speed, traffic) if traffic else []
+        self.scenery = _scenery(rng, sides)
+        self._road_users = _road_users(rng, speed, traffic, lap_of(sides)) if traffic else []
 
     def pose(self, stamp: float) -> np.ndarray:
         """Return T_map_base at this many seconds after the start."""
-        x, y, yaw = roadside(self.speed * stamp)
+        x, y, yaw = roadside(self.speed * stamp, 0, self.sides)
         return transforms.from_xyz_rpy(x, y, yaw=yaw)
 
     def frame(self, stamp: float) -> Frame:
@@ -98,7 +111,7 @@ class Drive:
         parts = [self.scenery]
         boxes = np.empty((len(self._road_users), 7))
         for box, (actor, start, lane) in zip(boxes, self._road_users, strict=True):
-            x, y, yaw = roadside(start + lane.speed * stamp, lane.left)
+            x, y, yaw = roadside(start + lane.speed * stamp, lane.left, self.sides)
             if lane.speed < 0:
                 yaw += math.pi
             parts.append(placed(actor.solids, x, y, yaw))
@@ -114,7 +127,11 @@ class Drive:
 
         part_of_solid = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         counts = np.bincount(part_of_solid[scan.hits[scan.hits >= 0]], minlength=len(parts))
-        return Frame(stamp, scan.points, scan.times, T_map_base, boxes, labels, counts[1:])
+        speeds = np.array([0, *(user.lane.speed for user in self._road_users)])
+        is_moving = (scan.hits >= 0) & (speeds[part_of_solid[scan.hits]] != 0)
+        return Frame(
+            stamp, scan.points, scan.times, T_map_base, boxes, labels, counts[1:], is_moving
+        )
 
     def frames(self, count: int, rate: float = 10) -> Iterator[Frame]:
         """Yield the first `count` frames, `rate` a second."""
@@ -123,7 +140,9 @@ class Drive:
     @functools.cached_property
     def map(self) -> np.ndarray:
         """The empty town as a survey would map it."""
-        stations = [roadside(along, 1.5) for along in np.arange(0, LAP, 5)]
+        stations = [
+            roadside(along, 1.5, self.sides) for along in np.arange(0, lap_of(self.sides), 5)
+        ]
         return survey(self.scenery, [transforms.from_xyz_rpy(x, y, 2.2) for x, y, _ in stations])
 
 
@@ -139,7 +158,9 @@ def survey(solids: np.ndarray, stations: list[np.ndarray], voxel: float = 0.15) 
     return points[one_per_cell(cells, 1)[0]].astype(np.float32)
 
 
-def _road_users(rng: np.random.Generator, own_speed: float, traffic: float) -> list[_RoadUser]:
+def _road_users(
+    rng: np.random.Generator, own_speed: float, traffic: float, lap: float
+) -> list[_RoadUser]:
     lanes = [
         _Lane(0.0, own_speed, 30, [shapes.car]),
         _Lane(3.5, -7.0, 22, [shapes.car] * 8 + [shapes.truck, shapes.bus]),
@@ -154,30 +175,33 @@ def _road_users(rng: np.random.Generator, own_speed: float, traffic: float) -> l
         while True:
             actor = lane.makers[rng.integers(len(lane.makers))](rng)
             front += 1.5 + rng.exponential(lane.mean_gap / traffic) + actor.size[0]
-            if front > LAP - 6:
+            if front > lap - 6:
                 break
             users.append(_RoadUser(actor, front - actor.size[0] / 2, lane))
     return users
 
 
-def _scenery(rng: np.random.Generator) -> np.ndarray:
+def _scenery(rng: np.random.Generator, sides: Sides) -> np.ndarray:
     """Return buildings, trees, poles and bushes on both sides of the road."""
-    road = np.array([roadside(along, 1.2)[:2] for along in np.arange(0, LAP)])
+    lap = lap_of(sides)
+    road = np.array([roadside(along, 1.2, sides)[:2] for along in np.arange(0, lap)])
     parts = []
     for side in (-1, 1):
         along = 0.0
-        while along < LAP:
+        while along < lap:
             length = rng.uniform(7, 20)
             width = rng.uniform(7, 12)
-            x, y, yaw = roadside(along + length / 2, 1.2 + side * (rng.uniform(10, 15) + width / 2))
+            x, y, yaw = roadside(
+                along + length / 2, 1.2 + side * (rng.uniform(10, 15) + width / 2), sides
+            )
             # The road in the building's frame. Inside a bend, it may come too near.
             local = ((road - (x, y)) @ (1, 1j)) * np.exp(-1j * yaw)
             clearances = np.maximum(np.abs(local.real) - length / 2, np.abs(local.imag) - width / 2)
             if clearances.min() > 8:
                 parts.append(placed(shapes.building(rng, length, width), x, y, yaw))
             along += length + rng.uniform(1, 9)
-        for along in np.cumsum(rng.uniform(3, 14, int(LAP / 8.5))):
+        for along in np.cumsum(rng.uniform(3, 14, int(lap / 8.5))):
             maker = (shapes.tree, shapes.pole, shapes.bush)[rng.choice(3, p=(0.4, 0.4, 0.2))]
             left = 1.2 + side * (10 if maker is shapes.bush else rng.uniform(7.4, 8.5))
-            parts.append(placed(maker(rng), *roadside(along, left)))
+            parts.append(placed(maker(rng), *roadside(along, left, sides)))
     return np.concatenate(parts)

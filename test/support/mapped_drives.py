@@ -12,8 +12,6 @@ from lidar_detection_py.pipelines.topics import CLOUD, CLOUD_TYPE
 from lidar_detection_py.recordings import types
 from lidar_detection_py.recordings.recording import Record, Recording
 
-START = 1_700_000_000
-
 
 def cloud_fields(stamp, points, times=None):
     columns = clouds.xyz_columns(points)
@@ -47,10 +45,11 @@ def walk(solids, lidar, pose_at, stamps):
 
 
 def drive_scans(drive, stamps):
-    """Return a simulated drive's scans, and the sensor's poses."""
-    frames = (drive.frame(stamp) for stamp in stamps)
+    """Return a simulated drive's scans, the sensor's poses, and which points move."""
+    frames = [drive.frame(stamp) for stamp in stamps]
     scans = [(frame.stamp, frame.points, frame.times.astype(np.float32)) for frame in frames]
-    return scans, np.array([drive.pose(stamp) @ drive.T_base_sensor for stamp in stamps])
+    poses = np.array([drive.pose(stamp) @ drive.T_base_sensor for stamp in stamps])
+    return scans, poses, [frame.is_moving for frame in frames]
 
 
 def alignment(poses, true_poses):
