@@ -59,7 +59,7 @@ class PoseGraph:
 
         registration = open3d.pipelines.registration
         stride = math.ceil(len(self.map_poses) / _MOST_OPTIMISED)
-        kept = np.arange(0, len(self.map_poses), stride)
+        kept = range(0, len(self.map_poses), stride)
         graph = registration.PoseGraph()
         for node in kept:
             graph.nodes.append(registration.PoseGraphNode(self.map_poses[node]))
