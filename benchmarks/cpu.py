@@ -154,6 +154,11 @@ def localizer_rows(device):
         estimate, T_true = search()
         check_pose(estimate.T_map_base, T_true)
         yield Row(f"{name}, searched", times_of(search))
+    # Arrive by the road, so that lidar odometry has its usual map of the last scans.
+    localizer.relocalize()
+    for i in range(30, 1, -1):
+        T_odom_base = dataset.drive.poses[i]
+        localizer.update(dataset.drive.scans[i], next(clock) / 10, T_odom_base=T_odom_base)
     yield Row("Localizer.update with wheel odometry", times_of(with_wheel_odometry))
     localizer.set_map(dataset.drive.map + 1000)
     times = times_of(with_wheel_odometry)

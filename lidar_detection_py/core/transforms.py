@@ -121,16 +121,22 @@ def exp(twist: np.ndarray) -> np.ndarray:
 
 def log(T: np.ndarray) -> np.ndarray:
     """Return the twist whose `exp` is T."""
-    turn = rotation_vector(T[:3, :3])
-    x, y, z = turn.tolist()
-    angle = max(math.hypot(x, y, z), _SMALLEST_ANGLE)
+    return _twist(T, rotation_vector(T[:3, :3]))
+
+
+@jit(short_loops=True)
+def _twist(T: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+    turn = rotation[0], rotation[1], rotation[2]
+    angle = max(math.hypot(math.hypot(turn[0], turn[1]), turn[2]), _SMALLEST_ANGLE)
     # velocity = (I - K / 2 + c K²) t
-    c = (1 - angle / 2 / math.tan(angle / 2)) / angle**2
-    position = tuple(T[:3, 3].tolist())
-    once = cross((x, y, z), position)
-    twice = cross((x, y, z), once)
-    velocity = [position[a] - once[a] / 2 + c * twice[a] for a in range(3)]
-    return np.array([*velocity, x, y, z])
+    c = (1 - angle / 2 / math.tan(angle / 2)) / (angle * angle)
+    once = cross(turn, (T[0, 3], T[1, 3], T[2, 3]))
+    twice = cross(turn, once)
+    twist = zeros(1, 6)[0]
+    for a in range(3):
+        twist[a] = T[a, 3] - once[a] / 2 + c * twice[a]
+        twist[3 + a] = turn[a]
+    return twist
 
 
 def difference(T_a: np.ndarray, T_b: np.ndarray) -> np.ndarray:

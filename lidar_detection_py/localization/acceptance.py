@@ -21,6 +21,7 @@ FIRM_OVERLAP = 0.7
 _FIRM = 1.3  # times min_score
 _NARROW_SCORE = 0.7  # needed to start from a narrow view, which more places resemble
 _NARROW_MISFIT = 0.115
+_MOST_NARROW_MISFIT = 0.2
 _UNRIVALLED = 0.6  # the runner-up's share of the score
 _SECTORS = 12
 
@@ -57,6 +58,11 @@ def is_clear(
 def is_common(place: Place, points: np.ndarray, R_level_sensor: np.ndarray) -> bool:
     """Whether the view is narrow and other places fit it in part, as with the corner of a room."""
     return place.runner_up >= _UNRIVALLED and not _is_all_round(points @ R_level_sensor.T)
+
+
+def is_contradicted(place: Place, points: np.ndarray, R_level_sensor: np.ndarray) -> bool:
+    """Whether too much of a narrow view speaks against a place for it to count as a witness."""
+    return place.misfit > _MOST_NARROW_MISFIT and not _is_all_round(points @ R_level_sensor.T)
 
 
 def nearest(places: list[Place], area: Area) -> Place | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lidar_detection_py.core import transforms
-from lidar_detection_py.localization.covariance import Fix
+from lidar_detection_py.localization.covariance import Fix, position_deviation
 from lidar_detection_py.localization.motion import Step, columns_of
 
 _SLACK = 0.05  # metres by which a fix and odometry may place the points apart, without any drift
@@ -28,7 +28,7 @@ class Belief(NamedTuple):
     @property
     def deviation(self) -> float:
         """The position's standard deviation, over all axes together."""
-        return math.sqrt(self.covariance[:3, :3].trace())
+        return position_deviation(self.covariance)
 
     def moved(self, step: Step) -> "Belief":
         """Return the belief after a step:  P ← F P Fᵀ + Q.
@@ -56,9 +56,6 @@ class Belief(NamedTuple):
             return None
         rival = transforms.chained(self.T_map_rival, T_previous_current)
         believed = self.T_map_base @ T_previous_current
-        metres, radians = transforms.separation(rival, believed)
-        if metres < _NO_GAP[0] and radians < _NO_GAP[1]:
-            return None
         share = -math.expm1(-math.hypot(*T_previous_current[:3, 3].tolist()) / _RIVAL_MEMORY)
         return transforms.shifted(rival, share * transforms.difference(believed, rival))
 
@@ -88,6 +85,14 @@ class Belief(NamedTuple):
     def with_rival(self) -> "Belief":
         """Return the belief with this pose kept in mind, before a correction that may be wrong."""
         return self._replace(T_map_rival=self.T_map_base) if self.T_map_rival is None else self
+
+    def without_close_rival(self) -> "Belief":
+        """Return the belief without a rival that has come too near to matter."""
+        if self.T_map_rival is None:
+            return self
+        metres, radians = transforms.separation(self.T_map_rival, self.T_map_base)
+        is_close = metres < _NO_GAP[0] and radians < _NO_GAP[1]
+        return self._replace(T_map_rival=None) if is_close else self
 
     def full_covariance(self) -> np.ndarray:
         """Return the covariance, widened to hold the rival's pose."""

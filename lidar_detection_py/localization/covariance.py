@@ -32,7 +32,7 @@ class Fix(NamedTuple):
     @property
     def deviation(self) -> float:
         """The position's standard deviation, over all axes together."""
-        return math.sqrt(self.covariance[:3, :3].trace())
+        return position_deviation(self.covariance)
 
 
 def fix_of(fit: Fit, scan: MountedScan, epsilon: float) -> Fix:
@@ -54,9 +54,14 @@ def fix_of(fit: Fit, scan: MountedScan, epsilon: float) -> Fix:
     return Fix(fit, T_map_base, covariance, weak)
 
 
+@jit(short_loops=True)
+def position_deviation(covariance: np.ndarray) -> float:
+    return math.sqrt(covariance[0, 0] + covariance[1, 1] + covariance[2, 2])
+
+
 def deviation_of(fit: Fit) -> float:
     """Return the standard deviation of the sensor's position that the residuals alone imply."""
-    return math.sqrt(_CORRELATION * fit.covariance[:3, :3].trace())
+    return math.sqrt(_CORRELATION) * position_deviation(fit.covariance)
 
 
 def misfit_covariance(fit: Fit) -> np.ndarray | float:

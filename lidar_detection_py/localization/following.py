@@ -190,6 +190,7 @@ class Follower:
         T_previous_current = transforms.inverse(belief.T_map_base) @ new.T_map_base
         if belief.T_map_rival is not None:
             new = new._replace(T_map_rival=belief.rival_after(T_previous_current))
+            new = new.without_close_rival()
         self._note_fix(fit)
         # After coasting, a part of the change is the drift that is now taken out.
         is_motion = belief.deviation < _LOCKED or fit.degenerate

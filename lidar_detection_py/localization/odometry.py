@@ -10,7 +10,7 @@ from lidar_detection_py.localization.hypotheses import Area
 from lidar_detection_py.localization.local_map import KEYFRAME_GAP, LocalMap
 from lidar_detection_py.localization.maps.voxel_map import Voxeliser
 from lidar_detection_py.localization.motion import Step, columns_of
-from lidar_detection_py.localization.ndt.fit import Fit
+from lidar_detection_py.localization.ndt.fit import WELL_MEASURED, Fit
 from lidar_detection_py.localization.ndt.matcher import FINE, NEAR, WIDE, Matcher
 from lidar_detection_py.localization.scans import MountedScan
 from lidar_detection_py.localization.search import distinct, find_places, misfit_of
@@ -19,7 +19,7 @@ from lidar_detection_py.localization.search import distinct, find_places, misfit
 _WEAK_RATIO = 0.015
 # What rings make of a corridor's corners moves with the sensor, and so says that it stands still.
 # That is believed only along directions that are measured this well.
-_WEAK_RATIO_AT_REST = 0.05
+_WEAK_RATIO_AT_REST = WELL_MEASURED
 _AT_REST = 0.2  # metres from every keyframe
 _LEAST_OVERLAP = 0.45
 _SURE_OVERLAP = 0.6

@@ -140,6 +140,8 @@ class Relocator:
                 fit = self._matcher.refine(voxel_map, scan.prepared, fit.T_map_scan)
             is_clear = acceptance.is_clear(place, points, R_level_sensor, self._config.min_score)
             is_clear = is_clear and not needs_viewpoints
+            if acceptance.is_contradicted(place, points, R_level_sensor):
+                is_new_view = False
             is_common = acceptance.is_common(place, points, R_level_sensor)
             needed = _WITNESSES_IF_COMMON if is_common and not is_clear else _WITNESSES
             # Scans are joined after unclear searches, and among many, a clear one may be chance.

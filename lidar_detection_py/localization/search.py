@@ -20,6 +20,7 @@ _FINALISTS = 8
 _SAME_METRES = 0.3
 _SAME_RADIANS = 0.05
 
+UNCONTESTED = 0.5  # the runner-up's share of the best score, below which misfits are not needed
 _OUTSCORED = 0.6  # a place with less than this share of the best score is no rival
 _OUTFITTED = 1.6  # nor is one with this many times the least misfit
 _MISFIT_NOISE = 0.02
@@ -29,7 +30,7 @@ _UNMAPPED_WEIGHT = 0.2  # of a point beyond the map, against 1 for a point that 
 
 class Place(NamedTuple):
     fit: Fit
-    misfit: float  # see `misfit_of`
+    misfit: float  # see `misfit_of`; 0 if the place is uncontested
     runner_up: float  # the best score of any other place, as a share of this one's
 
 
@@ -55,6 +56,10 @@ def find_places(
     fits = [fit for fit in fits if is_possible(fit)]
     if not fits:
         return []
+    if all(fit.score < UNCONTESTED * fits[0].score for fit in fits[1:]):
+        return [
+            Place(fits[0], 0.0, max((fit.score for fit in fits[1:]), default=0) / fits[0].score)
+        ]
     places = []
     for fit in fits:
         if fit.score >= _OUTSCORED * fits[0].score:
@@ -102,7 +107,7 @@ def _best_fits(
     if area:
         rough = [fit for fit in rough if area.holds(fit.T_map_scan[:3, 3], 1) or fit.degenerate]
     rough = distinct([fit for fit in rough if fit.score >= least_score])
-    rough_poses = [fit.T_map_scan for fit in rough if fit.score >= 0.5 * rough[0].score]
+    rough_poses = [fit.T_map_scan for fit in rough if fit.score >= UNCONTESTED * rough[0].score]
 
     starts = rough_poses[:_FINALISTS]
     if area:  # among many look-alikes, the nearest must not be left out

@@ -25,12 +25,14 @@ _count_hits = Kernel("localization/ndt/search.cu", "count_hits")
 class Backend:
     def __init__(self) -> None:
         self._argument = Struct(JOB)
-        self._job = self._argument.fields
         self._partial_sums = cp.empty((MAX_BLOCKS, 64), np.float32)
         self._gate = cp.zeros(1, np.uint32)
-        self._job["partial_sums"] = self._partial_sums.data.ptr
-        self._job["gate"] = self._gate.data.ptr
-        self._patches = cp.zeros(0, np.int64)
+        self._argument.set(partial_sums=self._partial_sums.data.ptr, gate=self._gate.data.ptr)
+        # Views of the job's arrays, since looking a field up takes as long as filling it.
+        self._twist = self._argument.fields["twist"]
+        self._prior = self._argument.fields["prior"]
+        self._stages: tuple[Stage, ...] = ()
+        self._make_room(1)
 
     def align(
         self,
@@ -41,32 +43,42 @@ class Backend:
         prior: np.ndarray,
         with_matches: bool,
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        job = self._job
+        count = len(guesses)
         points = stages[-1].points
-        if len(guesses) > len(self._patches):
-            self._patches = cp.zeros((len(guesses), 6, PATCHES), np.int64)
-            job["patches"] = self._patches.data.ptr
-        results = Pinned(len(guesses), RESULT)
-        results.array["pose"] = guesses
+        if count > len(self._poses):
+            self._make_room(count)
+        if stages != self._stages:
+            self._argument.fields["stages"][: len(stages)] = list(stages)
+            self._stages = stages
+        self._poses[:count] = guesses
+        self._twist[:] = scan.twist
+        self._prior[:] = prior
         matches = Pinned(points, MATCH) if with_matches else None
 
-        job["map"] = describe(voxel_map.slots, voxel_map.voxels)
-        job["resolution"] = voxel_map.resolution
-        job["scan"] = scan.cloud.rows.data.ptr
-        job["count"] = scan.cloud.count.data.ptr
-        job["twist"] = scan.twist
-        job["time"] = scan.time
-        job["stages"][: len(stages)] = list(stages)
-        job["stage_count"] = len(stages)
-        job["prior"] = prior
-        job["results"] = results.pointer
-        job["matches"] = matches.pointer if matches else 0
-        if len(guesses) == 1:
+        job = self._argument.members
+        job.map.slots = voxel_map.slots.data.ptr
+        job.map.slot_mask = len(voxel_map.slots) - 1
+        job.map.voxels = voxel_map.voxels.data.ptr
+        job.resolution = voxel_map.resolution
+        job.scan = scan.cloud.rows.data.ptr
+        job.count = scan.cloud.count.data.ptr
+        job.time = scan.time
+        job.stage_count = len(stages)
+        job.matches = matches.pointer if matches else 0
+        if count == 1:
             _align_one.together_on(blocks_for(8 * points), self._argument)
         else:
-            _align_each(len(guesses), by_value(job))
+            _align_each(count, by_value(self._argument.fields))
         synchronize()
-        return results.array, matches.array[: results.array[0]["points"]] if matches else None
+        results = self._results.array[:count]
+        return results, matches.array[: results[0]["points"]] if matches else None
+
+    def _make_room(self, guesses: int) -> None:
+        results = Pinned(guesses, RESULT)
+        self._patches = cp.zeros((guesses, 6, PATCHES), np.int64)
+        self._results = results
+        self._poses = results.array["pose"]
+        self._argument.set(results=results.pointer, patches=self._patches.data.ptr)
 
     def count_hits(
         self, voxel_map: VoxelMap, level: int, anchors: np.ndarray, probes: np.ndarray

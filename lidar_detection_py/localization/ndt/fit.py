@@ -9,13 +9,15 @@ from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.compute.structs import Record
 from lidar_detection_py.core.linalg import congruent, diagonalize, invert, symmetric, zeros
 
+WELL_MEASURED = 0.05  # the highest that a fit's `least_ratio` tells apart
+
 _FEWEST_INLIERS = 6
 _FEWEST_FACING = 5  # inliers that must face a direction for it to be measured, in a small scan too
 _BENEFIT_OF_DOUBT = 0.01  # of the points, taken as inliers in every direction
 _EXCUSED = 0.75  # of a point that falls where the map has points, but too few for a voxel
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Fit:
     """The outcome of aligning one scan.
 
@@ -30,7 +32,7 @@ class Fit:
     points: int  # that took part
     inliers: int  # the non-ground points that lie on the map
     reach: float  # the inliers' root mean square distance from the sensor, in metres
-    least_ratio: float  # 0 to 1/3: how well the worst direction is measured; see _covariance
+    least_ratio: float  # a lower bound on how well each direction is measured; see _covariance
     covariance: np.ndarray  # leaves out the weak directions
     weak: np.ndarray  # projects a motion onto the directions that the scene does not measure
     twist: np.ndarray  # the sensor's velocity in its own frame, with which the scan was deskewed
@@ -124,7 +126,7 @@ def _scores(statistics: Record, points: int) -> tuple[float, float]:
 def _covariance(
     result: Record, resolution: float, weak_ratio: float
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Return the pose's covariance, the projection onto the weak directions, and the least ratio.
+    """Return the pose's covariance, the projection onto the weak directions, and a least ratio.
 
     A motion v moves the inliers by vᵀ M v in all, with M = Σ Jᵀ J, and by vᵀ N v off their
     surfaces, with N = Σ Jᵀ n nᵀ J. It is weak if the ratio of the two is below `weak_ratio`. It
@@ -138,16 +140,25 @@ def _covariance(
     """
     motion = _motion_metric(result.statistics.inlier_moments)
     ratios = symmetric(result.statistics.inlier_information, 6)
-    directions = diagonalize(ratios, motion.copy())
+    weak_ratio = max(weak_ratio, _FEWEST_FACING / result.statistics.inlier_moments[0])
+    least_ratio = max(WELL_MEASURED, weak_ratio)
+    if not _exceeds(ratios, motion, least_ratio):
+        least_ratio = weak_ratio
+    # The usual case, and much the quicker: no direction is weak, so the map's axes will do.
+    is_degenerate = not _exceeds(ratios, motion, least_ratio)
+    if is_degenerate:
+        directions = diagonalize(ratios, motion.copy())
+        least_ratio = 0.0
+    else:
+        directions = zeros(6, 6)
+        for k in range(6):
+            directions[k, k] = 1
 
     response = congruent(directions, symmetric(result.hessian, 6))
     weak = zeros(6, 6)
-    least_ratio = 1.0
-    weak_ratio = max(weak_ratio, _FEWEST_FACING / result.statistics.inlier_moments[0])
     for k in range(6):
-        least_ratio = min(least_ratio, ratios[k, k])
         response[k, k] += 1e-12
-        if ratios[k, k] < weak_ratio:
+        if is_degenerate and ratios[k, k] < weak_ratio:
             response[k, k] = 1e100  # held still, so its noise has no effect
             for a in range(6):
                 for b in range(6):
@@ -164,6 +175,16 @@ def _covariance(
             to_map[a, b] = unit * directions[b, a]
             weak[a, b] *= unit / (resolution if b < 3 else 1.0)
     return congruent(to_map, congruent(response, scatter)), weak, least_ratio
+
+
+@jit(short_loops=True)
+def _exceeds(N: np.ndarray, M: np.ndarray, ratio: float) -> bool:
+    """Return whether vᵀ N v is above ratio times vᵀ M v for every v."""
+    excess = zeros(6, 6)
+    for a in range(6):
+        for b in range(6):
+            excess[a, b] = N[a, b] - ratio * M[a, b]
+    return invert(excess)
 
 
 @jit(short_loops=True)

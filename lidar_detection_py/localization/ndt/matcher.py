@@ -47,7 +47,8 @@ class Backend(Protocol):
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Return a RESULT for each 3 x 4 guess, and if asked, each MATCH of a single guess.
 
-        The guesses are relative to the map's origin. `prior` is added to the Hessian.
+        The guesses are relative to the map's origin. `prior` is added to the Hessian. The next
+        call may overwrite the results.
         """
 
     def count_hits(
