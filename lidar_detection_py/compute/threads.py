@@ -20,7 +20,7 @@ from lidar_detection_py.compute.numba_setup import numba
 
 CORES: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
-_MOST_AHEAD = 4
+_MOST_AHEAD = 6
 
 Work = Callable[[int, int], object]
 Item = TypeVar("Item")

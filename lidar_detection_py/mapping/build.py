@@ -104,7 +104,7 @@ def build_map(
     if np.abs(points).max() < _FLOAT32_REACH:
         points = points.astype(np.float32)
     used = np.isin(reading.numbers, list(found.placements))
-    parts = points[is_static], points[~is_static]
+    parts = points.compress(is_static, axis=0), points.compress(~is_static, axis=0)
     return BuiltMap(*parts, found, grid, reading.scans, used, reading.broken, reading.damage)
 
 
@@ -127,8 +127,8 @@ class _Stages:
         """Return one point for each voxel that any scan hit."""
         advance = self._progress("Points", len(self._placements))
         voxels = self._voxels
-        for cells in placed_scans(self._recording, self._placements, self._sieve, voxels.cells_of):
-            voxels.add(cells)
+        for sums in placed_scans(self._recording, self._placements, self._sieve, voxels.sums_of):
+            voxels.add(sums)
             advance()
         return voxels.points()
 
@@ -145,7 +145,7 @@ class _Stages:
         """Return the 2D grid. It is finer than the voxels, and so is made from the scans."""
 
         def place(scan: np.ndarray, T_map_sensor: np.ndarray) -> tuple[np.ndarray, ...]:
-            rows = self._voxels.find(self._voxels.cells_of(scan, T_map_sensor))
+            rows = self._voxels.find(scan, T_map_sensor)
             return transforms.apply(T_map_sensor, scan), is_static[rows], T_map_sensor[:3, 3]
 
         advance = self._progress("Grid", len(self._views))

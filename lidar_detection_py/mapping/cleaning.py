@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from lidar_detection_py.clouds.sieve import one_per_cell
 from lidar_detection_py.compute.jit import FAST, jit
 from lidar_detection_py.core import transforms
 
@@ -33,12 +32,16 @@ class Cleaner:
 
     def __init__(self, points: np.ndarray) -> None:
         # The points are sorted into tiles, so that a view looks only at those near it.
-        firsts, tiles = one_per_cell(points[:, :2], _TILE)
-        self._order = np.argsort(tiles, kind="stable")
         self._origin = points[0]
-        self._points = (points[self._order] - self._origin).astype(np.float32)
-        self._starts = np.searchsorted(tiles[self._order], np.arange(len(firsts) + 1))
-        self._tile_places = points[firsts, :2]
+        offsets = (points - self._origin).astype(np.float32)
+        x, y = (np.floor(offsets[:, axis] / _TILE).astype(np.int64) for axis in (0, 1))
+        tiles = (x - x.min()) * (np.ptp(y) + 1) + y - y.min()
+        tiles = tiles.astype(np.min_scalar_type(tiles.max()))  # short integers sort fastest
+        self._order = np.argsort(tiles, kind="stable")
+        self._points = offsets.take(self._order, axis=0)
+        firsts = np.flatnonzero(np.diff(tiles[self._order])) + 1
+        self._starts = np.concatenate([[0], firsts, [len(points)]])
+        self._tile_places = self._points[self._starts[:-1], :2] + self._origin[:2]
         self._weights = np.zeros((len(points), 2), np.float32)  # seen, and seen through
 
     def look(self, points: np.ndarray, T_map_sensor: np.ndarray) -> Votes:

@@ -28,41 +28,49 @@ class VoxelMeans:
         self._sums = np.zeros((_FIRST_CAPACITY, 4))  # x, y, z in cells, and the count
         self._count = 0
 
-    def cells_of(self, points: np.ndarray, T_map_sensor: np.ndarray) -> np.ndarray:
-        """Return a scan's (N, 3) points as `add` and `find` take them. Any thread may call this."""
-        T_cells_sensor = T_map_sensor[:3].copy()
-        T_cells_sensor[:, 3] -= self._origin
-        return _transformed(T_cells_sensor / self._size, points)
+    def sums_of(self, points: np.ndarray, T_map_sensor: np.ndarray) -> np.ndarray:
+        """Return a scan's (N, 3) points summed by voxel, for `add`. Any thread may call this."""
+        sums = np.empty((len(points), 4))
+        slots = free_slots(2 ** (len(points) * 5 // 4).bit_length())
+        return sums[: self._checked(_add(self._in_cells(points, T_map_sensor), slots, sums, 0))]
 
-    def add(self, cells: np.ndarray) -> None:
-        """Raises InputError for a point too far from the centre."""
-        while self._count + len(cells) > len(self._sums):
+    def add(self, scan_sums: np.ndarray) -> None:
+        while self._count + len(scan_sums) > len(self._sums):
             larger = free_slots(2 * len(self._slots))
             rehash(self._slots, larger)
             self._slots = larger
             sums = np.zeros((2 * len(self._sums), 4))
             sums[: self._count] = self._sums[: self._count]
             self._sums = sums
-        self._count = _add(cells, self._slots, self._sums, self._count)
-        if self._count < 0:
-            raise InputError(
-                f"the map spans over {2 * BIAS * self._size:.4g} m, "
-                f"too much for voxels of {self._size:g} m"
-            )
+        self._count = self._checked(_add(scan_sums, self._slots, self._sums, self._count))
 
-    def find(self, cells: np.ndarray) -> np.ndarray:
-        """Return the row in `points` of each point's voxel. The points must have been added."""
-        return _find(cells, self._slots)
+    def find(self, points: np.ndarray, T_map_sensor: np.ndarray) -> np.ndarray:
+        """Return the row in `points` of each point's voxel. The scan must have been added."""
+        return _find(self._in_cells(points, T_map_sensor), self._slots)
 
     def points(self) -> np.ndarray:
         """Return the (N, 3) means, in the order in which their voxels were first seen."""
         sums = self._sums[: self._count]
         return self._origin + sums[:, :3] / sums[:, 3:] * self._size
 
+    def _in_cells(self, points: np.ndarray, T_map_sensor: np.ndarray) -> np.ndarray:
+        T_cells_sensor = T_map_sensor[:3].copy()
+        T_cells_sensor[:, 3] -= self._origin
+        return _transformed(T_cells_sensor / self._size, points)
 
-@jit()
+    def _checked(self, count: int) -> int:
+        if count < 0:
+            raise InputError(
+                f"the map spans over {2 * BIAS * self._size:.4g} m, "
+                f"too much for voxels of {self._size:g} m"
+            )
+        return count
+
+
+@jit(short_loops=True)
 def _transformed(T: np.ndarray, points: np.ndarray) -> np.ndarray:
-    moved = np.empty((len(points), 3))
+    """Return each point as a sum of one."""
+    moved = np.ones((len(points), 4))
     for i in range(len(points)):
         x, y, z = points[i, 0], points[i, 1], points[i, 2]
         for a in range(3):
@@ -71,34 +79,33 @@ def _transformed(T: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 @jit(inline="always")
-def _key_at(cells: np.ndarray, i: int) -> int:
-    return key_of(0, math.floor(cells[i, 0]), math.floor(cells[i, 1]), math.floor(cells[i, 2]))
+def _key_at(sums: np.ndarray, i: int) -> int:
+    count = sums[i, 3]
+    x, y, z = sums[i, 0] / count, sums[i, 1] / count, sums[i, 2] / count
+    return key_of(0, math.floor(x), math.floor(y), math.floor(z))
 
 
-@jit()
-def _add(cells: np.ndarray, slots: np.ndarray, sums: np.ndarray, count: int) -> int:
+@jit(short_loops=True)
+def _add(added: np.ndarray, slots: np.ndarray, sums: np.ndarray, count: int) -> int:
     """Return the new count of voxels, or -1 for a point that has no key."""
-    last_key = EMPTY
-    index = 0
-    for i in range(len(cells)):
-        key = _key_at(cells, i)
+    for i in range(len(added)):
+        key = _key_at(added, i)
         if key == EMPTY:
             return -1
-        if key != last_key:  # neighbours in a scan often share their voxel
-            last_key = key
-            slot = slots[slot_of(slots, key)]
-            if slot.key == EMPTY:
-                slot.key = key
-                slot.index = count
-                count += 1
-            index = slot.index
-        for a in range(3):
-            sums[index, a] += cells[i, a]
-        sums[index, 3] += 1
+        slot = slots[slot_of(slots, key)]
+        if slot.key == EMPTY:
+            slot.key = key
+            slot.index = count
+            count += 1
+            for k in range(4):
+                sums[slot.index, k] = 0
+        index = slot.index
+        for k in range(4):
+            sums[index, k] += added[i, k]
     return count
 
 
-@jit()
+@jit(short_loops=True)
 def _find(cells: np.ndarray, slots: np.ndarray) -> np.ndarray:
     rows = np.empty(len(cells), np.int64)
     for i in range(len(cells)):

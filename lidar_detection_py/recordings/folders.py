@@ -14,6 +14,8 @@ from lidar_detection_py.recordings.tables import natural_order
 
 # Where the scans may be: also in a sequence of KITTI's odometry, or a drive of its raw data.
 _SCAN_FOLDERS = ("scans", "velodyne", "velodyne_points/data", "data", ".")
+_KITTI_COLUMNS = 4
+_LONG_FOLDER = 30  # scans
 _TIMES_FILES = ("times.txt", "timestamps.txt", "times.csv", "timestamps.csv")
 
 
@@ -25,6 +27,8 @@ def open_folder(folder: Path, frame: str, bin_columns: int | None = None) -> Rec
     """
     scans = _find_scans(folder)
     _check_readable(scans, bin_columns)
+    if bin_columns is None and _are_kitti_scans(scans):
+        bin_columns = _KITTI_COLUMNS  # recognising each file would take longer than reading it
     times = _listed_times(scans)
     if times is None and (times := stamps.stamps_in_names(scans)):
         time_of = dict(zip(scans, times, strict=True))
@@ -52,10 +56,28 @@ def _find_scans(folder: Path) -> list[Path]:
     raise InputError(f"{folder} is no bag, and holds no {', '.join(files.SUFFIXES)} scans")
 
 
+def _samples(scans: list[Path]) -> list[Path]:
+    return [scans[0], scans[len(scans) // 2], scans[-1]]
+
+
+def _are_kitti_scans(scans: list[Path]) -> bool:
+    """Return whether a long folder's first, middle and last scans are all in KITTI's layout."""
+    if len(scans) < _LONG_FOLDER or scans[0].suffix.lower() != ".bin":
+        return False
+    try:
+        counts = [
+            len(files.read_fields(scan, None, MAX_POINTS)["positions"]) for scan in _samples(scans)
+        ]
+    except InputError:
+        return False
+    sizes = [scan.stat().st_size for scan in _samples(scans)]
+    return all(counts) and sizes == [4 * _KITTI_COLUMNS * count for count in counts]
+
+
 def _check_readable(scans: list[Path], bin_columns: int | None) -> None:
     """Refuse a folder whose scans all fail, as with an unknown layout. One bad scan is skipped."""
     errors = []
-    for scan in (scans[0], scans[len(scans) // 2], scans[-1]):
+    for scan in _samples(scans):
         try:
             files.read_fields(scan, bin_columns, MAX_POINTS)
             return

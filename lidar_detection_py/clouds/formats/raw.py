@@ -18,6 +18,8 @@ _MAX_COLUMNS = 1024
 _COLUMNS_IN_NAME = re.compile(r"\.([0-9]{1,9})columns\.bin$", re.IGNORECASE)
 # 1 stands for columns that are all alike. 8, 10 and 12 are left to _rows_are_alike.
 _RIVAL_WIDTHS = (1, 3, 4, 5, 6, 7, 9, 11, 13)
+_PIECES = 7
+_PIECE_BYTES = 4096
 _SAMPLE_PLACES = np.sort(np.random.default_rng(0).random(4096))
 
 
@@ -56,10 +58,21 @@ def _sample(count: int) -> np.ndarray:
     return (_SAMPLE_PLACES * count).astype(np.int64)
 
 
+def _pieces(path: Path, size: int) -> bytes:
+    """Return some bytes from all over a file, in pieces that start at multiples of 8."""
+    step = max(size // _PIECES // 8 * 8, _PIECE_BYTES)
+    pieces = []
+    with path.open("rb", buffering=0) as file:
+        for start in range(0, size, step):
+            file.seek(start)
+            pieces.append(file.read(_PIECE_BYTES))
+    return b"".join(pieces)
+
+
 def _float_type(path: Path, size: int) -> np.dtype:
     """Tell float64 by its low halves: read as float32, they are all zero or of absurd sizes."""
     if size % 8 == 0:
-        halves = np.memmap(path, "<f4", "r").reshape(-1, 2)[_sample(size // 8)]
+        halves = np.frombuffer(_pieces(path, size), "<f4").reshape(-1, 2)
         low, high = halves[np.isfinite(halves[:, 1]) & (halves[:, 1] != 0)].T
         is_ordinary = (np.abs(low) > 1e-9) & (np.abs(low) < 1e9) & (np.abs(low) != 2)
         # The high half of any float64 from 1e-9 to 1e19 reads as a float32 from 0.1 to 1000.

@@ -42,7 +42,8 @@ def describe(slots: cp.ndarray, voxels: cp.ndarray) -> np.ndarray:
 
 def _claim_slots(points: np.ndarray, recipe: np.ndarray) -> tuple[cp.ndarray, int]:
     """Return a hash table that numbers the occupied cells, and their count."""
-    capacity = _FIRST_CAPACITY
+    # A table that proves too small costs another pass over the points.
+    capacity = max(_FIRST_CAPACITY, 2 ** min(len(points).bit_length() - 2, 17))
     while True:
         slots = cp.empty((capacity, SLOT.itemsize), np.uint8)
         slots.data.memset_async(0xFF, slots.nbytes)  # EMPTY
