@@ -39,6 +39,10 @@ _RENAMED = {
 }
 _BINS = "detection_score_thresholds.distance_bin_upper_limits"
 _BINNED_SCORES = "detection_score_thresholds.min_confidence_scores."
+_EARLIER_SPELLINGS = {
+    "score_thresholds.upper_bounds": _BINS,
+    "score_thresholds.thresholds.": _BINNED_SCORES,
+}
 _MATRICES = ("allow_remapping_by_area_matrix", "min_area_matrix", "max_area_matrix")
 # The starts of the names that are read elsewhere, or that mean nothing here.
 _OTHERS = (
@@ -68,7 +72,7 @@ def read_autoware_settings(*paths: str | os.PathLike[str], pillars: bool = False
     thresholds: dict[str, object] | None = None
     for path in map(Path, paths):
         file = find_files(path).parameters if path.is_dir() else path
-        theirs = _ungrouped(read_parameters(file))
+        theirs = _respelt(_ungrouped(read_parameters(file)))
         found = _translated(theirs, file)
         if "score_threshold" in found:  # it replaces an earlier file's bins
             found.setdefault("distance_bins", ())
@@ -76,7 +80,8 @@ def read_autoware_settings(*paths: str | os.PathLike[str], pillars: bool = False
         if _BINS in theirs:
             found["distance_bins"] = theirs[_BINS]
             thresholds = _under(theirs, _BINNED_SCORES)
-        if not found:
+        # Some releases' centerpoint_common.param.yaml holds only keys that mean nothing here.
+        if not found and not any(key.startswith(_OTHERS) for key in theirs):
             raise InputError(f"{file} holds none of lidar_centerpoint's decoding parameters")
         settings |= found
     if thresholds is not None:
@@ -93,6 +98,13 @@ def _ungrouped(parameters: Mapping[str, Any]) -> dict[str, Any]:
     for group in _GROUPS:
         flat |= _under(parameters, group)
     return flat
+
+
+def _respelt(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the parameters under the names that the latest release gives them."""
+    for earlier, latest in _EARLIER_SPELLINGS.items():
+        parameters = {name.replace(earlier, latest): value for name, value in parameters.items()}
+    return dict(parameters)
 
 
 def _translated(theirs: Mapping[str, Any], file: Path) -> dict[str, Any]:
@@ -118,7 +130,7 @@ def _translated(theirs: Mapping[str, Any], file: Path) -> dict[str, Any]:
     for key in unknown:
         if nearest := difflib.get_close_matches(key, known, n=1, cutoff=0.88):
             raise InputError(f"{file} has the unknown key {key!r}; the nearest is {nearest[0]!r}")
-    if unknown and found:
+    if unknown and len(unknown) < len(theirs):  # or else the whole file is refused
         _log.warning("These keys of %s are unknown, and not used: %s", file, ", ".join(unknown))
     return found
 

@@ -15,6 +15,7 @@ BINS = {
     "distance_bin_upper_limits": [50, 90],
     "min_confidence_scores": {"PEDESTRIAN": [0.3, 0.4], "CAR": [0.1, 0.2]},
 }
+EARLIER_BINS = dict(zip(("upper_bounds", "thresholds"), BINS.values(), strict=True))
 
 
 def save(path, **parameters):
@@ -28,6 +29,7 @@ def save(path, **parameters):
         ("post_process_params", {"score_threshold": 0.4}, [[0.4], [0.4]]),
         ("post_process_params", {"score_thresholds": [0.4, 0.5]}, [[0.4], [0.5]]),
         ("post_process_params", {"detection_score_thresholds": BINS}, [[0.1, 0.2], [0.3, 0.4]]),
+        ("model_params", {"score_thresholds": EARLIER_BINS}, [[0.1, 0.2], [0.3, 0.4]]),
         ("model_params", {"detection_score_thresholds": BINS}, [[0.1, 0.2], [0.3, 0.4]]),
     ],
 )
@@ -44,6 +46,13 @@ def test_every_spelling_loads(tmp_path, group, spelling, table):
     assert config.score_table().tolist() == table
     assert (config.grid, config.yaw_norm_thresholds) == ((160, 160), (0.5, 0))
     assert (config.circle_nms_distance, config.iou_nms_threshold) == (0.7, 0.2)
+
+
+def test_a_common_file_of_diagnostics_alone_is_read_and_another_nodes_is_refused(tmp_path):
+    common = save(tmp_path / "common.yaml", diagnostics={"max_allowed_processing_time_ms": 200.0})
+    assert read_autoware_settings(common) == {}
+    with pytest.raises(ValueError, match="holds none of lidar_centerpoint's"):
+        read_autoware_settings(save(tmp_path / "ndt.yaml", ndt={"resolution": 2.0}))
 
 
 def test_large_cars_become_trucks_and_trailers(tmp_path, device):
