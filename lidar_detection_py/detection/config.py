@@ -185,6 +185,13 @@ class DecoderConfig(Settings):
         x, y, _ = self.voxel_size
         return x * self.downsample_factor, y * self.downsample_factor
 
+    def check_tasks(self, class_counts: tuple[int, ...]) -> None:
+        """Raise InputError unless a head with these classes in its tasks fits `task_sizes`."""
+        if self.task_sizes not in ((), class_counts):
+            raise InputError(
+                f"the head's tasks have {class_counts} classes, but task_sizes is {self.task_sizes}"
+            )
+
     def score_table(self) -> np.ndarray:
         """Return the thresholds by class and distance bin."""
         classes = len(self.class_names)

@@ -182,8 +182,69 @@ def test_mmdet3ds_legacy_encoder_and_plain_sizes(run, scan):
 
 
 @pytest.mark.parametrize(
+    "line",
+    ["class_names = {}", "test_dataloader = dict(dataset=dict(metainfo=dict(classes={})))"],
+)
+def test_mmdet3ds_classes_go_by_the_data_set_and_not_by_the_tasks(run, line):
+    names = ("pedestrian", "traffic_cone", "car")
+    assert run(MMDET3D + line.format(names), "11.onnx", "head.onnx") == 0
+    config = Detector.load("model", "cpu").config
+    assert (config.class_names, config.task_sizes) == (names, TASKS)
+
+
+def test_bases_are_found_from_a_project_and_from_trainings_output(run, tmp_path):
+    for name, text in {
+        "mm/configs/_base_/a.py": MMDET3D_BASE,
+        "mm/projects/own/b.py": MMDET3D.replace("base.py", "mmdet3d::_base_/a.py"),
+        "pcdet/tools/cfgs/c.yaml": yaml.safe_dump(KITTI),
+        "pcdet/output/default/d.yaml": OPENPCDET.replace("kitti", "c"),
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    assert main(["import-model", "mm/projects/own/b.py", "11.onnx", "head.onnx", "--out=b"]) == 0
+    config = "pcdet/output/default/d.yaml"
+    assert main(["import-model", config, "10.onnx", "head.onnx", "--out=d"]) == 0
+
+
+def test_openpcdets_head_is_refused_with_another_frameworks_config(run, capsys):
+    sample_models.head("other.onnx", TASKS, {"center_z": 1})
+    assert run(MMDET3D, "11.onnx", "other.onnx") == 2
+    assert "has the outputs of OpenPCDet" in capsys.readouterr().err
+
+
+def test_a_saved_config_names_classes_with_their_modules(run):
+    types = (
+        "model.pts_voxel_encoder = dict(type='mmdet3d.models.pillar_encoder.PillarFeatureNet')\n"
+        "model.pts_bbox_head = dict(type='mmdet3d.models.centerpoint_head.CenterHead')\n"
+    )
+    assert run(MMDET3D + types, "11.onnx", "head.onnx") == 0
+
+
+def test_a_head_with_other_tasks_is_refused_before_the_first_frame(run, capsys):
+    sample_models.head("other.onnx", TASKS[::-1])
+    assert run(MMDET3D, "11.onnx", "other.onnx") == 2
+    assert "tasks have (2, 1) classes, but task_sizes is (1, 2)" in capsys.readouterr().err
+
+
+def test_a_checkpoint_is_named_as_such(run, capsys):
+    assert run(DET3D, "epoch_20.pth") == 2
+    assert "Export it to ONNX first" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
     ("text", "files", "cause"),
     [
+        (MMDET3D.replace("base.py", "none.py"), "11 head", "extends none.py, which is missing"),
+        (MMDET3D + "model.pts_bbox_head = dict(type='Anchor3DHead')", "11 head", "only CenterHead"),
+        (MMDET3D + "model.pts_voxel_encoder = dict(mode='avg')", "11 head", "only max"),
+        (
+            MMDET3D + "model.pts_voxel_encoder = dict(point_cloud_range=[-8, -4, -5, 8, 4, 3])",
+            "11 head",
+            "point_cloud_range in pts_voxel_encoder starts with [-8, -4, -5]",
+        ),
+        (DET3D + "test_cfg['voxel_size'] = [0.2, 0.2]", "10 head", "voxel_size in test_cfg"),
+        (DET3D, "10 11", "is a CenterPoint's head"),
+        (DET3D, "head head", "is a CenterPoint's pillar encoder"),
         (OPENPCDET.replace("PillarVFE", "MeanVFE"), "10 head", "MeanVFE, where only PillarVFE"),
         (OPENPCDET.replace("cfgs/kitti", "none"), "10 head", "extends none.yaml, which is missing"),
         (OPENPCDET, "11 head", "takes 11 features for each point, but the config gives 10"),

@@ -134,11 +134,7 @@ class BoxDecoder:
                 f"the heatmap has shape {given}, but class_names, point_cloud_range, voxel_size "
                 f"and downsample_factor call for {needed}"
             )
-        if config.task_sizes not in ((), layout.class_counts):
-            raise InputError(
-                f"the head's tasks have {layout.class_counts} classes, but task_sizes is "
-                f"{config.task_sizes}"
-            )
+        config.check_tasks(layout.class_counts)
         reg = layout.keys[Tensor.REG]
         if reg.startswith("center") and config.convention != "openpcdet":
             raise InputError(f"{reg} is OpenPCDet's name, but convention is {config.convention!r}")

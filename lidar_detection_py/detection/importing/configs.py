@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import operator
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -111,12 +112,30 @@ def _with_base(tree: Tree, path: Path) -> Tree:
     name = str(own.get("_BASE_CONFIG_", ""))
     if not name:
         return own
-    folders = [*path.absolute().parents, Path()]
+    above = path.absolute().parents
+    # Training copies the config into output/, which lies beside tools/.
+    folders = [*above, *(folder / "tools" for folder in above), Path()]
     places = [*(folder / name for folder in folders), path.parent / Path(name).name]
     base = next(filter(Path.is_file, places), None)
     if base is None:
         raise InputError(f"{path} extends {name}, which is missing. Put that file beside it")
     return _merged(read_yaml(base), own)
+
+
+def _python_base(path: Path, name: str) -> Path:
+    """Return the file that an entry of _base_ names. `mmdet3d::` stands for its folder configs/."""
+    package, _, inner = name.rpartition("::")
+    if package:
+        places = [folder / "configs" / inner for folder in path.resolve().parents]
+    else:
+        places = [path.parent / name]
+    base = next(filter(os.path.isfile, places), None)
+    if base is None:
+        raise InputError(
+            f"{path} extends {name}, which is missing. Leave the config in its repository, or "
+            "give the one that training saved in its work folder"
+        )
+    return base
 
 
 def _read_python(path: Path) -> Tree:
@@ -166,7 +185,7 @@ class _PythonReader:
     def _inherit(self, files: object) -> None:
         _check_is_data(files, f"_base_ in {self._path.name}")
         for file in files if isinstance(files, list | tuple) else [files]:
-            self.names["_base_"] |= _read_python(self._path.parent / str(file))
+            self.names["_base_"] |= _read_python(_python_base(self._path, str(file)))
 
     def _assign(self, target: ast.expr, value: object) -> None:
         try:

@@ -145,6 +145,8 @@ def _openpcdet_boxes(post: Section, label_order: list[int], has_iou: bool) -> Va
 def _mmdet3d(config: Section) -> Description:
     model = config.section("model")
     head = model.section("pts_bbox_head")
+    _require(_class_name(head.get("type", "CenterHead")), "CenterHead")
+    encoder = model.section("pts_voxel_encoder")
     coder = head.section("bbox_coder")
     test = model.section("test_cfg", "pts")
     if model.has("pts_voxel_layer"):  # before release 1.1
@@ -152,8 +154,7 @@ def _mmdet3d(config: Section) -> Description:
     else:
         voxels = model.section("data_preprocessor", "voxel_layer")
     outputs = (*head.get("common_heads"), "heatmap")
-    settings = _COMMON | _classes([task.get("class_names") for task in head.sections("tasks")])
-    settings |= _mmdet3d_points(config, model.section("pts_voxel_encoder"))
+    settings = _COMMON | _mmdet3d_classes(config, head) | _mmdet3d_points(config, encoder)
     settings |= {
         "convention": "mmdet3d",
         "point_cloud_range": voxels.get("point_cloud_range"),
@@ -167,6 +168,7 @@ def _mmdet3d(config: Section) -> Description:
         "centre_range": coder.get("post_center_range"),
         "nms_post_max": test.get("post_max_size"),
     }
+    _require_same_grid(settings, {"pts_voxel_encoder": encoder, "bbox_coder": coder})
     _require(test.get("nms_type"), "rotate", "circle")
     if test.get("nms_type") == "circle":
         settings["circle_nms_distance"] = _radii(test, len(settings["task_sizes"]))
@@ -181,10 +183,31 @@ def _mmdet3d(config: Section) -> Description:
     return Description("mmdetection3d", settings, outputs, head.get("norm_bbox", True))
 
 
+def _class_name(path: str) -> str:
+    """A type may come with its scope, or in a saved config with its whole module."""
+    return str(path).rpartition(".")[2]
+
+
+def _mmdet3d_classes(config: Section, head: Section) -> Values:
+    """Heatmap channel i learns the data set's class i. The tasks' own names are only counted."""
+    classes = _classes([task.get("class_names") for task in head.sections("tasks")])
+    names = config.get("class_names", ())
+    if config.has("test_dataloader"):
+        dataset = config.section("test_dataloader", "dataset")
+        if dataset.has("metainfo"):
+            names = dataset.section("metainfo").get("classes", names)
+    channels = len(classes["class_names"])
+    if len(names) >= channels:
+        classes["class_names"] = names[:channels]
+    return classes
+
+
 def _mmdet3d_points(config: Section, encoder: Section) -> Values:
-    kind = encoder.get("type").removeprefix("mmdet3d.")
+    kind = _class_name(encoder.get("type"))
     # The last two are from Autoware's training code.
     _require(kind, "PillarFeatureNet", "PillarFeatureNetAutoware", "BackwardPillarFeatureNet")
+    if encoder.get("mode", "max") != "max":
+        raise InputError(f"the encoder's mode is {encoder.get('mode')}, and only max is supported")
     settings = _mmdet3d_loading(config)
     features = settings["point_features"]
     if len(features) != encoder.get("in_channels", 4):
@@ -276,6 +299,7 @@ def _det3d(config: Section) -> Description:
         "centre_range": test.get("post_center_limit_range", ()),
         "nms_post_max": nms.get("nms_post_max_size"),
     }
+    _require_same_grid(settings, {"reader": reader, "test_cfg": test})
     if test.get("circular_nms", False):
         settings["circle_nms_distance"] = _radii(test, len(settings["task_sizes"]))
     else:
@@ -290,6 +314,24 @@ def _require(given: str, *supported: str) -> None:
             f"the config has {given}, where only {' or '.join(supported)} can be imported: the "
             "model must be a CenterPoint on pillars"
         )
+
+
+def _require_same_grid(settings: Values, parts: dict[str, Section]) -> None:
+    """Refuse a config whose parts each have their own grid, as after a change to only one."""
+    origin = settings["point_cloud_range"][:3]
+    size = settings["voxel_size"]
+    grid = {"point_cloud_range": origin, "pc_range": origin, "voxel_size": size}
+    uses_z = FROM_CENTRE[2] in settings["point_features"]
+    for name, part in parts.items():
+        axes = 3 if uses_z and name == "pts_voxel_encoder" else 2
+        for key, wanted in grid.items():
+            given = part.get(key, wanted)[:axes]
+            pairs = zip(given, wanted, strict=False)
+            if not all(math.isclose(own, voxels, abs_tol=1e-6) for own, voxels in pairs):
+                raise InputError(
+                    f"{key} in {name} starts with {given}, but the points are voxelized with "
+                    f"{wanted}. A model with two grids cannot be imported"
+                )
 
 
 def _classes(tasks: Sequence[Sequence[str]]) -> Values:

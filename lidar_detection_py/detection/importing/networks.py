@@ -15,11 +15,16 @@ def read_networks(
     paths: Sequence[Path], description: Description, config: DetectorConfig
 ) -> tuple[Graph, Graph]:
     """Return the encoder and the head in standard form, from one whole model or from both."""
+    if checkpoints := [path for path in paths if path.suffix in (".pth", ".pt", ".ckpt")]:
+        raise InputError(
+            f"{checkpoints[0]} is a checkpoint. Export it to ONNX first, as docs/models.md shows"
+        )
     graphs = [Graph.read(path) for path in paths]
     if len(graphs) == 1 and len(graphs[0].inputs) == 3:
         encoder, head = _split(graphs[0], config)
     elif len(graphs) == 2:
         encoder, head = sorted(graphs, key=lambda graph: len(graph.outputs))
+        _check_pair(encoder, head, config)
     else:
         raise InputError(
             "give the pillar encoder and the head as two ONNX files, or one that takes voxels, "
@@ -33,6 +38,15 @@ def read_networks(
         ends |= {name: head.append("Log", name) for name in ends if _kind(name) == "dim"}
         head = head.part(exports.HEAD_INPUT, exports.HEAD_INPUT, head.shape(head.inputs[0]), ends)
     return exports.standard_encoder(encoder), head
+
+
+def _check_pair(encoder: Graph, head: Graph, config: DetectorConfig) -> None:
+    if len(encoder.outputs) == len(head.outputs):
+        missing = "head" if len(head.outputs) == 1 else "pillar encoder"
+        raise InputError(f"neither {encoder.path} nor {head.path} is a CenterPoint's {missing}")
+    # Its shapes may well fit another framework's config, and every box would be turned.
+    if config.convention != "openpcdet" and any("center_z" in name for name in head.outputs):
+        raise InputError(f"{head.path} has the outputs of OpenPCDet, but the config is another's")
 
 
 def _kind(name: str) -> str:

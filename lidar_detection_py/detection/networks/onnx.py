@@ -107,6 +107,7 @@ class OnnxNetwork:
         layout, _ = arrange(dict(zip(self._names, head.prepare(canvas, 1), strict=True)))
         heatmaps = (1, sum(layout.class_counts), *layout.extent)
         head.expect("heatmap", heatmaps, (1, len(config.class_names), *config.grid))
+        config.check_tasks(layout.class_counts)
 
 
 class _Session:
