@@ -11,9 +11,10 @@ from lidar_detection_py.localization.local_map import KEYFRAME_GAP, LocalMap
 from lidar_detection_py.localization.maps.voxel_map import Voxeliser
 from lidar_detection_py.localization.motion import Step, columns_of
 from lidar_detection_py.localization.ndt.fit import WELL_MEASURED, Fit
-from lidar_detection_py.localization.ndt.matcher import FINE, NEAR, WIDE, Matcher
+from lidar_detection_py.localization.ndt.matcher import FINE, WIDE, Matcher
 from lidar_detection_py.localization.scans import MountedScan
-from lidar_detection_py.localization.search import distinct, find_places, misfit_of
+from lidar_detection_py.localization.search import find_places
+from lidar_detection_py.localization.swings import swung_fits
 
 # Stricter than on a surveyed map, since the normals of a few scans are noisier.
 _WEAK_RATIO = 0.015
@@ -27,14 +28,6 @@ _OVERLAP_DROP = 0.72  # of the usual overlap score
 _LEAST_SCORE = 0.1
 _SMALL_METRES = 1.0  # a larger correction may have ended in the wrong place
 _SMALL_RADIANS = 0.2
-
-# A swung sensor is looked for at each of these turns about the vertical, and nods about its y axis.
-_TURNS = np.radians(np.arange(-90, 91, 12))
-_NODS = np.radians([0, -20, 20])
-_SWING_POINTS = 400
-_SWING_ITERATIONS = 24
-_SWING_FINALISTS = 4
-_MISFIT_PER_METRE = 0.05  # from the prediction: what a farther place must fit better by
 
 # Standard deviations of the drift. Angles are these metres over the scene's reach.
 _DRIFT = 0.007  # of the distance
@@ -92,39 +85,12 @@ class LidarOdometry:
         return fit if _is_sound(fit, needed) else None
 
     def align_swung(self, scan: MountedScan, predicted: Step) -> Fit | None:
-        """Align a scan whose position is about as predicted, but which may have turned far.
-
-        Coarse voxels would pull it to where the views overlap most, so many guesses stand in.
-        """
-        voxels = self.local_map.voxels()
+        """Align a scan whose position is about as predicted, but which may have turned far."""
         guess = scan.sensor_pose(self.T_local_base @ predicted.T_previous_current)
-        unturned = scan.sensor_pose(self.T_local_base)
-        unturned[:3, 3] = guess[:3, 3]
-        nodded = [unturned @ transforms.from_xyz_rpy(pitch=nod) for nod in _NODS]
-        turns = [np.array([0, 0, 0, 0, 0, turn]) for turn in _TURNS]
-        guesses = np.array(
-            [guess, *(transforms.shifted(T, turn) for T in nodded for turn in turns)]
-        )
-        rough = self._matcher.align_batch(
-            voxels, scan.prepared, guesses, NEAR, _SWING_ITERATIONS, _SWING_POINTS
-        )
-
-        def metres_off(fit: Fit) -> float:
-            return transforms.separation(fit.T_map_scan, guess)[0]
-
-        def cost(fit: Fit) -> float:
-            misfit = misfit_of(self._matcher, voxels, scan.prepared, fit)
-            return misfit + _MISFIT_PER_METRE * metres_off(fit)
-
-        rough = [fit for fit in distinct(rough) if metres_off(fit) <= predicted.reach]
-        rough.sort(
-            key=lambda fit: _MISFIT_PER_METRE * metres_off(fit) - fit.overlap_score - fit.score / 2
-        )
-        fits = [
-            self._matcher.refine(voxels, scan.prepared, fit.T_map_scan, prediction=guess)
-            for fit in rough[:_SWING_FINALISTS]
-        ]
-        return min((fit for fit in fits if _is_sound(fit, _SURE_OVERLAP)), key=cost, default=None)
+        T_last = scan.sensor_pose(self.T_local_base)
+        voxels = self.local_map.voxels()
+        fits = swung_fits(self._matcher, voxels, scan.prepared, T_last, guess, predicted.reach)
+        return next((fit for fit in fits if _is_sound(fit, _SURE_OVERLAP)), None)
 
     def search(self, scan: MountedScan, predicted: Step) -> Fit | None:
         """Look for the scan as far as the vehicle can have moved, with any heading."""

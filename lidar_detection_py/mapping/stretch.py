@@ -70,7 +70,7 @@ class Stretch:
         self._last_scan: MountedScan | None = None
         self._reach = 1.0
         self._drift = 0.0
-        self._usual_overlap = 0.85
+        self._usual_overlap = 0.7
 
     @property
     def surroundings(self) -> np.ndarray:
@@ -118,12 +118,14 @@ class Stretch:
         """Try ever wider ways to find the scan, until one fits as well as scans usually do."""
         odometry = self.odometry
         guess = scan.sensor_pose(odometry.T_local_base @ predicted.T_previous_current)
-        attempts: list[Callable[[MountedScan, Step], Fit | None]] = []
-        if predicted.seconds <= _STEADY and self._motion.twist is not None:
-            attempts.append(odometry.align)
-        if predicted.seconds <= _SWING:
-            attempts.append(functools.partial(odometry.align, is_rough=True))
-        attempts += [odometry.align_swung, odometry.search]
+        align_roughly = functools.partial(odometry.align, is_rough=True)
+        attempts: list[Callable[[MountedScan, Step], Fit | None]]
+        if predicted.seconds > _SWING:
+            attempts = [odometry.align_swung, align_roughly, odometry.search]
+        elif predicted.seconds > _STEADY or self._motion.twist is None:
+            attempts = [align_roughly, odometry.align_swung, odometry.search]
+        else:
+            attempts = [odometry.align, align_roughly, odometry.align_swung, odometry.search]
 
         doubtful = []
         for attempt in attempts:
