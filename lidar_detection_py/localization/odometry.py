@@ -11,7 +11,7 @@ from lidar_detection_py.localization.local_map import KEYFRAME_GAP, LocalMap
 from lidar_detection_py.localization.maps.voxel_map import Voxeliser
 from lidar_detection_py.localization.motion import Step, columns_of
 from lidar_detection_py.localization.ndt.fit import WELL_MEASURED, Fit
-from lidar_detection_py.localization.ndt.matcher import FINE, WIDE, Matcher
+from lidar_detection_py.localization.ndt.matcher import FINE, WEAK_RATIO, WIDE, Matcher
 from lidar_detection_py.localization.scans import MountedScan
 from lidar_detection_py.localization.search import find_places
 from lidar_detection_py.localization.swings import swung_fits
@@ -61,8 +61,15 @@ class LidarOdometry:
             self.T_local_base[:3, :3] = R_level_base
         self._usual_overlap = 0.65
 
-    def set_resolution(self, resolution: float) -> None:
-        """Go on with voxels of another size, as when the vehicle leaves a building."""
+    def set_scene(self, resolution: float, is_wide: bool) -> None:
+        """Go on in another kind of place, as when the vehicle leaves a building.
+
+        Args:
+            resolution: The voxels' edge, in metres.
+            is_wide: The place is no corridor, so a few poles are believed, as on a motorway.
+        """
+        weak_ratio = WEAK_RATIO if is_wide else _WEAK_RATIO
+        self._matcher = Matcher(self._matcher.config, self._device, weak_ratio)
         self._voxelise = Voxeliser(resolution, self._device)
         self.local_map.rescale(self._voxelise)
 

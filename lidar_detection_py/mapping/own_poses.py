@@ -12,7 +12,7 @@ from lidar_detection_py.clouds.sieve import sifter_for
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.localization import acceptance
-from lidar_detection_py.localization.config import LocalizerConfig, NdtConfig
+from lidar_detection_py.localization.config import LocalizerConfig
 from lidar_detection_py.localization.motion import Instant
 from lidar_detection_py.localization.scans import MountedScan, ScanPreparer
 from lidar_detection_py.mapping.aids import Aids
@@ -89,8 +89,9 @@ class _Surveyor:
         if self._current is None or sweep.number % _RESCALE_STEP == 0:
             self._fit_resolution(sweep)
         T_base_sensor = None
-        if sweep.frame != self.aids.frame:  # several lidars may share a topic
-            T_base_sensor = self.aids.frames.lookup(self.aids.frame, sweep.frame, sweep.stamp, True)
+        if sweep.frame and sweep.frame != self.aids.frame:  # several lidars may share a topic
+            frames = self.aids.frames
+            T_base_sensor = frames.lookup(self.aids.frame, sweep.frame, sweep.stamp, may_hold=True)
         scan = self._prepare(sweep.points, sweep.stamp, T_base_sensor, sweep.times)
         if len(scan.prepared.cloud.on_host) < acceptance.FEWEST_POINTS:
             return
@@ -139,8 +140,8 @@ class _Surveyor:
         if rough_up is None:
             floor = find_floor(transforms.apply(scan.T_base_sensor, scan.prepared.deskewed()), None)
             rough_up = floor.normal if floor else np.array([0.0, 0.0, 1.0])
-        config = NdtConfig(resolution=self._config.resolution)
-        stretch = Stretch(config, self._device, self.aids.gyro, level_rotation(rough_up))
+        stretch = Stretch(self._device, self.aids.gyro, level_rotation(rough_up))
+        stretch.set_resolution(self._config.resolution)
         self._current = _Attempt(stretch, up)
         return self._current
 
@@ -156,7 +157,7 @@ class _Surveyor:
         if self._current:
             if abs(math.log(wanted / self._config.resolution)) < math.log(_RESCALE_RATIO):
                 return
-            self._current.stretch.odometry.set_resolution(resolution)
+            self._current.stretch.set_resolution(resolution)
         self._config = dataclasses.replace(self._config, resolution=resolution)
         self._prepare = ScanPreparer(self._config, self._device)
 
@@ -198,7 +199,7 @@ class _Surveyor:
 def _longest_open_span(followed: list[Followed]) -> tuple[Followed, Followed] | None:
     """Return the ends of the worst run of scans whose motion was mostly guessed, if it is long."""
     worst = None
-    most = _LONGEST_OPEN
+    most = min(_LONGEST_OPEN, abs(followed[-1].now.stamp - followed[0].now.stamp) / 2)
     guessed = 0.0  # seconds, less those that were measured
     start = followed[0]
     for previous, scan in itertools.pairwise(followed):

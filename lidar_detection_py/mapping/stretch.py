@@ -25,6 +25,7 @@ from lidar_detection_py.mapping.loops import LoopCloser
 from lidar_detection_py.mapping.sweeps import Placement
 
 _KEYFRAME_GAP = 0.15
+_WIDE_RESOLUTION = 1.0  # metres
 _TOP_SPEED = 45.0  # m/s
 _DRIFT = 0.01  # of the distance: the most that odometry is taken to be off
 _TURN_DRIFT = 0.05  # metres for each radian
@@ -32,6 +33,7 @@ _OPEN_DRIFT = 0.1  # of the distance, along a direction that the scene leaves op
 _STEADY = 0.15  # seconds in which a hand's turn does not change by much
 _SWING = 0.3  # seconds in which a hand can turn farther than alignment reaches
 _EXPECTED = 1.0  # metres from the prediction
+_SPEED_STEP = 0.5  # metres between two guesses of the first step
 _SURPRISE = 0.85  # of the usual overlap score: below it, a better fit is looked for
 _IDENTITY = np.eye(4)
 
@@ -57,9 +59,8 @@ class Stretch:
         surroundings: Points from the first keyframes, in odometry's frame.
     """
 
-    def __init__(
-        self, config: NdtConfig, device: str, gyro: Gyro, R_level_base: np.ndarray
-    ) -> None:
+    def __init__(self, device: str, gyro: Gyro, R_level_base: np.ndarray) -> None:
+        config = NdtConfig()
         self.followed: list[Followed] = []
         self.odometry = LidarOdometry(config, device, _KEYFRAME_GAP)
         self.odometry.restart(R_level_base)
@@ -76,6 +77,10 @@ class Stretch:
     def surroundings(self) -> np.ndarray:
         return np.concatenate([keyframe.points for keyframe in self._first_keyframes])
 
+    def set_resolution(self, resolution: float) -> None:
+        """Choose the voxels' edge, in metres. It is the larger, the wider the scene is."""
+        self.odometry.set_scene(resolution, is_wide=resolution >= _WIDE_RESOLUTION)
+
     def follow(self, number: int, nanoseconds: int, scan: MountedScan, now: Instant) -> bool:
         """Find a scan's pose. Return False, and change nothing, if it has none."""
         predicted = self._motion.predict(now)
@@ -86,6 +91,8 @@ class Stretch:
             fit = self._align(scan, predicted)
             if fit is None:
                 return False
+            if fit.degenerate and len(self.followed) == 1 and now.T_odom_base is None:
+                fit = self._align_at_any_speed(scan, fit, predicted)
             if len(self.followed) == 1 and now.duration:
                 fit = self._align_deskewed(scan, fit, predicted)
             scan = scan.moving_at(fit.twist)
@@ -136,6 +143,17 @@ class Stretch:
             if fit and transforms.separation(fit.T_map_scan, guess)[0] <= _EXPECTED:
                 doubtful.append(fit)
         return max(doubtful, key=lambda fit: fit.overlap_score, default=None)
+
+    def _align_at_any_speed(self, scan: MountedScan, fit: Fit, predicted: Step) -> Fit:
+        """Try each speed along an open direction. A motorway's few poles do not pull from afar."""
+        direction = np.linalg.svd(fit.weak[:3, :3])[0][:, 0] @ self.odometry.T_local_base[:3, :3]
+        T_previous_current = self.odometry.step_of(scan, fit, predicted).T_previous_current
+        fits = []
+        for metres in np.arange(-predicted.reach, predicted.reach, _SPEED_STEP):
+            T = transforms.shifted(T_previous_current, np.r_[metres * direction, 0, 0, 0])
+            fits.append(self.odometry.align(scan, predicted._replace(T_previous_current=T)))
+        measured = [other for other in fits if other and not other.degenerate]
+        return max(measured, key=lambda other: other.inliers, default=fit)
 
     def _align_deskewed(self, scan: MountedScan, fit: Fit, predicted: Step) -> Fit:
         """Align the second scan again, now that the speed during the first is known."""

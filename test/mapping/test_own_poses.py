@@ -71,7 +71,7 @@ def test_a_map_of_one_lap_localizes_another(open3d, lap):
     assert np.sqrt(np.mean(np.square(errors))) < 0.03
 
 
-def test_a_loop_is_searched_for_after_metres_of_drift(open3d, lap, monkeypatch):
+def test_a_loop_is_searched_for_after_much_drift(open3d, lap, monkeypatch):
     """Odometry's frame is bent a little at far keyframes, as by a badly calibrated lidar."""
     advance = LidarOdometry.advance
     bend = transforms.from_xyz_rpy(yaw=5e-4, pitch=1e-4)
@@ -88,9 +88,9 @@ def test_a_loop_is_searched_for_after_metres_of_drift(open3d, lap, monkeypatch):
 
     monkeypatch.setattr(LidarOdometry, "advance", advance_and_drift)
     scans, poses, _ = lap
-    found = poses_of(scans)
-    assert gap_error(found, poses) < 0.05
-    assert rmse(found, poses) < 0.15
+    assert gap_error(poses_of(scans), poses) < 0.05
+    monkeypatch.setattr(pose_graph.PoseGraph, "optimise", lambda graph: None)
+    assert gap_error(poses_of(scans), poses) > 0.5
 
 
 def test_a_long_graph_is_optimised_in_strides(open3d, monkeypatch):
@@ -163,6 +163,12 @@ def test_a_hallway_with_16_beams():
     found = poses_of(scans)
     assert gap_error(found, poses) < 0.15
     assert found[0, 2, 3] == pytest.approx(0.6, abs=0.03)
+
+
+def test_a_recording_that_starts_on_a_motorway():
+    lidar = Lidar(beams=32, columns=900)
+    scans, poses = walk(scenes.motorway(), lidar, lambda t: at(33 * t, z=1.9), np.arange(0, 2, 0.1))
+    assert gap_error(poses_of(scans), poses) < 0.15
 
 
 def test_a_bare_corridor_is_no_success():

@@ -4,7 +4,7 @@ import numpy as np
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.simulation import Lidar, shapes
-from lidar_detection_py.simulation.solids import placed, solid
+from lidar_detection_py.simulation.solids import ELLIPSOID, placed, solid
 from lidar_detection_py.simulation.town import survey
 
 INDOOR_LIDAR = Lidar(beams=32, columns=512, elevations=(-25, 25), reach=30)
@@ -69,3 +69,14 @@ def hallway():
         parts.append(solid((x, 0.78 * side, 0.8), (length, 0.45, 1.6)))
     solids = np.array(parts)
     return solids, survey(solids, [at(x) for x in np.arange(1, 40, 1.5)], voxel=0.2)
+
+
+def motorway():
+    """Two guard rails along x, with a pole every 35 m and scattered trees. Returns no map."""
+    rng = np.random.default_rng(0)
+    parts = [wall(-200, y, 600, y, height=0.8) for y in (-6, 9)]
+    parts += [solid((x, -7, 4), (0.3, 0.3, 8)) for x in range(-200, 600, 35)]
+    for x in rng.uniform(-200, 600, 70):
+        y = rng.choice([-1, 1]) * rng.uniform(14, 25)
+        parts.append(solid((x, y, 3), (5, 5, 6), ELLIPSOID, opacity=0.7, depth=0.4))
+    return np.array(parts)
