@@ -55,6 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     if arguments.initial_pose:
         arguments.initial_pose = numbers_in(" ".join(arguments.initial_pose))
+    _warn_of_foreign_files(arguments.config)
     detector = _parameters(arguments, DETECTOR.node, "model", "target_frame")
     localizer = _parameters(arguments, LOCALIZER.node, "map", "initial_pose", "base_frame")
     inputs = [arguments.recording, *arguments.config, *_files_in(detector), *_files_in(localizer)]
@@ -102,6 +103,14 @@ def exit_status(replay: "Replay", result: "Result") -> int:
     if replay.is_stopping:
         return terminal.INTERRUPTED
     return 0 if is_success(result.summary) else 1
+
+
+def _warn_of_foreign_files(files: list[Path]) -> None:
+    from lidar_detection_py.core.settings import read_parameters
+
+    for file in files:
+        if not any(read_parameters(file, wiring.node) for wiring in (DETECTOR, LOCALIZER)):
+            print(f"{file} has no parameters for either node", file=sys.stderr)
 
 
 def _parameters(arguments: argparse.Namespace, node: str, *options: str) -> dict[str, object]:

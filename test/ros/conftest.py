@@ -3,11 +3,16 @@
 import contextlib
 import importlib.util
 import os
+import signal
 
 import pytest
 
 if not importlib.util.find_spec("rclpy"):
     collect_ignore_glob = ["test_*.py"]
+
+# A shell's background job ignores Ctrl-C, and the launches would inherit that.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 os.environ["ROS_DOMAIN_ID"] = str(20 + os.getpid() % 80)
 os.environ.pop("ROS_STATIC_PEERS", None)

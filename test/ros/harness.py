@@ -38,8 +38,20 @@ def colcon_build(folder, *options):
     script = "source install/local_setup.bash && env -0"
     variables = subprocess.check_output(["bash", "-c", script], cwd=folder, text=True)
     return dict(entry.split("=", 1) for entry in variables.split("\0") if entry) | {
-        "PWD": str(folder)
+        "PWD": str(folder),
+        "NUMBA_CACHE_DIR": str(shared_cache()),
     }
+
+
+def shared_cache():
+    """Return a folder with the checkout's compiled functions. Each install would compile anew."""
+    folder = ROOT / ".pytest_cache/numba/lidar_detection_py"
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in (ROOT / "lidar_detection_py").rglob("*.numba"):
+        copy = folder / file.name
+        if not copy.exists() or copy.stat().st_mtime < file.stat().st_mtime:
+            shutil.copy(file, copy)
+    return folder.parent
 
 
 def wait_until(condition, seconds=30):
@@ -101,8 +113,12 @@ class Launch:
     def close(self):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGINT)  # as a terminal does
-        self.process.wait(60)
-        print(self.text())
+        try:
+            self.process.wait(60)
+        finally:
+            print(self.text())
+            for process in self.processes():  # they would disturb every later test
+                process.kill()
 
 
 @contextlib.contextmanager

@@ -5,14 +5,17 @@ import functools
 import logging
 import os
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import rclpy
 from harness import OBJECTS_TYPE, POSE_TYPE, cloud, exchange, wait_until
+from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
 from rclpy.executors import MultiThreadedExecutor, SingleThreadedExecutor
 from rclpy.parameter import Parameter
 from sample_heads import SMALL, blank, light
+from std_srvs.srv import Trigger
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
@@ -22,6 +25,7 @@ from lidar_detection_py.ros.conversion import pack_tensors
 from lidar_detection_py.ros.detector_node import DetectorNode
 from lidar_detection_py.ros.localizer_node import LocalizerNode
 
+TRIGGER_TYPE = "std_srvs/srv/Trigger"
 SMALL_HEAD = {name: SMALL.as_parameters()[name] for name in ("point_cloud_range", "voxel_size")}
 
 
@@ -165,3 +169,31 @@ def test_gpu_moves_the_node_and_not_its_maker(cupy, make):
     node = make(DetectorNode, device="cuda", gpu=last, **SMALL_HEAD)
     assert node.worker.call(cupy.cuda.runtime.getDevice) == last
     assert cupy.cuda.runtime.getDevice() == 0
+
+
+def test_neither_aligning_nor_saving_holds_up_the_executor(make, context, probe, yard_map):
+    node = make(LocalizerNode, map=str(yard_map), device="cpu")
+    begun = {"align": threading.Event(), "save": threading.Event()}
+    may_end = threading.Event()
+
+    def stalled(name, *_):
+        begun[name].set()
+        may_end.wait(60)
+        return {"success": True}
+
+    async def align(_, response):  # under a type that is always installed
+        return await node._on_align(SimpleNamespace(pose_with_covariance=None), response)
+
+    node.pipeline.align = functools.partial(stalled, "align")
+    node.pipeline.save = functools.partial(stalled, "save")
+    node.create_service(Trigger, "/align", align, callback_group=MutuallyExclusiveCallbackGroup())
+    with spinning(SingleThreadedExecutor(context=context), [node]) as raised:
+        answers = []
+        caller = threading.Thread(target=lambda: answers.append(probe.call("/align", TRIGGER_TYPE)))
+        caller.start()
+        wait_until(lambda: all(event.is_set() for event in begun.values()))
+        assert probe.call("/localizer_node/relocalize", TRIGGER_TYPE).success
+        assert not answers
+        may_end.set()
+        caller.join()
+    assert (answers[0].success, raised) == (True, [])
