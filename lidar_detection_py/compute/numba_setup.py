@@ -88,7 +88,7 @@ class FunctionCache(NullCache):
         }
         processor = context.codegen().magic_tuple()  # type: ignore[attr-defined]
         identity = (
-            function.__code__.co_filename,
+            os.path.relpath(function.__code__.co_filename, caches.PACKAGE),  # as in any install
             function.__qualname__,
             [dumps(cell.cell_contents) for cell in function.__closure__ or ()],
             options,
