@@ -5,6 +5,7 @@ matching distance, so that the usual threshold of 0.5 is that distance.
 """
 
 import collections
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from lidar_detection_py.evaluation.objects import Objects
 _MATCHING = 0.5  # the similarity from which two boxes match, for MOTA and IDF1
 _HOTA_THRESHOLDS = np.arange(1, 20) / 20 - 1e-9
 _CONTINUATION_BONUS = 1000.0  # MOTA keeps the last scan's pairs wherever it can
+_ROUNDED_ID = re.compile(r"\d([.,]\d{1,5})?E\+[1-9]\d")  # a long number, saved by a spreadsheet
 
 Pair = tuple[int, int]  # the numbers of a labelled object and of a track
 
@@ -47,6 +49,8 @@ def check_identities(labelled: Objects) -> None:
     assert labelled.ids is not None
     named = labelled.where(labelled.ids != "")
     assert named.ids is not None
+    if rounded := next(filter(_ROUNDED_ID.fullmatch, named.ids), None):
+        raise InputError(f"a spreadsheet has rounded the id {rounded}; import that column as text")
     places = collections.Counter(zip(named.scans, named.classes, named.ids, strict=True))
     for (scan, name, number), count in places.items():
         if count > 1:

@@ -48,6 +48,8 @@ _NAMES = {
         "uuid",
     ),
 }
+# As KITTI, spreadsheets, R, NumPy, Python and databases write it.
+_NO_ID = {"-1", "-", "#n/a", "n/a", "na", "nan", "<na>", "none", "null"}
 _ANY_NAME = re.compile("|".join(pattern for names in _NAMES.values() for pattern in names))
 
 
@@ -107,9 +109,9 @@ def read_objects(path: Path) -> Objects:
 
 
 def _id_key(cell: str) -> str:
-    """Return the same for 7 and 7.0, and "" for KITTI's -1, which stands for no id."""
-    text = re.sub(r"^(-?\d+)[.,]0*$", r"\1", from_text(cell))
-    return "" if text == "-1" else text
+    """Return the same for 7, 007 and 7.0, and "" for a cell that stands for no id."""
+    text = re.sub(r"^(-?)0*(\d+)([.,]0*)?$", r"\1\2", from_text(cell))
+    return "" if text.lower() in _NO_ID else text
 
 
 def _required(table: Table, name: str) -> Column:

@@ -11,15 +11,13 @@ from lidar_detection_py.localization.maps.walls import is_upright
 from lidar_detection_py.messages.objects import colour_of
 from lidar_detection_py.pipelines.tracking import Tracked
 from lidar_detection_py.replay.results import Result
-from lidar_detection_py.replay.track_plots import draw_tracks
+from lidar_detection_py.replay.track_plots import draw_tracks, outline
 
 PATH_COLOUR = "#1f6feb"
 _LOST_COLOUR = "#d1242f"
 _MAP_MARGIN = 30  # metres around the path
 _MOST_MAP_POINTS = 200_000
 _SCAN_COLOURS = ("#e8590c", "#1a7f37", "#8250df", "#bf8700")
-# A box of size 1 from above, with a tick at its front.
-_OUTLINE = np.array([(1, 0), (1, 1), (-1, 1), (-1, -1), (1, -1), (1, 0), (0.4, 0)]) / 2
 
 
 class Snapshot(NamedTuple):
@@ -114,12 +112,10 @@ def draw_latency(axes: Axes, result: Result) -> None:
 
 def _draw_boxes(axes: Axes, found: Detections) -> None:
     labelled = set()
-    for index, (x, y, _, length, width, _, yaw) in enumerate(found.boxes):
-        rotation = np.array([[np.cos(yaw), -np.sin(yaw)], [np.sin(yaw), np.cos(yaw)]])
-        outline = (_OUTLINE * (length, width)) @ rotation.T + (x, y)
+    for index, box in enumerate(found.boxes):
         name = found.class_names[found.labels[index]]
         label = None if name in labelled else name.lower()
-        axes.plot(*outline.T, color=colour_of(found, index), linewidth=1.5, label=label)
+        axes.plot(*outline(box).T, color=colour_of(found, index), linewidth=1.5, label=label)
         labelled.add(name)
     for text in axes.legend(loc="upper right").get_texts():
         text.set_parse_math(False)  # class names are the user's text

@@ -61,7 +61,13 @@ def write_report(
         plots.draw_latency(axes, result)
         sections += ["<h2>Latency</h2>", _image("Latency over time", figure)]
     if snapshots:
-        sections += ["<h2>Scans from above</h2>", '<div class="scans">']
+        sections.append("<h2>Scans from above</h2>")
+        if any(snapshot.tracked for snapshot in snapshots):
+            sections.append(
+                "<p>Solid boxes are detections. A track has its id, a dotted trail, and an arrow "
+                "to where it will be in a second. Its box is dashed if it is only predicted.</p>"
+            )
+        sections.append('<div class="scans">')
         for snapshot in snapshots:
             figure, axes = _new_plot(6.5, 5.2)
             plots.draw_scan(axes, snapshot)
@@ -82,7 +88,7 @@ def write_picture(
     left.set_title("The path that the localizer found")
     if snapshots:
         plots.draw_scan(right, snapshots[0])
-        right.set_title("What the starter model detected in one scan")
+        right.set_title("What the starter model detected, with the tracks")
     figure.savefig(path, dpi=100)
 
 

@@ -8,6 +8,15 @@ from lidar_detection_py.messages.objects import colour_of
 from lidar_detection_py.pipelines.tracking import Tracked
 
 _SLOWEST_ARROW = 0.5  # m/s
+# A box of size 1 from above, with a tick at its front.
+_OUTLINE = np.array([(1, 0), (1, 1), (-1, 1), (-1, -1), (1, -1), (1, 0), (0.4, 0)]) / 2
+
+
+def outline(box: np.ndarray) -> np.ndarray:
+    """Return the x and y of a line round a box, with a tick at its front."""
+    x, y, _, length, width, _, yaw = box
+    rotation = np.array([[np.cos(yaw), -np.sin(yaw)], [np.sin(yaw), np.cos(yaw)]])
+    return (_OUTLINE * (length, width)) @ rotation.T + (x, y)
 
 
 def draw_tracks(axes: Axes, tracked: Tracked) -> None:
@@ -17,6 +26,8 @@ def draw_tracks(axes: Axes, tracked: Tracked) -> None:
         colour = colour_of(tracks, index)
         trail = transforms.apply(tracked.T_objects_tracks, np.array(tracked.trails[number]))
         axes.plot(trail[:, 0], trail[:, 1], ":", color=colour, linewidth=1.2)
+        if tracks.unseen[index] > 0:  # no detected box shows where it is
+            axes.plot(*outline(tracks.boxes[index]).T, "--", color=colour, linewidth=0.8)
         x, y = tracks.boxes[index, :2]
         vx, vy = tracks.velocities[index]
         if np.hypot(vx, vy) > _SLOWEST_ARROW:

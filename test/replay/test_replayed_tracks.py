@@ -90,6 +90,21 @@ def test_evaluate_scores_them_against_labels_with_ids(evaluate):
     assert "MOTA 0.950, IDF1 0.500; 2 id switches" in text
 
 
+def test_an_id_is_the_same_however_its_number_is_formatted(evaluate):
+    formats = ["{}", "{:03}", "{:.2f}"]
+    assert evaluate(lambda scan, i: formats[scan % 3].format(10 * i), "--min-idf1", "1")[0] == 0
+
+
+@pytest.mark.parametrize("missing", ["", "-1.0", "#N/A", "NA", "nan"])
+def test_labels_with_no_id_are_not_one_object(evaluate, missing):
+    assert evaluate(lambda scan, i: missing if scan > 20 else i, "--min-idf1", "1")[0] == 0
+
+
+def test_ids_that_a_spreadsheet_rounded_are_named(evaluate):
+    status, text = evaluate(lambda scan, i: f"{1234567890123 + i:.5E}", "--min-idf1", "0.5")
+    assert (status, "a spreadsheet has rounded the id 1.23457E+12" in text) == (1, True)
+
+
 def test_row_numbers_as_ids_fail_only_a_limit_on_tracks(evaluate):
     status, text = evaluate(lambda scan, i: 2 * scan + i)
     assert (status, "not scored: no id is in two scans" in text) == (0, True)
@@ -134,3 +149,15 @@ def test_the_picture_has_ids_arrows_and_trails():
     assert [text.get_text() for text in axes.texts] == ["1", "2"]
     assert len(axes.patches) == 1
     np.testing.assert_allclose(axes.lines[0].get_xydata()[[0, -1]], [(19, 6), (15.5, 6)], atol=0.1)
+
+
+def test_the_picture_has_a_dashed_box_for_a_track_that_is_only_predicted():
+    tracker = ObjectTracker(["CAR"])
+    for scan in range(10):
+        tracker.update(boxes_at(scan), [0.9, 0.9], [0, 0], scan / 10)
+    tracks = tracker.update(boxes_at(10)[:1], [0.9], [0], 1.0)
+    tracked = Tracked("odom", tracks, trails.extended({}, tracks), np.eye(4))
+    axes = Figure().add_subplot()
+    plots.draw_scan(axes, plots.Snapshot("0", np.zeros((0, 3)), None, tracked))
+    (corners,) = [line.get_xydata() for line in axes.lines if line.get_linestyle() == "--"]
+    np.testing.assert_allclose([corners.min(0), corners.max(0)], [(8, -1), (12, 1)], atol=0.05)
