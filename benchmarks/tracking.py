@@ -34,6 +34,7 @@ def rows():
     yield crowd(20)
     yield crowd(1000)
     yield from drive_rows()
+    yield braking()
     yield soak()
 
 
@@ -98,6 +99,25 @@ def soak():
             megabytes.append(f"{psutil.Process().memory_info().rss / 1e6:.1f}")
             started = tracks.ids.max()
     return f"Over {SOAK_FRAMES:,} frames and {started:,} tracks: {', '.join(megabytes)} MB"
+
+
+def braking():
+    """Thirty cars brake at 7 m/s² from 21 m/s. Their boxes have 0.1 m of noise."""
+    tracker = ObjectTracker(["CAR"])
+    rng = np.random.default_rng(0)
+    boxes = np.array([(0, 50 * lane, 0, 4.5, 1.8, 1.5, 0) for lane in range(30)])
+    lags = []
+    for stamp in np.arange(60) / 10:
+        braked = max(stamp - 3, 0)
+        boxes[:, 0] = 21 * stamp - 3.5 * braked**2
+        seen = boxes + rng.normal(0, (0.1, 0.1, 0, 0, 0, 0, 0.04), boxes.shape)
+        tracks = tracker.update(seen, [0.7] * len(seen), [CAR] * len(seen), stamp, np.eye(4))
+        if braked:
+            lags.append(tracks.velocities[:, 0].mean() - (21 - 7 * braked))
+    return (
+        f"Braking at 7 m/s²: the velocity lags by up to {max(lags):.1f} m/s, "
+        f"and by {np.mean(lags[10:]):.1f} on average after the first second"
+    )
 
 
 def true_centres(frame):

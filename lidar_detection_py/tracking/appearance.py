@@ -3,7 +3,8 @@
 import math
 
 from lidar_detection_py.compute.structs import Record
-from lidar_detection_py.tracking.layout import MODE_COUNT, UNCLASSIFIED, VX, VY, WHEELED, YAW, inner
+from lidar_detection_py.tracking import motion
+from lidar_detection_py.tracking.layout import UNCLASSIFIED, VX, VY, WHEELED, YAW, inner
 
 _DOUBT_EXPONENT = 4.0  # the worst score has e to minus this power of the best one's weight
 # The share of its weight that the past keeps at each detection.
@@ -74,6 +75,4 @@ def choose_front(track: Record, is_frame_fixed: bool) -> None:
             is_backwards = speed < 0
     if is_backwards:
         track.front_lead = -track.front_lead
-        track.state[YAW] += math.pi
-        for mode in range(MODE_COUNT):
-            track.mode_states[mode, YAW] += math.pi
+        motion.turn_round(track)

@@ -6,9 +6,9 @@ from lidar_detection_py.compute.structs import struct
 # For a function that only compiled code calls. Without Python's wrapper it compiles far faster.
 inner = jit(fastmath=FAST, no_cpython_wrapper=True)
 
-# A track's state, in the tracking frame.
-X, Y, VX, VY, YAW, YAW_RATE = range(6)
-STATE_SIZE = 6
+# A track's state, in the tracking frame. The acceleration is along the heading.
+X, Y, VX, VY, YAW, YAW_RATE, ACCELERATION = range(7)
+STATE_SIZE = 7
 
 # The motion modes. An object gets from one outer mode to the other through the middle one.
 STANDING, MANOEUVRING, CRUISING = range(3)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.tracking.layout import FREE, MEASUREMENT, UNCLASSIFIED, WHEELED, inner
-from lidar_detection_py.tracking.motion import MotionModel
+from lidar_detection_py.tracking.modes import MotionModel
 
 MAX_BOXES = 20_000  # in a frame
 NO_CLASS = -1

@@ -2,16 +2,17 @@
 
 One filter assumes that the object stands, one that it cruises at constant velocity, and one that
 it brakes or turns. Their mixture is quiet for a parked car and still follows one that pulls out.
+In a fixed frame, the third also estimates a vehicle's acceleration.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from lidar_detection_py.compute.jit import FAST, jit
 from lidar_detection_py.compute.structs import Record
 from lidar_detection_py.tracking.layout import (
+    ACCELERATION,
     CRUISING,
     MANOEUVRING,
     MODE_COUNT,
@@ -26,58 +27,7 @@ from lidar_detection_py.tracking.layout import (
     Y,
     inner,
 )
-
-
-class Mode(NamedTuple):
-    """One mode's process noise, as the standard deviations that build up in a second."""
-
-    along: float  # of the velocity along the heading
-    across: float
-    yaw_rate: float
-    position: float  # a detector's error drifts as the view changes, and that is not motion
-    yaw: float
-    duration: float  # seconds for which an object typically stays in the mode
-
-
-class MotionModel(NamedTuple):
-    """How objects move in a kind of frame, and how closely the filters follow the detections."""
-
-    is_fixed: bool
-    modes: tuple[Mode, Mode, Mode]  # STANDING, MANOEUVRING, CRUISING
-    standing_share: float  # of new objects
-    frame_yaw_rate: float  # the process noise of the frame's own turning
-    centre_noise: float  # of a detection with the best score
-    yaw_noise: float  # the same, for a box as long as a car
-    doubt_exponent: float  # the worst score has e to this power times the centre noise
-
-
-FIXED_FRAME = MotionModel(
-    is_fixed=True,
-    modes=(
-        Mode(along=0.0, across=0.0, yaw_rate=0.0, position=0.28, yaw=0.03, duration=8.0),
-        Mode(along=1.4, across=0.9, yaw_rate=0.5, position=0.12, yaw=0.14, duration=3.0),
-        Mode(along=0.06, across=0.1, yaw_rate=0.0, position=0.17, yaw=0.2, duration=7.0),
-    ),
-    standing_share=0.3,
-    frame_yaw_rate=0.0,
-    centre_noise=0.11,
-    yaw_noise=0.07,
-    doubt_exponent=1.3,
-)
-# Here every object also shows the sensor's own braking and turning.
-SENSOR_FRAME = MotionModel(
-    is_fixed=False,
-    modes=(
-        Mode(along=0.0, across=0.0, yaw_rate=0.0, position=0.1, yaw=0.03, duration=3.0),
-        Mode(along=2.3, across=3.0, yaw_rate=0.5, position=0.1, yaw=0.035, duration=1.0),
-        Mode(along=1.3, across=1.0, yaw_rate=0.17, position=0.05, yaw=0.035, duration=2.5),
-    ),
-    standing_share=0.1,
-    frame_yaw_rate=0.05,
-    centre_noise=0.1,
-    yaw_noise=0.03,
-    doubt_exponent=0.6,
-)
+from lidar_detection_py.tracking.modes import Mode, MotionModel
 
 # Standard deviations of a new track's velocity.
 _ROAD_SPEED = 22.0  # along a vehicle's heading
@@ -140,6 +90,10 @@ def predict(tracks: np.ndarray, dt: float, model: MotionModel, transitions: np.n
                 _set_to_zero(x, P, YAW_RATE)
             if mode != STANDING:
                 _advance(x, P, dt, follows_heading)
+            if mode == MANOEUVRING and follows_heading:
+                _accelerate(x, P, dt, model.jerk)
+            else:
+                _set_to_zero(x, P, ACCELERATION)
             frame_yaw_rate = model.frame_yaw_rate if mode == MANOEUVRING else 0.0
             _add_noise(x, P, dt, model.modes[mode], track.kind == WHEELED, frame_yaw_rate)
         _merge(track)
@@ -185,6 +139,20 @@ def correct(track: Record, measurement: Record, model: MotionModel, gain: np.nda
     for mode in range(MODE_COUNT):
         probability = track.mode_probabilities[mode] / total
         track.mode_probabilities[mode] = max(probability, _LEAST_PROBABILITY)
+    _merge(track)
+
+
+@inner
+def turn_round(track: Record) -> None:
+    """Swap the track's front and back. Its motion stays the same."""
+    for mode in range(MODE_COUNT):
+        x = track.mode_states[mode]
+        P = track.mode_covariances[mode]
+        x[YAW] += math.pi
+        x[ACCELERATION] *= -1
+        for a in range(STATE_SIZE):
+            P[a, ACCELERATION] *= -1
+            P[ACCELERATION, a] *= -1
     _merge(track)
 
 
@@ -326,6 +294,36 @@ def _advance(x: np.ndarray, P: np.ndarray, dt: float, follows_heading: bool) -> 
             M[a, VX] = new_vx
             M[a, VY] = new_vy
             M[a, YAW] += M[a, YAW_RATE] * dt
+
+
+@inner
+def _accelerate(x: np.ndarray, P: np.ndarray, dt: float, jerk: float) -> None:
+    """Add what a vehicle's acceleration does in dt seconds to a state that has been advanced."""
+    cos = math.cos(x[YAW])
+    sin = math.sin(x[YAW])
+    speed = x[VX] * cos + x[VY] * sin
+    if dt > 0 and speed * (speed + x[ACCELERATION] * dt) < 0:
+        # Brakes stop a vehicle, and do not then drive it backwards.
+        x[ACCELERATION] = -speed / dt
+        _integrate_acceleration(x, cos, sin, dt)
+        x[ACCELERATION] = 0
+    else:
+        _integrate_acceleration(x, cos, sin, dt)
+    P[ACCELERATION, ACCELERATION] += jerk * jerk * abs(dt)
+    for a in range(STATE_SIZE):
+        _integrate_acceleration(P[a], cos, sin, dt)
+    for a in range(STATE_SIZE):
+        _integrate_acceleration(P[:, a], cos, sin, dt)
+
+
+@jit(inline="always")
+def _integrate_acceleration(x: np.ndarray, cos: float, sin: float, dt: float) -> None:
+    """The step is linear, so `x` may also be a row or a column of the covariance."""
+    change = x[ACCELERATION] * dt
+    x[X] += cos * change * dt / 2
+    x[Y] += sin * change * dt / 2
+    x[VX] += cos * change
+    x[VY] += sin * change
 
 
 @inner

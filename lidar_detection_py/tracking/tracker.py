@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.tracking import appearance, existence, motion
+from lidar_detection_py.tracking import appearance, existence, modes, motion
 from lidar_detection_py.tracking.association import NONE, associate
 from lidar_detection_py.tracking.frames import FrameFollower
 from lidar_detection_py.tracking.layout import (
@@ -30,6 +30,7 @@ from lidar_detection_py.tracking.scores import ScoreScale
 from lidar_detection_py.tracking.tracks import Tracks
 
 _LATEST = 0.5  # seconds by which a frame may come late; beyond that, time has started again
+_LARGEST_STAMP = 1e11  # the year 5138 in seconds, but 1973 in milliseconds
 _IDENTITY = np.eye(4)
 
 # A detector's error lasts from frame to frame, so no filter removes it or knows of it.
@@ -48,14 +49,14 @@ class ObjectTracker:
     """
 
     def __init__(self, class_names: Sequence[str]) -> None:
-        if isinstance(class_names, str) or not all(isinstance(n, str) for n in class_names):
-            raise InputError(f"class_names must be a list of names, not {class_names!r}")
         self.class_names = tuple(class_names)
+        if isinstance(class_names, str) or not all(isinstance(n, str) for n in self.class_names):
+            raise InputError(f"class_names must be a list of names, not {class_names!r}")
         self._kinds = kinds_of(self.class_names)
         self._scale = ScoreScale(len(self.class_names))
         self._scene = np.zeros(1, existence.SCENE)
         self._follower = FrameFollower()
-        self._model = motion.SENSOR_FRAME
+        self._model = modes.SENSOR_FRAME
         self._pool = np.zeros(0, TRACK)  # the tracks, and room for more
         self._count = 0
         self._last_id = 0
@@ -94,10 +95,10 @@ class ObjectTracker:
         stamp = _checked_stamp(stamp)
         if T_world_frame is None:
             T_world_frame = _IDENTITY
-            model = motion.SENSOR_FRAME
+            model = modes.SENSOR_FRAME
         else:
             T_world_frame = transforms.checked(T_world_frame, "T_world_frame")
-            model = motion.FIXED_FRAME
+            model = modes.FIXED_FRAME
 
         kinds = self._kinds[detected.labels]
         shortfalls, doubts = self._scale.rate(
@@ -155,7 +156,7 @@ class ObjectTracker:
             scores=scores,
             covariances=covariances[:, :YAW, :YAW],
             yaw_rates=states[:, YAW_RATE],
-            yaw_covariances=covariances[:, YAW:, YAW:],
+            yaw_covariances=covariances[:, YAW : YAW_RATE + 1, YAW : YAW_RATE + 1],
             is_stationary=standing > 0.5,
             unseen=unseen,
             class_names=self.class_names,
@@ -164,11 +165,11 @@ class ObjectTracker:
 
 def _checked_stamp(stamp: float) -> float:
     try:
-        if math.isfinite(stamp):
+        if math.fabs(stamp) < _LARGEST_STAMP:
             return float(stamp)
     except (TypeError, OverflowError):
         pass
-    raise InputError(f"stamp must be a finite number of seconds, not {stamp!r}")
+    raise InputError(f"stamp must be in seconds, and under {_LARGEST_STAMP:g}, not {stamp!r}")
 
 
 @jit()
@@ -176,7 +177,7 @@ def _update_tracks(
     pool: np.ndarray,
     matches: np.ndarray,
     measurements: np.ndarray,
-    model: motion.MotionModel,
+    model: modes.MotionModel,
     scenes: np.ndarray,
     T_world_frame: np.ndarray,
     last_id: int,

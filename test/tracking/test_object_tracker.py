@@ -96,6 +96,41 @@ def test_a_car_that_pulls_out_turns_and_brakes_is_followed(tracking, rng):
     assert errors[-1] < 0.4
 
 
+def braking_car(stamp):
+    """Return the x and the speed of a car that brakes at 7 m/s², from 3 s until it stands."""
+    braked = np.clip(stamp - 3, 0, 3)
+    return 21 * (min(stamp, 3) + braked) - 3.5 * braked**2, 21 - 7 * braked
+
+
+@pytest.mark.parametrize("period", [0.05, 0.1, 0.5])
+def test_the_velocity_catches_up_with_hard_braking(tracking, rng, period):
+    lags = []
+    for stamp in np.arange(0, 9, period):
+        x, speed = braking_car(stamp)
+        tracks = step(tracking, noisy(rng, [car(x)]), stamp)
+        if 4.5 <= stamp < 6:
+            lags.append(tracks.velocities[0, 0] - speed)
+    assert abs(np.mean(lags)) < 0.5
+    assert (tracks.ids.tolist(), tracks.is_stationary.tolist()) == ([1], [True])
+
+
+def test_a_car_that_is_hidden_while_it_brakes_is_not_predicted_to_reverse(tracking):
+    for stamp in np.arange(76) / 10:
+        x, _ = braking_car(stamp)
+        tracks = step(tracking, [] if 5.75 < stamp < 7.45 else [car(x)], stamp)
+    assert tracks.ids.tolist() == [1]
+    np.testing.assert_allclose(tracks.velocities, [(0, 0)], atol=0.5)
+
+
+def test_a_car_that_pulls_out_keeps_accelerating_when_its_heading_turns_round(tracking):
+    for stamp in np.arange(60) / 10:
+        driven = max(stamp - 2, 0)
+        tracks = step(tracking, [car(1.25 * driven**2, yaw=math.pi)], stamp)
+        if driven > 1.5:
+            assert tracks.velocities[0, 0] == pytest.approx(2.5 * driven, abs=0.4)
+    assert math.cos(tracks.boxes[0, 6]) == pytest.approx(1)
+
+
 def test_without_a_pose_velocities_are_relative_even_on_a_motorway(tracking):
     for frame in range(15):
         tracks = step(tracking, [car(70 - 5.5 * frame, 4, math.pi)], frame / 10, None)
@@ -205,6 +240,10 @@ def test_a_cluster_continues_a_track_and_leaves_its_class(tracking):
     assert (tracks.ids.tolist(), tracks.labels.tolist()) == ([1], [1])
 
 
+def test_class_names_may_come_from_an_iterator():
+    assert ObjectTracker(map(str.upper, ["car", "bus"])).class_names == ("CAR", "BUS")
+
+
 def test_kinds_of_classes_go_by_name():
     wheeled = ["CAR", "Cyclist", "motorbike", "construction_vehicle", "vehicle.bus.rigid"]
     kinds = measurements.kinds_of([*wheeled, "PEDESTRIAN", "cart", "traffic_cone", "Unknown"])
@@ -312,6 +351,8 @@ def test_the_assignment_is_optimal(rng):
         ({"labels": [0.5]}, "indices"),
         ({"labels": ["CAR"]}, "numbers"),
         ({"stamp": np.nan}, "stamp"),
+        ({"stamp": 1_700_000_000_000_000_000}, "in seconds"),
+        ({"stamp": 1.7e12}, "in seconds"),
         ({"stamp": None}, "stamp"),
         ({"T_world_frame": np.ones((4, 4))}, "T_world_frame"),
         ({"velocities": [1, 2]}, "velocities"),
