@@ -6,7 +6,7 @@ from pathlib import Path
 from ament_index_python.packages import get_package_share_directory
 from launch import LaunchDescription, LaunchService
 from launch.actions import IncludeLaunchDescription
-from launch.launch_description_sources import PythonLaunchDescriptionSource
+from launch.launch_description_sources import AnyLaunchDescriptionSource
 
 if __name__ == "__main__":
     given = [word for word in sys.argv[1:] if ":=" in word]
@@ -14,7 +14,7 @@ if __name__ == "__main__":
     path = Path(get_package_share_directory(*package), "launch", file) if package else file
     arguments = [tuple(argument.split(":=", 1)) for argument in given]
     included = IncludeLaunchDescription(
-        PythonLaunchDescriptionSource(str(path)), launch_arguments=arguments
+        AnyLaunchDescriptionSource(str(path)), launch_arguments=arguments
     )
     service = LaunchService()
     service.include_launch_description(LaunchDescription([included]))

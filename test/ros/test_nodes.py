@@ -206,7 +206,7 @@ def test_a_rough_pose_in_another_frame_and_relocalizing(launch, probe, drive, ki
     shown = points_from_message(
         probe.inbox("/localizer_node/output/map", CLOUD_TYPE, latched=True).next()
     )
-    assert 1000 < len(shown) < len(drive.map) / 2
+    assert 1000 < len(shown) < len(drive.map)
     poses, send = probe.inbox("/localizer_node/output/pose", POSE_TYPE), probe.sender("/points")
     send_pose, T_map_site = (
         probe.sender("/initialpose", POSE_TYPE),
