@@ -13,7 +13,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
 
@@ -102,6 +101,8 @@ class Launch:
 
     def processes(self, name=""):
         """Return the living processes of this launch that have `name` in their command."""
+        import psutil  # the benchmarks use this module without it
+
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, ProcessLookupError):
@@ -117,8 +118,8 @@ class Launch:
             self.process.wait(60)
         finally:
             print(self.text())
-            for process in self.processes():  # they would disturb every later test
-                process.kill()
+            with contextlib.suppress(ProcessLookupError):  # leftovers would disturb later tests
+                os.killpg(self.process.pid, signal.SIGKILL)
 
 
 @contextlib.contextmanager
