@@ -34,6 +34,7 @@ class Tracked(NamedTuple):
     tracks: Tracks
     trails: trails.Trails
     T_objects_tracks: np.ndarray
+    is_fixed: bool  # otherwise the frame moves with the sensor
 
     def beside_objects(self) -> Tracks:
         """Return the tracks in the frame of the objects that they came from."""
@@ -88,10 +89,10 @@ class Tracking:
 
         earlier = self.latest.trails if self.latest and self.latest.frame == tracking_frame else {}
         T_frame_world = np.eye(4) if T_world_frame is None else transforms.inverse(T_world_frame)
-        self.latest = Tracked(
-            tracking_frame, tracks, trails.extended(earlier, tracks), T_frame_world
-        )
-        self._publish(stamp, self.latest, is_fixed=T_world_frame is not None)
+        paths = trails.extended(earlier, tracks)
+        is_fixed = T_world_frame is not None
+        self.latest = Tracked(tracking_frame, tracks, paths, T_frame_world, is_fixed)
+        self._publish(stamp, self.latest)
         self._health.values |= {"tracks": len(tracks), "tracking_frame": tracking_frame}
 
     def _choose_frame(self, frame: str, stamp: float) -> tuple[str, np.ndarray | None]:
@@ -128,7 +129,7 @@ class Tracking:
         steps = (stamp - newest) / _VELOCITY_SPAN
         return _extrapolated(pose_at(newest - _VELOCITY_SPAN), pose_at(newest), steps)
 
-    def _publish(self, stamp: int, tracked: Tracked, is_fixed: bool) -> None:
+    def _publish(self, stamp: int, tracked: Tracked) -> None:
         outlet = self._outlet
         frame, tracks = tracked.frame, tracked.tracks
         header = geometry.header(stamp, frame)
@@ -137,7 +138,7 @@ class Tracking:
         if outlet.wants(TRACK_VELOCITIES):
             outlet.send(TRACK_VELOCITIES, track_messages.velocity_cloud(header, tracks))
         # Autoware takes every velocity as one over the ground.
-        if is_fixed and outlet.wants(AUTOWARE_TRACKS):
+        if tracked.is_fixed and outlet.wants(AUTOWARE_TRACKS):
             outlet.send(
                 AUTOWARE_TRACKS, track_messages.autoware_tracks(header, tracks, self._run_id)
             )

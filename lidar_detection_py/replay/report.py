@@ -35,6 +35,9 @@ def summary_rows(summary: Summary) -> list[tuple[str, str]]:
     if "tracks" in summary:
         frames = " and ".join(summary["tracking_frames"])
         rows.append(("Tracks", f"{summary['tracks']}, followed in the frame {frames}"))
+    if scans := summary.get("scans_with_relative_velocities"):
+        cause = "TF has no fixed frame, such as odom or map"
+        rows.append(("Velocities", f"relative to the sensor in {scans} scans: {cause}"))
     if summary.get("settings", SETTINGS) != SETTINGS:
         rows.append(("Settings", f"in {summary['settings']}, since {SETTINGS} is kept as it was"))
     for text, count in summary["problems"].items():

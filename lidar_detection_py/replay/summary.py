@@ -25,6 +25,7 @@ class Tally:
         self.failed_frames = 0
         self.tracks = 0
         self.tracking_frames: set[str] = set()
+        self.scans_with_relative_velocities = 0
         self.problems: collections.Counter[str] = collections.Counter()
         self.rejections: collections.Counter[str] = collections.Counter()  # by the localizer
         self._last_stamps: dict[str, int] = {}  # by the cloud's frame
@@ -44,6 +45,8 @@ class Tally:
         if outcome.tracked:
             self.tracks = int(outcome.tracked.tracks.ids.max(initial=self.tracks))  # ids count up
             self.tracking_frames.add(outcome.tracked.frame)
+            if outcome.tracked.tracks and not outcome.tracked.is_fixed:
+                self.scans_with_relative_velocities += 1
         if outcome.estimate and not outcome.estimate.ok:
             _count(self.rejections, outcome.estimate.reason)
 
@@ -70,6 +73,7 @@ def summarize(result: Result, nodes: OfflineNodes, tally: Tally) -> Summary:
     if tally.tracking_frames:
         summary["tracks"] = tally.tracks
         summary["tracking_frames"] = sorted(tally.tracking_frames)
+        summary["scans_with_relative_velocities"] = tally.scans_with_relative_velocities
     for column in ("localizer_ms", "detector_ms"):
         times = result.column(column)
         if np.isfinite(times).any():

@@ -78,6 +78,14 @@ def test_tracks_are_in_the_objects_frame_with_velocities_over_the_ground(folder)
     np.testing.assert_allclose(values, [(8, -4, 0, 0, 0), (10, 0, 0, 5, 0)], atol=0.05)
     assert {row["id"] for row in rows} == {"1", "2"}
     assert "2, followed in the frame odom" in (folder / "run/report.html").read_text()
+    assert "relative to the sensor" not in (folder / "run/report.html").read_text()
+
+
+def test_without_tf_the_report_says_that_velocities_are_relative(folder, tmp_path):
+    sample_bags.write_bag(tmp_path / "bag", (m for m in messages() if m[0] != "/tf"))
+    shutil.copy(folder / "small.yaml", tmp_path)
+    assert replay(tmp_path, tmp_path / "run") == 0
+    assert "relative to the sensor in 23 scans" in (tmp_path / "run/report.html").read_text()
 
 
 def test_evaluate_scores_them_against_labels_with_ids(evaluate):
@@ -143,7 +151,7 @@ def test_the_picture_has_ids_arrows_and_trails():
     for scan in range(10):
         tracks = tracker.update(boxes_at(scan), [0.9, 0.9], [0, 0], scan / 10)
         paths = trails.extended(paths, tracks)
-    tracked = Tracked("odom", tracks, paths, transforms.from_xyz_rpy(y=10))
+    tracked = Tracked("odom", tracks, paths, transforms.from_xyz_rpy(y=10), is_fixed=True)
     axes = Figure().add_subplot()
     plots.draw_scan(axes, plots.Snapshot("0", np.zeros((0, 3)), None, tracked))
     assert [text.get_text() for text in axes.texts] == ["1", "2"]
@@ -156,7 +164,7 @@ def test_the_picture_has_a_dashed_box_for_a_track_that_is_only_predicted():
     for scan in range(10):
         tracker.update(boxes_at(scan), [0.9, 0.9], [0, 0], scan / 10)
     tracks = tracker.update(boxes_at(10)[:1], [0.9], [0], 1.0)
-    tracked = Tracked("odom", tracks, trails.extended({}, tracks), np.eye(4))
+    tracked = Tracked("odom", tracks, trails.extended({}, tracks), np.eye(4), is_fixed=False)
     axes = Figure().add_subplot()
     plots.draw_scan(axes, plots.Snapshot("0", np.zeros((0, 3)), None, tracked))
     (corners,) = [line.get_xydata() for line in axes.lines if line.get_linestyle() == "--"]
