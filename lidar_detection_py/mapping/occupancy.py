@@ -77,8 +77,8 @@ class OccupancyGrid:
         """Return the height of the highest gentle surface that lies under the map and the path."""
         ground = np.full(self._shape(_GROUND_CELL), np.inf, np.float32)
         np.minimum.at(ground, self._index(points, _GROUND_CELL), points[:, 2])
-        # A glossy floor mirrors single points to below itself.
-        ground = np.maximum(ground, ndimage.rank_filter(ground, 2, size=3))
+        # A glossy floor mirrors the room to below itself, in patches.
+        ground = np.maximum(ground, ndimage.percentile_filter(ground, 35, size=7))
         np.minimum.at(ground, self._index(path, _GROUND_CELL), path[:, 2] - _LOWEST_SENSOR)
         rise = _STEEPEST * _GROUND_CELL * np.hypot(*np.mgrid[-1:2, -1:2])
         for _ in range(_WIDEST_OBSTACLE):

@@ -39,7 +39,7 @@ def draw_map(axes: Axes, points: np.ndarray) -> None:
     """Draw (N, 3) points from above: walls and other upright things dark, and the rest pale."""
     is_wall = is_upright(points)
     span = np.ptp(points[:, :2], axis=0).max() if len(points) else 0
-    size = float(np.clip(100 / (span + 1), 0.7, 3))
+    size = float(np.clip(80 / (span + 1), 0.7, 2.5))
     draw_dots(axes, points[~is_wall], "#e1e4e8", size, layer=0.5)
     draw_dots(axes, points[is_wall], "#24292f", size, layer=1.5)
     axes.set(aspect="equal", xlabel="x (m)", ylabel="y (m)")

@@ -11,6 +11,8 @@ from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 
 _CELL = 0.25  # metres
 _LAYERS = 62  # bits of a column. Heights wrap round.
+_WINDOW = 4  # layers above and below a point
+_FEWEST_FILLED = 5  # of those, which is more than a beam or a duct under a ceiling fills
 
 
 def shown_points(voxel_map: VoxelMap) -> np.ndarray:
@@ -26,7 +28,7 @@ def shown_points(voxel_map: VoxelMap) -> np.ndarray:
 
 
 def is_upright(points: np.ndarray) -> np.ndarray:
-    """Return which of (N, 3) finite points have another a little above or below them."""
+    """Return which of (N, 3) finite points are part of something about a metre tall or more."""
     if not len(points):
         return np.zeros(0, bool)
     cells = np.subtract(points, points[0], dtype=np.float64, order="C") / _CELL
@@ -48,9 +50,8 @@ def _is_upright(cells: np.ndarray, slots: np.ndarray) -> np.ndarray:
 
     upright = np.empty(len(cells), np.bool_)
     for i in range(len(cells)):
-        # The next layer does not count, since a floor may lie across two.
-        others = 0
-        for step in (-3, -2, 2, 3):
-            others |= 1 << (math.floor(cells[i, 2]) + step) % _LAYERS
-        upright[i] = slots[columns[i]].index & others != 0
+        filled = 0
+        for step in range(-_WINDOW, _WINDOW + 1):
+            filled += slots[columns[i]].index >> (math.floor(cells[i, 2]) + step) % _LAYERS & 1
+        upright[i] = filled >= _FEWEST_FILLED
     return upright
