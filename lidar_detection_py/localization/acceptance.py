@@ -22,6 +22,7 @@ _FIRM = 1.3  # times min_score
 _NARROW_SCORE = 0.7  # needed to start from a narrow view, which more places resemble
 _NARROW_MISFIT = 0.115
 _MOST_NARROW_MISFIT = 0.2
+_RICH_VIEW = 550  # non-ground inliers: more surface than the corner of a room has
 _UNRIVALLED = 0.6  # the runner-up's share of the score
 _SECTORS = 12
 
@@ -52,7 +53,10 @@ def is_clear(
     is_unrivalled = place.runner_up < _UNRIVALLED
     if _is_all_round(points @ R_level_sensor.T):
         return fit.score >= _FIRM * min_score or is_unrivalled
-    return fit.score >= _NARROW_SCORE and (is_unrivalled or place.misfit <= _NARROW_MISFIT)
+    is_rich = fit.inliers >= _RICH_VIEW
+    return fit.score >= _NARROW_SCORE and (
+        is_unrivalled or is_rich or place.misfit <= _NARROW_MISFIT
+    )
 
 
 def is_common(place: Place, points: np.ndarray, R_level_sensor: np.ndarray) -> bool:
@@ -62,6 +66,8 @@ def is_common(place: Place, points: np.ndarray, R_level_sensor: np.ndarray) -> b
 
 def is_contradicted(place: Place, points: np.ndarray, R_level_sensor: np.ndarray) -> bool:
     """Whether too much of a narrow view speaks against a place for it to count as a witness."""
+    if place.fit.inliers >= _RICH_VIEW and place.fit.score >= _GOOD_OVERLAP:
+        return False
     return place.misfit > _MOST_NARROW_MISFIT and not _is_all_round(points @ R_level_sensor.T)
 
 

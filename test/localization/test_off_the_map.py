@@ -91,6 +91,13 @@ def test_a_narrow_view_of_an_unmapped_room_gives_no_pose(device, office, first):
     assert not any(estimate.ok for estimate in estimates)
 
 
+def test_one_scan_starts_on_a_map_of_few_keyframes(device, office):
+    localizer = Localizer(sweep.map_of(office.scans[::40], office.poses[::40]), device=device)
+    for i in (27, 152, 227, 252):
+        localizer.relocalize()
+        assert error(localizer.update(office.scans[i], office.stamps[i]), office.poses[i]) < 0.3
+
+
 @pytest.mark.parametrize("place", ["kitti", "office"])
 def test_the_covariance_fits_real_errors(device, shared, place):
     walk = getattr(sweep, place)()
