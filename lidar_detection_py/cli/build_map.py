@@ -25,7 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="another tool's, as TUM, KITTI or named columns; default: found by odometry",
     )
-    add("--tile-size", type=terminal.positive, default=20.0, help="default: 20 m")
+    add(
+        "--tile-size",
+        type=terminal.positive,
+        default=20.0,
+        help="of a folder's tiles; default: 20 m",
+    )
     add(
         "--voxel",
         type=terminal.positive,
@@ -87,7 +92,10 @@ def run(arguments: argparse.Namespace) -> int:
     rows = [("Beside it", ", ".join(file.name for file in beside.values()))]
     rows += references.calibration_rows(calibration) + built.survey.notes
     if not arguments.keep_moving:
-        rows.append(("Removed", f"{len(built.removed):,} points of what moved"))
+        rows.append(("Removed", f"{len(built.removed):,} points that other rays passed through"))
+    stamps = built.scans.nanoseconds
+    if len(stamps) > 1 and stamps.min() == stamps.max():
+        rows.append(("Problem", "all scans have the same stamp; check the driver's clock"))
     faults = _faults(built, trajectory, arguments.min_coverage)
     terminal.print_rows(rows + [("Incomplete", fault) for fault in faults])
     return 1 if faults else 0
@@ -102,7 +110,8 @@ def _faults(built: "BuiltMap", trajectory: "Trajectory | None", min_coverage: fl
         faults.append(built.damage)
     if built.broken:
         faults.append(f"{len(built.broken)} scans cannot be read; the first: {built.broken[0]}")
-    if built.coverage < min_coverage:
+    # Odometry's own faults have already said where its poses end.
+    if built.coverage < min_coverage and not built.survey.faults:
         spans = describe_spans(trajectory or built.trajectory, built.scans)
         faults.append(
             f"the poses span {built.coverage:.0%} of the scans: {spans}; see --min-coverage"

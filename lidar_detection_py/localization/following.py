@@ -224,8 +224,10 @@ class Follower:
 
     def _corrected(self, belief: Belief, fix: Fix) -> tuple[Belief, Belief]:
         """Return the belief to go on from, and the one to publish."""
-        if not acceptance.is_within(fix.T_map_base, belief.T_map_base, *NEARBY):
-            belief = belief._replace(T_map_rival=None)  # the old pose was a look-alike
+        # A part of a map that is turned a little is metres off at its far end, so only the
+        # heading tells a look-alike from a faulty map.
+        if transforms.separation(fix.T_map_base, belief.T_map_base)[1] > NEARBY[1]:
+            belief = belief._replace(T_map_rival=None)
         elif fix.fit.overlap_score < acceptance.FIRM_OVERLAP or deviation_of(fix.fit) > _VAGUE:
             belief = belief.with_rival()
             if belief.deviation_across(fix) <= _LOCKED and belief.admits(fix):

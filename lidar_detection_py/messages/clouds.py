@@ -47,8 +47,9 @@ def xyz_of(cloud: np.ndarray) -> np.ndarray:
         return np.zeros((0, 3), np.float32)
     for name in "xyz":
         if single_field(cloud, name) is None:
+            fields = ", ".join(cloud.dtype.names or ())
             raise InputError(
-                f"the cloud has no {name} field of one number among {cloud.dtype.names}"
+                f"the cloud has no {name} field of one number; its fields are {fields}"
             )
     dtype = np.result_type(np.float32, *(cloud.dtype[name] for name in "xyz"))
     return structured_to_unstructured(cloud[["x", "y", "z"]], dtype)

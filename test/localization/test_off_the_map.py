@@ -156,6 +156,11 @@ def test_walking_into_a_displaced_half_of_the_map(device, view):
     assert np.mean([estimate.ok for estimate in estimates]) >= 0.95
 
 
+def test_a_map_that_overrules_odometry_by_metres_may_be_the_wrong_one(device):
+    tally = sweep.run(sweep.town, 406, device)  # turned by 7 degrees, and 3.5 m off at its far end
+    assert (tally.right, tally.wrong) == (50, 0)
+
+
 def squared_distances(estimates, poses):
     """Return the squared Mahalanobis distance of the truth from each pose that was given."""
     distances = []

@@ -102,6 +102,8 @@ class TiledMap:
 def _read_metadata(path: Path) -> tuple[list[str], np.ndarray, np.ndarray]:
     """Return the tiles' file names, their lowest corners, and their size in x and y."""
     entries = read_yaml(path)
+    if "image" in entries:
+        raise InputError(f"{path} is a 2D occupancy grid; the map must be a point cloud, as a .pcd")
     malformed = InputError(f"{path} must give x_resolution, y_resolution and [x, y] for each tile")
     try:
         size = np.array([entries.pop(f"{axis}_resolution") for axis in "xy"], float)
