@@ -57,6 +57,7 @@ class Follower:
         self._usual_score = first.score
         self._usual_correction = 0.0
         self._is_firm = acceptance.is_firm(first, config.min_score)
+        self._is_coasting = False
         self._is_disputed = False  # the map has lately put the vehicle elsewhere than odometry
         self.is_unique = False  # the last scan was searched for, and had no look-alike
         self.reason = ""  # why the last scan showed nothing
@@ -93,6 +94,10 @@ class Follower:
         if len(scan.prepared.cloud.on_host) < acceptance.FEWEST_POINTS:
             return None
         odometry_fit = self._odometry.align(scan, predicted) if predicted.is_fresh else None
+        # The map that could not place the last scan may be faulty here, so odometry tries harder.
+        is_sought = predicted.is_fresh and self._is_coasting and not odometry_fit
+        if is_sought:
+            odometry_fit = self._odometry.search(scan, predicted)
         if odometry_fit and predicted.spread <= _ROUGH_SPREAD:
             return self._with_odometry(voxel_map, scan, belief, predicted, odometry_fit, timing)
 
@@ -106,7 +111,7 @@ class Follower:
             found, is_ambiguous = self._search_within_reach(voxel_map, scan, expected, predicted)
             if found:
                 return self._take(scan, found, belief, predicted)
-        if predicted.is_fresh and (odometry_fit or not is_ambiguous):
+        if predicted.is_fresh and not is_sought and (odometry_fit or not is_ambiguous):
             odometry_fit = self._odometry.search(scan, predicted) or odometry_fit
         if odometry_fit:
             return self._with_odometry(voxel_map, scan, belief, predicted, odometry_fit, timing)
@@ -216,6 +221,7 @@ class Follower:
         fix = self._fix_near(voxel_map, scan, belief, timing) if voxel_map else None
         if fix is None or _adds_nothing(fix, belief):
             self._is_firm = False
+            self._is_coasting = True
             return Progress(belief, belief, step.T_previous_current, odometry_fit, False)
 
         belief, published = self._corrected(belief, fix)
@@ -306,6 +312,7 @@ class Follower:
     def _note_fix(self, fit: Fit) -> None:
         self._usual_score += 0.3 * (fit.score - self._usual_score)
         self._is_firm = acceptance.is_firm(fit, self._config.min_score)
+        self._is_coasting = False
         self._relocator.forget()
 
 

@@ -69,6 +69,7 @@ class _Candidate:
     T_map_base: np.ndarray  # carried along by odometry
     slack: float = 0.0  # metres by which that may have gone wrong
     witnesses: int = 1
+    needed: int = _WITNESSES
 
 
 class Relocator:
@@ -210,11 +211,13 @@ class Relocator:
             _AGREED_RADIANS + candidate.slack / 2,
         ):
             witnesses = candidate.witnesses + (is_new_view or is_clear)
+            if not is_clear:  # one scan in which the look-alikes fit worse does not rule them out
+                needed = max(needed, candidate.needed)
         else:
             witnesses = 1
         if witnesses >= max(needed, _WITNESSES) and fit.converged and not fit.degenerate:
             return Outcome(fit)
-        self._candidate = _Candidate(T_map_base, witnesses=witnesses)
+        self._candidate = _Candidate(T_map_base, witnesses=witnesses, needed=needed)
         self._is_urgent = is_clear
         awaited = "more scans" if is_clear else "other viewpoints"
         return Outcome(None, f"the scan fits one place; waiting for {awaited} to agree")

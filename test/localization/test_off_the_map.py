@@ -156,9 +156,14 @@ def test_walking_into_a_displaced_half_of_the_map(device, view):
     assert np.mean([estimate.ok for estimate in estimates]) >= 0.95
 
 
-def test_a_map_that_overrules_odometry_by_metres_may_be_the_wrong_one(device):
-    tally = sweep.run(sweep.town, 406, device)  # turned by 7 degrees, and 3.5 m off at its far end
-    assert (tally.right, tally.wrong) == (50, 0)
+@pytest.mark.parametrize(
+    ("place", "seed", "right"),
+    [(sweep.town, 406, 50), (sweep.town, 551, 50), (sweep.rooms, 594, 0)],
+    ids=["a turned map is metres off", "a bend while coasting", "a corner like a mapped one"],
+)
+def test_maps_that_fit_well_in_the_wrong_place(device, place, seed, right):
+    tally = sweep.run(place, seed, device)
+    assert (tally.right, tally.wrong) == (right, 0)
 
 
 def squared_distances(estimates, poses):

@@ -145,7 +145,8 @@ def test_in_the_place_of_ndt_scan_matcher(launch, probe, device, drive, kitti_ma
     assert plain.qsize() >= 38
     assert broadcasts.empty()
     probe.forget_statuses()
-    *_, values = probe.status("localizer_node", state="tracking")
+    for _ in range(3):  # the scores are computed after one report, for the next
+        *_, values = probe.status("localizer_node", state="tracking")
     assert float(values["nearest_voxel_transformation_likelihood"]) > 2.3
     assert float(values["transform_probability"]) > 3
 
