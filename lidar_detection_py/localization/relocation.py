@@ -121,7 +121,7 @@ class Relocator:
         is_new_view = self._is_new_view()
         if not (is_new_view or self._is_urgent or self._scans_since >= _PATIENCE):
             return Outcome(None, self._reason)
-        joined = surroundings()
+        joined = surroundings() if self._reason else None  # the first search is with one scan
         sought = joined or scan.prepared
         points = sought.cloud.on_host[:, :3]
         self._T_searched_base = _IDENTITY

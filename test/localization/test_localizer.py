@@ -88,7 +88,8 @@ def test_with_scans_left_out(localizer, drive, indices):
 def test_a_far_pose_needs_agreeing_scans(localizer, drive):
     localizer.set_pose(drive.poses[0])
     play(localizer, drive, range(5))
-    carried = [localizer.update(drive.scans[30 + i], drive.stamps[5 + i]) for i in range(5)]
+    skipped = drive.stamps[30] - drive.stamps[5]
+    carried = [localizer.update(drive.scans[i], drive.stamps[i] - skipped) for i in range(30, 35)]
     assert [estimate.ok for estimate in carried] == [False, False, False, True, True]
     assert np.nanmax(errors(carried, drive, range(30, 35))) < 0.1
 
