@@ -54,9 +54,8 @@ def is_clear(
     if _is_all_round(points @ R_level_sensor.T):
         return fit.score >= _FIRM * min_score or is_unrivalled
     is_rich = fit.inliers >= _RICH_VIEW
-    return fit.score >= _NARROW_SCORE and (
-        is_unrivalled or is_rich or place.misfit <= _NARROW_MISFIT
-    )
+    is_best = place.misfit <= _NARROW_MISFIT and place.runner_up < 1
+    return fit.score >= _NARROW_SCORE and (is_unrivalled or is_rich or is_best)
 
 
 def is_common(place: Place, points: np.ndarray, R_level_sensor: np.ndarray) -> bool:

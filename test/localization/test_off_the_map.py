@@ -158,8 +158,12 @@ def test_walking_into_a_displaced_half_of_the_map(device, view):
 
 @pytest.mark.parametrize(
     ("place", "seed", "right"),
-    [(sweep.town, 406, 50), (sweep.town, 551, 50), (sweep.rooms, 594, 0)],
-    ids=["a turned map is metres off", "a bend while coasting", "a corner like a mapped one"],
+    [
+        pytest.param(sweep.town, 406, 50, id="a turned map is metres off"),
+        pytest.param(sweep.town, 551, 50, id="a bend while coasting"),
+        pytest.param(sweep.rooms, 594, 0, id="a corner like a mapped one"),
+        pytest.param(sweep.rooms, 799, 0, id="a narrow view that fits two places"),
+    ],
 )
 def test_maps_that_fit_well_in_the_wrong_place(device, place, seed, right):
     tally = sweep.run(place, seed, device)

@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import sample_bags
+import sweep
 from sample_drives import STAMPS, START, pose_at, write_calibration, write_kitti, write_tum
 from scipy.spatial import KDTree
 
 from lidar_detection_py.cli import main
 from lidar_detection_py.clouds import read_points
 from lidar_detection_py.core import transforms
+from lidar_detection_py.localization import Localizer
 from lidar_detection_py.mapping import output
 from lidar_detection_py.messages import clouds, geometry
 from lidar_detection_py.pipelines.topics import CLOUD_TYPE
@@ -102,6 +104,17 @@ def test_a_cut_bag_gives_what_it_holds_and_says_so(build, tmp_path):
     file.write_bytes(file.read_bytes()[:-300_000])
     status, said = build(file, write_tum(tmp_path / "a.tum", STAMPS))
     assert (status, "cut short" in said) == (1, True)
+
+
+def test_a_stopped_clock_is_named_and_the_grid_is_not_taken_for_the_map(tmp_path, capsys):
+    scans = [clouds.xyz_columns(scan) for scan in sweep.rooms().scans[:3]]
+    fields = [clouds.cloud_fields(geometry.header(0, "lidar"), scan) for scan in scans]
+    messages = [("/points", CLOUD_TYPE, *each) for each in zip(STAMPS, fields, strict=False)]
+    bag = str(sample_bags.write_bag(tmp_path / "bag", messages))
+    main(["build-map", bag, "--out", str(tmp_path / "map.pcd"), "--grid"])
+    assert "all scans have the same stamp" in capsys.readouterr().out
+    with pytest.raises(ValueError, match="2D occupancy grid"):
+        Localizer(tmp_path / "map.yaml")
 
 
 def test_a_failed_write_leaves_nothing(tmp_path, monkeypatch):
