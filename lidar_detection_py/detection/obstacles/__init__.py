@@ -1,0 +1,1 @@
+"""Obstacles without a model: ground removal, clustering and box fitting."""

@@ -1,0 +1,269 @@
+"""The dominant ground plane near the sensor, by RANSAC on a sample of the scan.
+
+The sample is so small that the host fits it sooner than a kernel would start, so both devices
+share this code.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lidar_detection_py.clouds import as_points
+from lidar_detection_py.compute.device import Array, PointsInput, callers_stream
+from lidar_detection_py.compute.jit import FAST, for_any_rows, jit, scramble
+from lidar_detection_py.core import transforms
+
+_SAMPLE = 2048  # points
+_REACH = 80.0  # metres. From a 10 m pole, a 16-beam lidar first meets the ground at 37 m.
+_NEAR = 15.0  # metres, at which a cell's vote is halved
+_CELLS_PER_ROOT_METRE = 2.5  # cells grow with the root of the range: 0.4 m wide at 1 m, 2 m at 25 m
+_SIDE = 2 * math.ceil(_CELLS_PER_ROOT_METRE * math.sqrt(_REACH)) + 2
+
+_TRIPLES = 1024  # the most that are drawn
+_CANDIDATES = 96  # the most planes that are scored
+_REFINEMENTS = 3
+_STEEPEST = math.tan(math.radians(52))
+_HIGHEST = 0.5  # metres above the origin: a cloud in the base frame has the ground near z = 0
+_TOLERANCE = 0.1  # metres to either side of the plane
+_BELOW_PENALTY = 0.5  # tables and roofs have points beneath them, and the ground has few
+
+_FEWEST_VOTES = 3.0
+_SIGNIFICANCE = 1.4  # standard deviations by which a surface outvotes the layers next to it
+_NARROWEST = 0.15  # metres: the standard deviation of the inliers, across their main direction
+
+_IDENTITY = np.eye(4)
+
+
+@dataclass(frozen=True, slots=True)
+class GroundPlane:
+    """The points p of the sensor's frame for which `normal @ p + height` is 0."""
+
+    normal: np.ndarray  # a unit vector that points up
+    height: float  # of the sensor above the plane
+
+    @property
+    def T_ground_sensor(self) -> np.ndarray:
+        """The smallest turn that levels the cloud, and the lift that puts the ground at z = 0."""
+        x, y, z = self.normal.tolist()
+        if z < 0:  # an upturned sensor: roll it over first
+            upright = GroundPlane(np.array([x, -y, -z]), self.height)
+            return upright.T_ground_sensor * (1, -1, -1, 1)
+        k = 1 / (1 + z)
+        return np.array(
+            [
+                [1 - k * x * x, -k * x * y, -x, 0],
+                [-k * x * y, 1 - k * y * y, -y, 0],
+                [x, y, z, self.height],
+                [0, 0, 0, 1],
+            ]
+        )
+
+
+def find_ground(
+    points: PointsInput, T_target_sensor: ArrayLike | None = None
+) -> GroundPlane | None:
+    """Fit the dominant ground plane near the sensor, at any height and up to 50 degrees of tilt.
+
+    Args:
+        points: (N, 3) or wider, in the sensor's frame, on the host or a GPU.
+        T_target_sensor: To a frame whose z is roughly up, if the sensor's own is not.
+
+    Returns:
+        The plane in the sensor's frame, or None if the scan shows no ground.
+    """
+    T_target = _IDENTITY
+    if T_target_sensor is not None:
+        T_target = transforms.checked(T_target_sensor, "T_target_sensor")
+    with callers_stream(points):
+        return fit_plane(as_points(points), T_target)
+
+
+def fit_plane(rows: Array, T_target_sensor: np.ndarray) -> GroundPlane | None:
+    """As `find_ground`, for arguments that are already checked."""
+    if not isinstance(rows, np.ndarray):
+        from lidar_detection_py.detection.obstacles.cuda import sample_on_host
+
+        rows = sample_on_host(rows, _SAMPLE)
+    R_target_sensor = np.ascontiguousarray(T_target_sensor[:3, :3])
+    sample = np.empty((4, _SAMPLE), np.float32)  # x, y, z and votes
+    count = _take_sample(rows, R_target_sensor, sample)
+    slope_x, slope_y, level = _fit(sample, count)
+    if math.isnan(level):
+        return None
+    length = math.hypot(slope_x, slope_y, 1)
+    normal = np.array([-slope_x / length, -slope_y / length, 1 / length])
+    return GroundPlane(normal @ R_target_sensor, -level / length)
+
+
+@for_any_rows
+@jit(short_loops=True)
+def _take_sample(points: np.ndarray, R: np.ndarray, sample: np.ndarray) -> int:
+    """Fill the sample's x, y and z with turned points within reach, and return how many."""
+    total = len(points)
+    picks = min(total, _SAMPLE)
+    # A loop of its own, with no branch on the points, lets their cache misses overlap.
+    for j in range(picks):
+        # One from each stretch, and not always its first, which could be the same beam each time.
+        start = j * total // picks
+        end = (j + 1) * total // picks
+        i = start + (scramble(j) * (end - start) >> 32)
+        for axis in range(3):
+            sample[axis, j] = points[i, axis]
+    count = 0
+    for j in range(picks):
+        x = sample[0, j]
+        y = sample[1, j]
+        z = sample[2, j]
+        if 0 < x * x + y * y + z * z < _REACH**2:
+            for axis in range(3):
+                sample[axis, count] = R[axis, 0] * x + R[axis, 1] * y + R[axis, 2] * z
+            count += 1
+    return count
+
+
+@jit(short_loops=True)
+def _fit(sample: np.ndarray, count: int) -> tuple[float, float, float]:
+    """Return a, b and c of the ground z = a x + b y + c, or NaN."""
+    seeds = np.empty(count, np.int32)
+    seed_count = _share_votes(sample, count, seeds)
+    best = (math.nan, math.nan, math.nan)
+    best_score = 0.0
+    candidates = 0
+    for triple in range(_TRIPLES if seed_count else 0):
+        first = seeds[_random(3 * triple, seed_count)]
+        second = seeds[_random(3 * triple + 1, seed_count)]
+        third = seeds[_random(3 * triple + 2, seed_count)]
+        plane = _plane_through(sample, first, second, third)
+        if not _could_be_ground(plane):
+            continue
+        score = _score(sample, count, plane)
+        if score > best_score:
+            best = plane
+            best_score = score
+        candidates += 1
+        if candidates == _CANDIDATES:
+            break
+    for _ in range(_REFINEMENTS):
+        best = _refined(sample, count, best)
+    if _could_be_ground(best) and _is_surface(sample, count, best):
+        return best
+    return math.nan, math.nan, math.nan
+
+
+@jit(short_loops=True)
+def _share_votes(sample: np.ndarray, count: int, seeds: np.ndarray) -> int:
+    """Share one vote among each cell's points, so that area counts and not density.
+
+    Fills `seeds` with each cell's lowest point, and returns how many there are.
+    """
+    cells = np.empty(count, np.int32)
+    sizes = np.zeros(_SIDE * _SIDE, np.int32)
+    lowest = np.empty(_SIDE * _SIDE, np.int32)
+    for i in range(count):
+        squared_range = sample[0, i] ** 2 + sample[1, i] ** 2
+        scale = _CELLS_PER_ROOT_METRE / math.sqrt(math.sqrt(squared_range + np.float32(0.01)))
+        cell = int(sample[0, i] * scale + _SIDE / 2) * _SIDE + int(sample[1, i] * scale + _SIDE / 2)
+        if sizes[cell] == 0 or sample[2, i] < sample[2, lowest[cell]]:
+            lowest[cell] = i
+        sizes[cell] += 1
+        cells[i] = cell
+        sample[3, i] = 1 + squared_range / _NEAR**2
+    seed_count = 0
+    for i in range(count):
+        sample[3, i] = 1 / (sample[3, i] * sizes[cells[i]])
+        seeds[seed_count] = i
+        seed_count += lowest[cells[i]] == i
+    return seed_count
+
+
+@jit(short_loops=True)
+def _random(draw: int, limit: int) -> int:
+    """Return a number below `limit`, the same for each `draw` every time."""
+    return scramble(scramble(draw + 1) ** 2) * limit >> 32
+
+
+@jit(short_loops=True)
+def _plane_through(sample: np.ndarray, i: int, j: int, k: int) -> tuple[float, float, float]:
+    ux = np.float64(sample[0, j] - sample[0, i])
+    uy = np.float64(sample[1, j] - sample[1, i])
+    uz = np.float64(sample[2, j] - sample[2, i])
+    vx = sample[0, k] - sample[0, i]
+    vy = sample[1, k] - sample[1, i]
+    vz = sample[2, k] - sample[2, i]
+    determinant = ux * vy - uy * vx
+    a = (uz * vy - uy * vz) / determinant
+    b = (ux * vz - uz * vx) / determinant
+    return a, b, sample[2, i] - a * sample[0, i] - b * sample[1, i]
+
+
+@jit(short_loops=True)
+def _could_be_ground(plane: tuple[float, float, float]) -> bool:
+    a, b, c = plane
+    return a * a + b * b < _STEEPEST**2 and c < _HIGHEST
+
+
+@jit(fastmath=FAST)
+def _score(sample: np.ndarray, count: int, plane: tuple[float, float, float]) -> float:
+    """Return the votes of the points on the plane, less a penalty for those below it."""
+    a = np.float32(plane[0])
+    b = np.float32(plane[1])
+    c = np.float32(plane[2])
+    zero = np.float32(0)
+    score = zero
+    for i in range(count):
+        height = sample[2, i] - a * sample[0, i] - b * sample[1, i] - c
+        closeness = np.float32(1) - height * height * np.float32(_TOLERANCE**-2)
+        least = np.float32(-_BELOW_PENALTY) if height < zero else zero
+        score += sample[3, i] * (closeness if closeness > least else least)
+    return float(score)
+
+
+@jit(fastmath=FAST)
+def _refined(
+    sample: np.ndarray, count: int, plane: tuple[float, float, float]
+) -> tuple[float, float, float]:
+    """Return the least-squares plane of the inliers, or NaN if they lie along a line."""
+    a, b, c = plane
+    votes = sx = sy = sz = sxx = sxy = syy = sxz = syz = 0.0
+    for i in range(count):
+        x = sample[0, i]
+        y = sample[1, i]
+        z = sample[2, i]
+        closeness = 1 - ((z - a * x - b * y - c) / _TOLERANCE) ** 2
+        vote = sample[3, i] * closeness if closeness > 0 else 0.0
+        votes += vote
+        sx += vote * x
+        sy += vote * y
+        sz += vote * z
+        sxx += vote * x * x
+        sxy += vote * x * y
+        syy += vote * y * y
+        sxz += vote * x * z
+        syz += vote * y * z
+    xx = sxx - sx * sx / votes
+    xy = sxy - sx * sy / votes
+    yy = syy - sy * sy / votes
+    xz = sxz - sx * sz / votes
+    yz = syz - sy * sz / votes
+    least_spread = (xx + yy) / 2 - math.hypot((xx - yy) / 2, xy)
+    if not least_spread > votes * _NARROWEST**2:
+        return math.nan, math.nan, math.nan
+    determinant = xx * yy - xy * xy
+    a = (xz * yy - yz * xy) / determinant
+    b = (yz * xx - xz * xy) / determinant
+    return a, b, (sz - a * sx - b * sy) / votes
+
+
+@jit(fastmath=FAST)
+def _is_surface(sample: np.ndarray, count: int, plane: tuple[float, float, float]) -> bool:
+    """Tell a real surface from a slice through walls, which has as many points just beside it."""
+    a, b, c = plane
+    on = 0.0
+    beside = 0.0
+    for i in range(count):
+        distance = abs(sample[2, i] - a * sample[0, i] - b * sample[1, i] - c)
+        on += sample[3, i] if distance < _TOLERANCE else 0.0
+        beside += sample[3, i] if _TOLERANCE <= distance < 3 * _TOLERANCE else 0.0
+    return on >= _FEWEST_VOTES and on - beside >= _SIGNIFICANCE * math.sqrt(on + beside)

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.detection.obstacles.plane import find_ground
+from lidar_detection_py.simulation import Drive, Lidar
+
+
+def assert_levels(ground, T_base_sensor):
+    """The third row of a transform gives a point's height."""
+    T_ground_sensor = transforms.checked(ground.T_ground_sensor, "T_ground_sensor")
+    np.testing.assert_allclose(T_ground_sensor[2, :3], T_base_sensor[2, :3], atol=0.005)
+    assert T_ground_sensor[2, 3] == pytest.approx(T_base_sensor[2, 3], abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("lidar", "height", "roll", "pitch"),
+    [
+        (Lidar(columns=400), 1.8, 0, 0),
+        (Lidar(columns=400), 10, 0.1, 0.35),
+        (Lidar(beams=16, columns=600, elevations=(-15, 15)), 0.4, 0, 0),
+        (Lidar(beams=16, columns=600, elevations=(-15, 15)), 6, -0.1, 0.17),
+        (Lidar(columns=400, view=70, elevations=(-35, 35), repeats=False), 1.2, 0, 0.78),
+    ],
+)
+def test_finds_the_road_from_any_mounting(lidar, height, roll, pitch):
+    T_base_sensor = transforms.from_xyz_rpy(z=height, roll=roll, pitch=pitch)
+    points = Drive(lidar=lidar, T_base_sensor=T_base_sensor).frame(1.0).points
+    assert_levels(find_ground(points), T_base_sensor)
+
+
+def test_a_hint_turns_an_upturned_sensor_over(town):
+    T_flip = transforms.from_xyz_rpy(roll=np.pi)
+    points = transforms.apply(T_flip, town.frame(0).points).astype(np.float32)
+    assert_levels(find_ground(points, T_flip), town.T_base_sensor @ T_flip)
+
+
+def test_a_ceiling_is_no_ground_and_nor_are_walls(room):
+    room = room.astype(np.float32)
+    is_floor = room[:, 2] == -1.5
+    ceiling = room[is_floor] * np.float32([1, 1, -1])
+    assert find_ground(np.vstack([room, ceiling, ceiling])).height == pytest.approx(1.5, abs=0.02)
+    assert find_ground(np.vstack([room[~is_floor], ceiling])) is None
+
+
+@pytest.mark.parametrize("value", [0, 1, np.nan, np.inf, 1e30])
+@pytest.mark.parametrize("count", [0, 1, 3, 5000])
+def test_no_ground_in_points_without_a_shape(count, value):
+    assert find_ground(np.full((count, 3), value, np.float32)) is None
+
+
+def test_refuses_what_is_no_cloud():
+    with pytest.raises(InputError, match="shape"):
+        find_ground(np.zeros((5, 2)))
+
+
+def test_the_plane_is_the_same_wherever_the_points_lie(street, put):
+    on_device = find_ground(put(street)).T_ground_sensor
+    assert (on_device == find_ground(street).T_ground_sensor).all()
