@@ -29,7 +29,7 @@ endif
 # The library on the oldest Python and NumPy that it supports.
 test-oldest: | $(UV) libraries
 	PYENV_VERSION=3.10 $(UV) venv --quiet --allow-existing --python 3.10 $(ENV)/oldest
-	$(UV) pip install --quiet --compile-bytecode --python $(ENV)/oldest --editable '.[cuda12,$(ONNX),test]' 'numpy==1.26.*'
+	$(UV) pip install --quiet --compile-bytecode --python $(ENV)/oldest --editable '.[cuda12,$(ONNX),suite,test]' 'numpy==1.26.*'
 	LIDAR_SIMULATED=1 $(ENV)/oldest/bin/python -m pytest --ignore test/ros --ignore test/test_install.py
 
 lint: $(VENV)/.development
@@ -48,11 +48,11 @@ $(UV):
 # A sourced ROS 2 was built for the system's Python and NumPy 1.
 $(VENV)/.product: setup.py | $(UV) libraries
 	$(UV) venv --quiet --allow-existing $(if $(ROS_DISTRO),--system-site-packages --python /usr/bin/python3) $(VENV)
-	$(UV) pip install --quiet --compile-bytecode --python $(PYTHON) --editable '.[$(ONNX)$(if $(HAS_GPU),$(COMMA)cuda12)]' $(if $(ROS_DISTRO),'numpy<2')
+	$(UV) pip install --quiet --compile-bytecode --python $(PYTHON) --editable '.[suite,$(ONNX)$(if $(HAS_GPU),$(COMMA)cuda12)]' $(if $(ROS_DISTRO),'numpy<2')
 	touch $@
 
 $(VENV)/.development: $(VENV)/.product tools/requirements.txt
-	$(UV) pip install --quiet --compile-bytecode --python $(PYTHON) --editable '.[cuda12,$(ONNX),test]' --requirement tools/requirements.txt $(if $(ROS_DISTRO),'numpy<2')
+	$(UV) pip install --quiet --compile-bytecode --python $(PYTHON) --editable '.[cuda12,$(ONNX),suite,test]' --requirement tools/requirements.txt $(if $(ROS_DISTRO),'numpy<2')
 	touch $@
 
 # Open3D loads these even where it draws nothing.

@@ -44,6 +44,7 @@ setup(
             # From 1.27 on, it is built for CUDA 13. A Jetson takes NVIDIA's own build.
             "onnxruntime-gpu[cuda,cudnn]>=1.21,<1.27; platform_machine != 'aarch64'",
         ],
+        "suite": ["cryptography", "distributed>=2024.8"],
         "test": ["evo", "kiss-icp", "onnx", "pytest", "shapely>=2", "small_gicp"],
     },
     entry_points={

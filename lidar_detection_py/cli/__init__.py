@@ -7,13 +7,23 @@ import sys
 from collections.abc import Sequence
 
 from lidar_detection_py import __version__
-from lidar_detection_py.cli import build_map, demo, doctor, evaluate, import_model, replay, terminal
+from lidar_detection_py.cli import (
+    build_map,
+    demo,
+    doctor,
+    evaluate,
+    import_model,
+    replay,
+    suite,
+    terminal,
+)
 from lidar_detection_py.core.errors import InputError
 
 _COMMANDS = {
     "demo": demo,
     "replay": replay,
     "evaluate": evaluate,
+    "suite": suite,
     "build-map": build_map,
     "import-model": import_model,
     "doctor": doctor,

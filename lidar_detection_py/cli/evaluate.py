@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from lidar_detection_py.evaluation.scans import Scans
     from lidar_detection_py.replay.results import Result
 
-_LIMITS = {
+LIMITS = {
     "max_rmse": "of the position, in metres",
     "max_error": "the worst position error, in metres",
     "max_rmse_degrees": "of the orientation",
@@ -35,12 +35,14 @@ _SMALLEST_SAMPLE_SHARE = 0.1
 
 
 @dataclass
-class _Verdict:
+class Verdict:
     """What the checks have found so far."""
 
     rows: list[tuple[str, str]] = field(default_factory=list)  # to print
     measured: dict[str, float] = field(default_factory=dict)  # by the name of its limit
     failures: list[str] = field(default_factory=list)
+    poses: "PoseErrors | None" = None
+    boxes: "BoxComparison | None" = None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -76,16 +78,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--max-missing", type=int, default=0, help="scans that may lack a pose; default: 0")
     references.add_arguments(parser, 0.5, "the share of scans or labels that must be compared")
-    for name, meaning in _LIMITS.items():
+    for name, meaning in LIMITS.items():
         add(_option(name), type=float, metavar="LIMIT", help=meaning)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lidar_detection_py.replay.results import COMPLETE, Result
+    from lidar_detection_py.replay.results import Result
 
     result = Result.read(arguments.folder)
     baseline = Result.read(arguments.baseline) if arguments.baseline else None
-    verdict = _Verdict()
+    verdict = judge(result, baseline, arguments)
+    outcome = [("FAILED", failure) for failure in verdict.failures] or [("Passed", "")]
+    terminal.print_rows(verdict.rows + outcome)
+    return 1 if verdict.failures else 0
+
+
+def judge(result: "Result", baseline: "Result | None", arguments: argparse.Namespace) -> Verdict:
+    """Compare a result with the references that the options name, or else with the baseline."""
+    from lidar_detection_py.replay.results import COMPLETE
+
+    verdict = Verdict()
     for name, each in (("run", result), ("baseline", baseline)):
         if each and each.summary.get("status") != COMPLETE:
             verdict.failures.append(f"the {name} is incomplete: {each.summary.get('status')}")
@@ -103,10 +115,7 @@ def run(arguments: argparse.Namespace) -> int:
             "there is nothing to compare with; give --poses, --boxes or --baseline"
         )
     _check_limits(arguments, verdict)
-
-    outcome = [("FAILED", failure) for failure in verdict.failures] or [("Passed", "")]
-    terminal.print_rows(verdict.rows + outcome)
-    return 1 if verdict.failures else 0
+    return verdict
 
 
 def localized_scans(result: "Result") -> "Scans":
@@ -140,7 +149,7 @@ def box_rows(scores: "dict[str, BoxScores]") -> list[tuple[str, str]]:
 def _check_poses(
     result: "Result",
     arguments: argparse.Namespace,
-    verdict: _Verdict,
+    verdict: Verdict,
     baseline: "Result | None" = None,
 ) -> None:
     from lidar_detection_py.evaluation import comparison
@@ -156,6 +165,7 @@ def _check_poses(
         compare = comparison.compare_poses
         verdict.rows += references.calibration_rows(calibration)
     errors = compare(result.trajectory, scans, reference, arguments.time_tolerance)
+    verdict.poses = errors
     verdict.rows.append(pose_row(errors))
     verdict.measured["max_rmse"] = errors.rmse
     verdict.measured["max_error"] = errors.worst
@@ -178,7 +188,7 @@ def _check_poses(
 def _check_boxes(
     result: "Result",
     arguments: argparse.Namespace,
-    verdict: _Verdict,
+    verdict: Verdict,
     baseline: "Result | None" = None,
 ) -> None:
     from lidar_detection_py.evaluation.comparison import BoxRules, compare_boxes
@@ -201,6 +211,7 @@ def _check_boxes(
         rules=rules,
         is_baseline=baseline is not None,
     )
+    verdict.boxes = boxes
     verdict.rows += _coverage_rows(boxes) + box_rows(boxes.scores)
     if boxes.scores:
         for name in ("precision", "recall", "ap"):
@@ -239,7 +250,7 @@ def _check_tracks(
     labelled: "Objects",
     rules: "BoxRules",
     boxes: "BoxComparison",
-    verdict: _Verdict,
+    verdict: Verdict,
 ) -> None:
     """Score the tracks, or say why not. That fails only if a limit is set on them."""
     from lidar_detection_py.evaluation.comparison import compare_tracks
@@ -285,8 +296,8 @@ def _is_small_sample(boxes: "BoxComparison", arguments: argparse.Namespace) -> b
     return boxes.compared_scans < _SMALLEST_SAMPLE and boxes.compared_scans / boxes.scans < share
 
 
-def _check_limits(arguments: argparse.Namespace, verdict: _Verdict) -> None:
-    for name in _LIMITS:
+def _check_limits(arguments: argparse.Namespace, verdict: Verdict) -> None:
+    for name in LIMITS:
         limit = getattr(arguments, name)
         if limit is None:
             continue

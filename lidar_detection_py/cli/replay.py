@@ -4,18 +4,18 @@ import argparse
 import signal
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lidar_detection_py.cli import terminal
 from lidar_detection_py.pipelines.topics import DETECTOR, LOCALIZER
 from lidar_detection_py.recordings.topic_options import TOPIC_OPTIONS, flag_of, help_of
 
 if TYPE_CHECKING:
+    from lidar_detection_py.replay.ownership import OutputFolder
     from lidar_detection_py.replay.results import Result
     from lidar_detection_py.replay.run import Replay
-
-_FILE_PARAMETERS = ("map", "model", "autoware_params")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,33 +44,56 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     terminal.add_run_arguments(parser)
 
 
+@dataclass(frozen=True)
+class Request:
+    """What the options ask for.
+
+    Attributes:
+        detector: The detector node's parameters.
+        localizer: The localizer node's parameters.
+        reading: The arguments of `open_recording` after the path.
+        out: Where the result goes.
+    """
+
+    detector: dict[str, object]
+    localizer: dict[str, object]
+    reading: dict[str, Any]
+    out: "OutputFolder"
+
+    @classmethod
+    def of(cls, arguments: argparse.Namespace) -> "Request":
+        from lidar_detection_py.core.settings import numbers_in
+        from lidar_detection_py.replay.ownership import OutputFolder
+
+        _warn_of_foreign_files(arguments.config)
+        detector = _parameters(arguments, DETECTOR.node, "model", "target_frame")
+        localizer = _parameters(arguments, LOCALIZER.node, "map", "base_frame")
+        if arguments.initial_pose:
+            localizer["initial_pose"] = numbers_in(" ".join(arguments.initial_pose))
+        names = ("bin_columns", "tf_namespace", *TOPIC_OPTIONS)
+        reading = {name: getattr(arguments, name) for name in names}
+        reading["frame"] = str(localizer.get("base_frame", "base_link"))
+        inputs = [arguments.recording, *arguments.config]
+        inputs += files_in(detector, "model", "autoware_params") + files_in(localizer, "map")
+        out = OutputFolder(arguments.out, arguments.overwrite, inputs, has_bag=not arguments.no_bag)
+        return cls(detector, localizer, reading, out)
+
+
 def run(arguments: argparse.Namespace) -> int:
     from lidar_detection_py.compute.device import select_gpu
-    from lidar_detection_py.core.settings import numbers_in
     from lidar_detection_py.pipelines.node_config import NodeConfig
     from lidar_detection_py.recordings.opening import open_recording
-    from lidar_detection_py.replay.ownership import OutputFolder
     from lidar_detection_py.replay.results import REPORT
     from lidar_detection_py.replay.run import Replay
 
-    if arguments.initial_pose:
-        arguments.initial_pose = numbers_in(" ".join(arguments.initial_pose))
-    _warn_of_foreign_files(arguments.config)
-    detector = _parameters(arguments, DETECTOR.node, "model", "target_frame")
-    localizer = _parameters(arguments, LOCALIZER.node, "map", "initial_pose", "base_frame")
-    inputs = [arguments.recording, *arguments.config, *_files_in(detector), *_files_in(localizer)]
-    out = OutputFolder(arguments.out, arguments.overwrite, inputs, has_bag=not arguments.no_bag)
+    request = Request.of(arguments)
+    out = request.out
     out.replaceable()  # refuse before the wait for the map and the kernels
-    select_gpu(NodeConfig().updated({"gpu": (detector | localizer).get("gpu", 0)}).gpu)
+    gpu = (request.detector | request.localizer).get("gpu", 0)
+    select_gpu(NodeConfig().updated({"gpu": gpu}).gpu)
 
-    with open_recording(
-        arguments.recording,
-        frame=str(localizer.get("base_frame", "base_link")),
-        bin_columns=arguments.bin_columns,
-        tf_namespace=arguments.tf_namespace,
-        **{option: getattr(arguments, option) for option in TOPIC_OPTIONS},
-    ) as recording:
-        replay = Replay(recording, detector, localizer, out)
+    with open_recording(arguments.recording, **request.reading) as recording:
+        replay = Replay(recording, request.detector, request.localizer, out)
         result = play(replay)
     if (out.path / REPORT).exists():
         print(f"Open {out.path / REPORT}")
@@ -98,11 +121,11 @@ def play(replay: "Replay") -> "Result":
 
 
 def exit_status(replay: "Replay", result: "Result") -> int:
-    from lidar_detection_py.replay.summary import is_success
+    from lidar_detection_py.replay.summary import failures_of
 
     if replay.is_stopping:
         return terminal.INTERRUPTED
-    return 0 if is_success(result.summary) else 1
+    return 1 if failures_of(result.summary) else 0
 
 
 def _warn_of_foreign_files(files: list[Path]) -> None:
@@ -126,9 +149,10 @@ def _parameters(arguments: argparse.Namespace, node: str, *options: str) -> dict
     return parameters
 
 
-def _files_in(parameters: Mapping[str, object]) -> list[Path]:
+def files_in(parameters: Mapping[str, object], *names: str) -> list[Path]:
+    """Return the paths that these parameters hold."""
     files = []
-    for name in _FILE_PARAMETERS:
+    for name in names:
         value = parameters.get(name)
         values = value if isinstance(value, list) else [value]
         files += [Path(text).expanduser() for text in values if isinstance(text, str) and text]

@@ -5,6 +5,7 @@ doctor work even where the installation is broken.
 import argparse
 import contextlib
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator
 
 from rich.console import Console
@@ -18,7 +19,16 @@ def print_rows(rows: Iterable[tuple[str, str]]) -> None:
     rows = list(rows)
     width = max((len(name) for name, _ in rows), default=0)
     for name, text in rows:
-        print("".join(c if c.isprintable() else " " for c in f"{name:<{width}}  {text}"))
+        print(_one_line(f"{name:<{width}}  {text}"))
+
+
+def note(text: str) -> None:
+    """Print a line of progress, above any bar."""
+    print(_one_line(text), file=sys.stderr)
+
+
+def _one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)
 
 
 @contextlib.contextmanager

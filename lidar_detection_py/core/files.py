@@ -1,6 +1,7 @@
 """Writing files so that no failure leaves half of one."""
 
 import contextlib
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
@@ -27,6 +28,15 @@ def written_whole(path: Path) -> Iterator[Path]:
                 error.filename = str(path)
             raise
         draft.replace(path)
+
+
+def digest_of(path: Path) -> str:
+    """Return a file's SHA-256, as sha256sum prints it."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 class GrowingFile:

@@ -100,11 +100,13 @@ _Loader.add_implicit_resolver(
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def read_yaml(path: str | os.PathLike[str]) -> dict[Any, Any]:
+def read_yaml(
+    path: str | os.PathLike[str], loader: type[yaml.SafeLoader] = _Loader
+) -> dict[Any, Any]:
     """Return the mapping in a YAML file, or raise InputError with the line that is wrong."""
     try:
         with Path(path).expanduser().open("rb") as file:
-            documents = [each for each in yaml.load_all(file, _Loader) if each is not None]
+            documents = [each for each in yaml.load_all(file, loader) if each is not None]
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
     if len(documents) != 1 or not isinstance(documents[0], dict):

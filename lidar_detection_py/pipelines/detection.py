@@ -1,5 +1,7 @@
 """The detector's pipeline: tensors or clouds in; objects, tracks and static points out."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from lidar_detection_py import ops
@@ -7,6 +9,7 @@ from lidar_detection_py.compute.device import choose_device
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection import BoxDecoder, Detections, Detector
 from lidar_detection_py.detection.decode.heads import CHANNELS
+from lidar_detection_py.detection.folders import ModelFiles
 from lidar_detection_py.detection.models import find_model
 from lidar_detection_py.detection.networks.onnx import OnnxNetwork
 from lidar_detection_py.messages import clouds, geometry, markers, objects
@@ -29,15 +32,22 @@ class DetectionPipeline(Pipeline):
         config: The settings.
         frames: The TF tree, for `target_frame` and for joining past sweeps.
         outlet: Where the results go.
+        load: Gives the network for a model's files, the settings and the device.
     """
 
-    def __init__(self, config: DetectorNodeConfig, frames: TransformTree, outlet: Outlet) -> None:
+    def __init__(
+        self,
+        config: DetectorNodeConfig,
+        frames: TransformTree,
+        outlet: Outlet,
+        load: Callable[[ModelFiles, DetectorNodeConfig, str], OnnxNetwork] = OnnxNetwork,
+    ) -> None:
         super().__init__(frames, outlet)
         self.config = config
         self.device = choose_device(config.device)
         self._detector: Detector | None = None
         if config.model:
-            network = OnnxNetwork(find_model(config.model), config, self.device)
+            network = load(find_model(config.model), config, self.device)
             self.health.values["provider"] = network.provider
             self._detector = Detector(network, config, self.device)
             self._decoder = self._detector.decoder

@@ -8,6 +8,7 @@ import numpy as np
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.localization import Estimate, Localizer
 from lidar_detection_py.localization.autoware import autoware_scores
+from lidar_detection_py.localization.maps.tiles import TiledMap
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 from lidar_detection_py.localization.maps.walls import shown_points
 from lidar_detection_py.messages import Fields, clouds, geometry
@@ -51,6 +52,7 @@ class LocalizationPipeline(Pipeline):
         outlet: Where the results go.
         wait_for_tiles: Make results independent of how fast a tiled map loads, as replay needs.
         tf_patience: Seconds of scans with no vehicle in TF, after which the lidar is its own base.
+        source: The settings' map, if it is open already.
     """
 
     def __init__(
@@ -60,13 +62,14 @@ class LocalizationPipeline(Pipeline):
         outlet: Outlet,
         wait_for_tiles: bool = False,
         tf_patience: float = math.inf,
+        source: VoxelMap | TiledMap | None = None,
     ) -> None:
         if not config.map:
             raise InputError("map must name a point-cloud map")
         super().__init__(frames, outlet)
         self.config = config
         self.localizer = Localizer(
-            Path(config.map).expanduser(), config, config.device, wait_for_tiles
+            source or Path(config.map).expanduser(), config, config.device, wait_for_tiles
         )
         self.device = self.localizer.device
         self.is_active = config.start_active

@@ -59,6 +59,11 @@ def open_bag_file(path: Path, stack: contextlib.ExitStack) -> BagFile:
         raise InputError(f"cannot read {path} as a bag: {error}") from None
 
 
+def write_ahead_log(path: Path) -> Path:
+    """Return where SQLite keeps the newest rows of a database."""
+    return path.with_name(f"{path.name}-wal")
+
+
 def _first_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(16)
@@ -155,7 +160,7 @@ class _SqliteFile:
 
     def __init__(self, path: Path, stack: contextlib.ExitStack) -> None:
         # A killed recorder leaves its last messages in a write-ahead log, which `immutable` skips.
-        log = path.with_name(f"{path.name}-wal")
+        log = write_ahead_log(path)
         access = "mode=ro" if log.is_file() and log.stat().st_size else "immutable=1"
         self._database = sqlite3.connect(f"{path.resolve().as_uri()}?{access}", uri=True)
         stack.callback(self._database.close)

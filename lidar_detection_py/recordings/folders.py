@@ -44,6 +44,13 @@ def open_folder(folder: Path, frame: str, bin_columns: int | None = None) -> Rec
     return Recording(records, {CLOUD: len(scans)}, frame, is_timed=times is not None)
 
 
+def folder_files(folder: Path) -> list[Path]:
+    """Return the files that `open_folder` reads."""
+    scans = _find_scans(folder)
+    times = _times_file(scans[0].parent)
+    return [*scans, times] if times else scans
+
+
 def _find_scans(folder: Path) -> list[Path]:
     for name in _SCAN_FOLDERS:
         home = folder / name
@@ -86,19 +93,25 @@ def _check_readable(scans: list[Path], bin_columns: int | None) -> None:
     raise errors[0]
 
 
-def _listed_times(scans: list[Path]) -> list[int] | None:
-    """Return the nanoseconds from a file in or beside the scans' folder, if there is one."""
-    home = scans[0].parent
+def _times_file(home: Path) -> Path | None:
+    """Return the file of times in or beside the scans' folder, if there is one."""
     for place in (home, home.resolve().parent):
         for file in sorted(place.glob("*"), reverse=True):  # .txt before .csv
             if file.name.lower() in _TIMES_FILES:
-                times = stamps.read_times(file)
-                if len(times) != len(scans):
-                    raise InputError(
-                        f"{file} has {len(times)} times, but {home} has {len(scans)} scans"
-                    )
-                return times
+                return file
     return None
+
+
+def _listed_times(scans: list[Path]) -> list[int] | None:
+    """Return the scans' nanoseconds, if a file lists them."""
+    home = scans[0].parent
+    file = _times_file(home)
+    if file is None:
+        return None
+    times = stamps.read_times(file)
+    if len(times) != len(scans):
+        raise InputError(f"{file} has {len(times)} times, but {home} has {len(scans)} scans")
+    return times
 
 
 def _read_scan(scan: Path, time: int, frame: str, bin_columns: int | None) -> object:

@@ -7,9 +7,10 @@ from pathlib import Path
 from lidar_detection_py.clouds import files
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.recordings import bag_folders
+from lidar_detection_py.recordings.bag_files import write_ahead_log
 from lidar_detection_py.recordings.bag_topics import recording_of
 from lidar_detection_py.recordings.bags import Bag
-from lidar_detection_py.recordings.folders import open_folder
+from lidar_detection_py.recordings.folders import folder_files, open_folder
 from lidar_detection_py.recordings.recording import Recording
 from lidar_detection_py.recordings.topic_options import TOPIC_OPTIONS
 
@@ -50,3 +51,15 @@ def open_recording(
     else:
         with contextlib.closing(Bag(path)) as bag:
             yield recording_of(bag, {"cloud_topic": cloud_topic, **topics}, tf_namespace)
+
+
+def recording_files(path: Path) -> list[Path]:
+    """Return every file that `open_recording` may read. Some of them need not exist."""
+    if path.name == bag_folders.METADATA:
+        path = path.parent
+    if not path.is_dir():
+        return [path, write_ahead_log(path)]
+    if not bag_folders.is_bag_folder(path):
+        return folder_files(path)
+    storage = bag_folders.contents_of(path).files
+    return [path / bag_folders.METADATA, *storage, *map(write_ahead_log, storage)]

@@ -25,6 +25,7 @@ from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.recordings import types
 from lidar_detection_py.recordings.recording import Record, Recording, drop_children_of
 from lidar_detection_py.replay import base_frame
+from lidar_detection_py.replay.loaded import Loaded
 from lidar_detection_py.replay.output_bag import Publication
 
 
@@ -41,6 +42,7 @@ class OfflineNodes:
         detector: The detector node's parameters. It runs if they name a model, or on tensors.
         localizer: The localizer node's parameters. It runs if they name a map.
         has_bag: Whether anything reads the outbox.
+        loaded: The maps and networks of earlier runs.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class OfflineNodes:
         detector: Mapping[str, object],
         localizer: Mapping[str, object],
         has_bag: bool,
+        loaded: Loaded,
     ) -> None:
         self.tf_tree = TransformTree()
         self.outbox: list[Publication] = []
@@ -59,10 +62,11 @@ class OfflineNodes:
         self._reversed_links: set[base_frame.Link] = set()
         if detector.get("model") or TENSORS in recording.counts:
             config = DetectorNodeConfig.of(detector)
-            self.detector = DetectionPipeline(config, self.tf_tree, _Outlet(self, DETECTOR))
+            outlet = _Outlet(self, DETECTOR)
+            self.detector = DetectionPipeline(config, self.tf_tree, outlet, loaded.network)
             self.all.append(OfflineNode(DETECTOR, self.detector))
         if localizer.get("map"):
-            self.localizer = self._new_localizer(recording, localizer)
+            self.localizer = self._new_localizer(recording, localizer, loaded)
             self.all.append(OfflineNode(LOCALIZER, self.localizer))
         if not self.all:
             raise InputError("the recording has no tensors, so give a map, a model or both")
@@ -91,7 +95,7 @@ class OfflineNodes:
                 wiring.inputs[record.role].handler_of(pipeline)(message)
 
     def _new_localizer(
-        self, recording: Recording, parameters: Mapping[str, object]
+        self, recording: Recording, parameters: Mapping[str, object], loaded: Loaded
     ) -> LocalizationPipeline:
         # Nothing would trigger it, and a replay must not touch the vehicle's saved pose.
         config = dataclasses.replace(
@@ -99,7 +103,9 @@ class OfflineNodes:
         )
         config, self._reversed_links = base_frame.fitted_to_tf(config, recording)
         outlet = _Outlet(self, LOCALIZER)
-        return LocalizationPipeline(config, self.tf_tree, outlet, wait_for_tiles=True)
+        return LocalizationPipeline(
+            config, self.tf_tree, outlet, wait_for_tiles=True, source=loaded.map(config)
+        )
 
 
 class _Outlet:

@@ -5,13 +5,13 @@ or has changed since, is the user's. The tables of a killed run and the results 
 have no digests, and are recognised by their content instead.
 """
 
-import hashlib
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.core.files import digest_of
 from lidar_detection_py.replay import recognition, results
 
 
@@ -121,12 +121,3 @@ class OutputFolder:
             f"{path} was not written by an earlier run, or has changed since, and is never "
             "replaced; move it, or choose another folder"
         )
-
-
-def digest_of(path: Path) -> str:
-    """Return a file's SHA-256, as sha256sum prints it."""
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()

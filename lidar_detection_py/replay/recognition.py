@@ -79,7 +79,8 @@ def _is_frames(path: Path) -> bool:
 def _is_trajectory(path: Path) -> bool:
     if _is_newer_than_run(path):
         return False
-    expected = [float(row["stamp"]) for row in _frames_beside(path) if row["score"]]
+    with_pose = [row for row in _frames_beside(path) if row["score"] or row["state"] == "coasting"]
+    expected = [float(row["stamp"]) for row in with_pose]
     stamps = []
     with path.open(encoding="utf-8", newline="") as file:
         for line in file:

@@ -29,6 +29,8 @@ def summary_rows(summary: Summary) -> list[tuple[str, str]]:
     rows.append(("Frames", f"{summary['frames']} in {summary['seconds']} s on the {device}"))
     if "poses" in summary:
         count = f"{summary['poses']} of {summary['base_frame']}"
+        if coasted := summary.get("coasted_poses"):
+            count += f": {summary['poses'] - coasted} on the map, {coasted} coasted by odometry"
         rows.append(("Poses", count + _timing(summary, "localizer_ms")))
     if "objects" in summary:
         rows.append(("Objects", f"{summary['objects']}{_timing(summary, 'detector_ms')}"))

@@ -15,6 +15,7 @@ from lidar_detection_py.recordings.bags import TruncatedError
 from lidar_detection_py.recordings.recording import Recording
 from lidar_detection_py.replay import report, results, summary
 from lidar_detection_py.replay.frames import Outcome, process_frame
+from lidar_detection_py.replay.loaded import Loaded
 from lidar_detection_py.replay.offline_nodes import OfflineNodes
 from lidar_detection_py.replay.ownership import OutputFolder
 from lidar_detection_py.replay.plots import Snapshot
@@ -33,6 +34,7 @@ class Replay:
         detector: The detector node's parameters. It runs if they name a model, or on tensors.
         localizer: The localizer node's parameters. It runs if they name a map.
         out: Where the result goes.
+        loaded: The maps and networks of earlier runs, to use again.
 
     Attributes:
         total: The number of frames to expect.
@@ -45,10 +47,11 @@ class Replay:
         detector: Mapping[str, object],
         localizer: Mapping[str, object],
         out: OutputFolder,
+        loaded: Loaded | None = None,
     ) -> None:
         self._recording = recording
         self._out = out
-        self._nodes = OfflineNodes(recording, detector, localizer, out.has_bag)
+        self._nodes = OfflineNodes(recording, detector, localizer, out.has_bag, loaded or Loaded())
         self._tally = summary.Tally()
         self._snapshots: list[Snapshot] = []
         self.total = recording.counts.get(CLOUD) or recording.counts[TENSORS]
@@ -107,8 +110,11 @@ class Replay:
 
     def _write(self, writer: ResultWriter, outcome: Outcome) -> None:
         problems = list(outcome.errors)
+        is_coasting = outcome.row.get("state") == "coasting"  # a state, which the summary counts
         for node in self._nodes.all:
-            problems += [text for _, text in node.pipeline.health.report().values()]
+            for subject, (_, text) in node.pipeline.health.report().items():
+                if not (is_coasting and subject == "pose"):
+                    problems.append(text)
         for problem in problems:
             self._tally.add_problem(problem)
         self._tally.add_frame(outcome)

@@ -4,8 +4,10 @@ import collections
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from lidar_detection_py import __version__
+from lidar_detection_py.core import transforms
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
 from lidar_detection_py.replay.frames import Outcome
@@ -15,6 +17,7 @@ from lidar_detection_py.replay.results import COMPLETE, Result, Summary
 
 _MOST_COUNTED = 100  # different problems
 _MOST_LISTED = 10
+_MAP_REACH = 2.0  # metres from the map's points, within which a place counts as mapped
 _FARTHEST_RETURN = 500.0  # metres; no lidar has half its points beyond this
 
 
@@ -66,6 +69,7 @@ def summarize(result: Result, nodes: OfflineNodes, tally: Tally) -> Summary:
     }
     if nodes.localizer:
         summary["poses"] = len(result.trajectory.stamps)
+        summary["coasted_poses"] = sum(row["state"] == "coasting" for row in result.frames)
         summary["base_frame"] = nodes.localizer.config.base_frame
     if nodes.detector:
         summary["objects"] = int(np.nansum(result.column("objects")))
@@ -83,10 +87,16 @@ def summarize(result: Result, nodes: OfflineNodes, tally: Tally) -> Summary:
     return summary
 
 
-def is_success(summary: Summary) -> bool:
-    """Return whether all was read and processed, and a localizer that ran found a pose."""
-    is_whole = summary["status"] == COMPLETE and not summary["failed_frames"]
-    return is_whole and summary.get("poses") != 0
+def failures_of(summary: Summary) -> list[str]:
+    """Return why a run failed. It passes if all was processed, and any localizer found a pose."""
+    failures = []
+    if summary["status"] != COMPLETE:
+        failures.append(f"the run is incomplete: {summary['status']}")
+    if summary["failed_frames"]:
+        failures.append(f"{summary['failed_frames']} of {summary['frames']} frames failed")
+    if summary.get("poses") == 0:
+        failures.append(f"no pose: {summary['no_pose']}")
+    return failures
 
 
 def why_no_pose(
@@ -123,12 +133,29 @@ def _likely_cause(
         return f"min_range and max_range do not suit points at about {typical_range:.2g} m"
     T_map_base = config.initial_transform()
     if T_map_base is None:
-        return "the map is of another place, or this place is not distinct; try --initial-pose"
+        return (
+            "most of the view lies beyond the map, the map is of another place, or this place is "
+            "not distinct; try --initial-pose, or a map that covers the view"
+        )
     if len(map_points):
         distance = np.linalg.norm(map_points - T_map_base[:3, 3], axis=1).min()
         if distance > typical_range:
             return f"the initial pose is {distance:.0f} m from the nearest point of the map"
+        share = _share_beyond(map_points, transforms.apply(T_map_base, snapshots[0].points))
+        if share > 0.5:
+            return (
+                f"from the initial pose, {share:.0%} of the view lies beyond the map; "
+                "extend the map, or check the pose"
+            )
     return (
-        "the initial pose is wrong (it is in metres and radians), or the map is of another place; "
-        "try without --initial-pose"
+        "the initial pose is wrong (it is in metres and radians), the map is of another place, or "
+        "much of the view lies beyond the map; try without --initial-pose"
     )
+
+
+def _share_beyond(map_points: np.ndarray, points: np.ndarray) -> float:
+    """Return the share of the points that have nothing of the map near them, seen from above."""
+    if not len(points):
+        return 0.0
+    distances, _ = KDTree(map_points[:, :2]).query(points[:, :2], distance_upper_bound=_MAP_REACH)
+    return float(np.isinf(distances).mean())

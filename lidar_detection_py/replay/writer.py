@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from lidar_detection_py.core.files import GrowingFile, written_whole
+from lidar_detection_py.core.files import GrowingFile, digest_of, written_whole
 from lidar_detection_py.core.settings import Settings
 from lidar_detection_py.detection import Detections
 from lidar_detection_py.recordings import tables, trajectories
 from lidar_detection_py.replay import results
 from lidar_detection_py.replay.output_bag import OutputBag, Publication, remove_empty_bag_folders
-from lidar_detection_py.replay.ownership import OutputFolder, digest_of
+from lidar_detection_py.replay.ownership import OutputFolder
 from lidar_detection_py.tracking import Tracks
 
 _RESERVE = 2**24  # bytes: enough to finish the bag and write the report

@@ -8,6 +8,7 @@ import numpy as np
 
 from lidar_detection_py.compute import caches
 from lidar_detection_py.compute.device import Array, to_host
+from lidar_detection_py.compute.threads import CORES
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.decode.heads import arrange
@@ -119,6 +120,7 @@ class _Session:
         options = runtime.SessionOptions()
         # Idle threads that spin would starve the other network, and the other node.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.intra_op_num_threads = CORES  # its own count is of the whole machine's
         options.use_deterministic_compute = True
         options.enable_mem_pattern = False  # it would keep one for each count of pillars
         try:

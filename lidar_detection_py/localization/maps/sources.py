@@ -12,6 +12,8 @@ from lidar_detection_py.localization.maps.voxel_map import Voxeliser, VoxelMap
 
 
 def open_map(source: Any, voxelise: Voxeliser, tile_radius: float) -> VoxelMap | TiledMap:
+    if isinstance(source, VoxelMap | TiledMap):
+        return source
     if not isinstance(source, str | os.PathLike):
         return voxelise(source)
     path = Path(source)
@@ -23,6 +25,17 @@ def open_map(source: Any, voxelise: Voxeliser, tile_radius: float) -> VoxelMap |
                 return TiledMap(metadata, path, tile_radius, voxelise)
         path = _only_point_file(path)
     return voxelise_file(path, voxelise)
+
+
+def map_files(path: Path) -> list[Path]:
+    """Return every file that `open_map` may read for this path."""
+    is_metadata = path.suffix.lower() == ".yaml"
+    if not is_metadata and not path.is_dir():
+        return [path]
+    folder = path.parent if is_metadata else path
+    metadata = [path] if is_metadata else [path / METADATA, path.resolve().parent / METADATA]
+    nearby = sorted([*folder.glob("*"), *folder.glob("*/*")])
+    return metadata + [file for file in nearby if file.suffix.lower() in SUFFIXES]
 
 
 def voxelise_file(path: Path, voxelise: Voxeliser) -> VoxelMap:
