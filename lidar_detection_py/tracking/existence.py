@@ -27,14 +27,17 @@ _EVIDENCE_MEMORY = 0.85  # in each frame
 _EVIDENCE_TO_REPORT = 0.15
 _EVIDENCE_TO_KEEP = 0.1
 
-# What keeps being detected is reported whatever its score, but later the lower that is.
+# What keeps being detected is reported whatever its score. That takes longer the lower the score
+# is, and the more clutter the detector makes.
 _PERSISTENCE_MEMORY = 0.9  # so that persistence tends to 10
 _LEAST_PERSISTENCE = 3.5  # five hits in a row
-_PERSISTENCE_PER_LOG_ODDS = 0.7
 _MOST_PERSISTENCE = 8.5  # nineteen hits in a row
+_DOUBT_FOR_MOST_PERSISTENCE = 0.55
 
 _MOST_CLUTTER_HITS = 5  # a track that ends with so few was clutter
-_HEAVY_CLUTTER = 0.03  # the share of the detections at which low scores count fully against them
+# Shares of the detections that are clutter.
+_SOME_CLUTTER = 0.03  # from here on, a low score counts fully against the evidence
+_HEAVY_CLUTTER = 0.1  # and from here on, it needs the full persistence
 _FADING = 0.999  # of the counts in a SCENE, in each frame
 
 _SECTORS = 36
@@ -66,12 +69,14 @@ def note_hit(track: Record, measurement: Record, scene: Record, is_frame_fixed: 
     if track.id and track.misses:
         scene.returns[track.sector] += 1
     # Where the detector makes no clutter, a low score is no reason for doubt.
-    strictness = min(scene.clutter / (_HEAVY_CLUTTER * scene.detections), 1.0)
+    clutter_share = scene.clutter / scene.detections
+    strictness = min(clutter_share / _SOME_CLUTTER, 1.0)
     tolerated = _TOLERATED_DOUBT + _TOLERATED_DOUBT_PER_METRE * measurement.distance
     gain = min(max(tolerated - strictness * measurement.doubt, -_MOST_LOSS), _MOST_GAIN)
     track.evidence = _EVIDENCE_MEMORY * track.evidence + gain
     track.persistence = _PERSISTENCE_MEMORY * track.persistence + 1
-    track.shortfall = measurement.shortfall
+    suspicion = min(measurement.doubt / _DOUBT_FOR_MOST_PERSISTENCE, 1.0)
+    track.suspicion = suspicion * min(clutter_share / _HEAVY_CLUTTER, 1.0)
     track.hits += 1
     track.misses = 0
     track.unseen = 0
@@ -113,5 +118,5 @@ def note_miss(track: Record, scene: Record, bearing: float) -> bool:
 def _is_credible(track: Record) -> bool:
     if track.evidence > (_EVIDENCE_TO_KEEP if track.id else _EVIDENCE_TO_REPORT):
         return True
-    needed = _LEAST_PERSISTENCE + _PERSISTENCE_PER_LOG_ODDS * track.shortfall
-    return track.persistence >= min(needed, _MOST_PERSISTENCE)
+    needed = _LEAST_PERSISTENCE + (_MOST_PERSISTENCE - _LEAST_PERSISTENCE) * track.suspicion
+    return track.persistence >= needed

@@ -34,8 +34,7 @@ MEASUREMENT = struct(
     velocity_variance="f8",
     distance="f8",  # from the sensor
     score="f8",
-    shortfall="f8",  # log-odds by which the score is below the detector's best
-    doubt="f8",  # the same as a share of the detector's range of scores: 0 to 1
+    doubt="f8",  # 0 for the detector's best scores, and 1 for its worst
     label="i8",
     kind="i8",
 )
@@ -67,6 +66,6 @@ TRACK = struct(
     unseen="f8",  # seconds since the last hit
     evidence="f8",  # from the scores of recent hits
     persistence="f8",  # a fading count of hits
-    shortfall="f8",  # of the last hit
+    suspicion="f8",  # 0 to 1: how much the last hit looked like clutter
     is_reported="?",
 )

@@ -108,14 +108,13 @@ def _array(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
 def measure(
     detected: Detected,
     kinds: np.ndarray,
-    shortfalls: np.ndarray,
     doubts: np.ndarray,
     T_world_frame: np.ndarray,
     model: MotionModel,
 ) -> np.ndarray:
-    """Return a MEASUREMENT for each detection. The scores' ratings are `ScoreScale.rate`'s."""
+    """Return a MEASUREMENT for each detection. The doubts come from `ScoreScale.rate`."""
     measurements = np.empty(len(kinds), MEASUREMENT)
-    _measure(*detected, kinds, shortfalls, doubts, T_world_frame, model, measurements)
+    _measure(*detected, kinds, doubts, T_world_frame, model, measurements)
     return measurements
 
 
@@ -127,7 +126,6 @@ def _measure(
     velocities: np.ndarray,
     variances: np.ndarray,
     kinds: np.ndarray,
-    shortfalls: np.ndarray,
     doubts: np.ndarray,
     T: np.ndarray,
     model: MotionModel,
@@ -138,7 +136,6 @@ def _measure(
         out.label = labels[i]
         out.kind = kinds[i]
         out.score = scores[i]
-        out.shortfall = shortfalls[i]
         out.doubt = doubts[i]
 
         x, y, z = boxes[i, 0], boxes[i, 1], boxes[i, 2]

@@ -26,9 +26,7 @@ class ScoreScale:
     def __init__(self, class_count: int) -> None:
         self._counts = np.zeros((class_count + 1, _BINS))  # the last is of all classes
 
-    def rate(
-        self, scores: np.ndarray, labels: np.ndarray, is_classified: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def rate(self, scores: np.ndarray, labels: np.ndarray, is_classified: np.ndarray) -> np.ndarray:
         """Learn from one frame's scores, and compare them with the recent ones.
 
         Args:
@@ -37,8 +35,7 @@ class ScoreScale:
             is_classified: Whether each comes from the network. The others count as the best.
 
         Returns:
-            For each, the log-odds by which it is below the top of its scale, and the same as a
-            share of the scale's length, from 0 to 1.
+            For each, its doubt: 0 at the top of its scale, and 1 at the bottom.
         """
         log_odds = np.minimum(np.maximum(logit(scores), -_LIMIT), _LIMIT) + _LIMIT
         bins = (log_odds / _BIN).astype(np.int64)
@@ -51,4 +48,4 @@ class ScoreScale:
         tops = _OWN_SHARE * tops[labels] + (1 - _OWN_SHARE) * tops[-1]
         bottom = below[-1].searchsorted(_BOTTOM * below[-1, -1]) * _BIN
         shortfalls = np.maximum(tops - log_odds, 0) * is_classified
-        return shortfalls, np.minimum(shortfalls / np.maximum(tops - bottom, _NARROWEST), 1)
+        return np.minimum(shortfalls / np.maximum(tops - bottom, _NARROWEST), 1)

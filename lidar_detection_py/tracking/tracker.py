@@ -101,10 +101,8 @@ class ObjectTracker:
             model = modes.FIXED_FRAME
 
         kinds = self._kinds[detected.labels]
-        shortfalls, doubts = self._scale.rate(
-            detected.scores, detected.labels, kinds != UNCLASSIFIED
-        )
-        measurements = measure(detected, kinds, shortfalls, doubts, T_world_frame, model)
+        doubts = self._scale.rate(detected.scores, detected.labels, kinds != UNCLASSIFIED)
+        measurements = measure(detected, kinds, doubts, T_world_frame, model)
 
         dt = self._advance_clock(stamp)
         tracks = self._pool[: self._count]

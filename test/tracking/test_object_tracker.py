@@ -209,12 +209,13 @@ def test_low_scores_that_flicker_are_tracked_and_strays_are_not(tracking, rng, r
     assert len(reported) > 260
 
 
-def test_what_keeps_being_detected_is_reported_whatever_its_score(tracking):
+@pytest.mark.parametrize("levels", [(0.99999, 0.5, 0.1), (0.85, 0.4, 0.3)])
+def test_what_keeps_being_detected_is_reported_whatever_its_score(tracking, levels):
     for frame in range(50):
         boxes = [car(30), car(100 + 50 * (frame // 3))]  # the second is clutter of three frames
         if frame >= 30:
             boxes.append(car(5, 5))
-        scores = [0.99999, 0.5, 0.1][: len(boxes)]
+        scores = levels[: len(boxes)]
         tracks = tracking.update(boxes, scores, [0] * len(boxes), frame / 10)
         is_reported = (tracks.boxes[:, 1] > 4).any()
         assert not is_reported or frame > 40
