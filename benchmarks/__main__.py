@@ -20,6 +20,7 @@ SECTIONS = {
     "robustness": "wrong poses in 20,000 scans on damaged maps; coasting; covariance",
     "tracking": "HOTA on KITTI, velocities on the simulated drive, time and memory",
     "mapping": "building a map with no poses, against KISS-ICP",
+    "replay": "one long bag of full scans through both pipelines",
     "suite": "200 short bags as a suite, against a shell loop",
     "growth": "time and memory at ten times each size, and on a 50-million-point map",
     "soak": "memory over 100,000 frames",

@@ -77,7 +77,10 @@ def read_suite(path: Path, out: Path, baselines: Path | None = None) -> list[Run
         runs = []
         for name, options in zip(_names(entries), entries, strict=True):
             if baselines and not options["baseline"]:
-                options["baseline"] = baselines.absolute() / name
+                earlier = baselines.absolute() / name
+                # A new recording with a reference of its own is checked without a baseline.
+                if earlier.exists() or not (options["poses"] or options["boxes"]):
+                    options["baseline"] = earlier
             runs.append(Run(name, home, argparse.Namespace(**options, out=out.absolute() / name)))
         _check_apart(runs)
     except InputError as error:

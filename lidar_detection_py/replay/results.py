@@ -60,6 +60,8 @@ def read_summary(folder: Path) -> Summary:
     """Return a result's summary, or raise InputError if there is none of this format."""
     try:
         summary = json.loads((folder / SUMMARY).read_bytes())
+    except FileNotFoundError:
+        raise InputError(f"{folder} is no result of a replay: it has no {SUMMARY}") from None
     except (OSError, ValueError) as error:
         raise InputError(f"{folder} is no result of a replay: {error}") from None
     if not isinstance(summary, dict) or summary.get("format") != FORMAT:

@@ -47,8 +47,9 @@ def test_names_are_the_recordings_and_differ(read):
 
 
 def test_an_earlier_suite_is_the_baseline_of_runs_with_none(read):
-    runs = read("runs: [a, {recording: b, baseline: mine}]", baselines=Path("/before"))
-    assert [run.arguments.baseline for run in runs] == [Path("/before/a"), Path("mine")]
+    text = "runs: [a, {recording: b, baseline: mine}, {recording: new, poses: new.tum}]"
+    runs = read(text, baselines=Path("/before"))
+    assert [run.arguments.baseline for run in runs] == [Path("/before/a"), Path("mine"), None]
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,7 @@ def local_cluster(workers: int) -> Iterator[Client]:
             dashboard_address=f"{_LOOPBACK}:0",
             scheduler_kwargs={"dashboard": False},
             memory_limit=0,
+            preload=[worker.__name__],
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,

@@ -1,5 +1,6 @@
 """What a suite does on a Dask worker: hand each run to a process, and watch over it."""
 
+import signal
 import threading
 import time
 from dataclasses import dataclass, field
@@ -69,6 +70,11 @@ class _Runners:
 
 _RUNNERS: dict[str, _Runners] = {}  # by the call's id
 _LOCK = threading.Lock()
+
+
+def dask_setup(_: distributed.Worker) -> None:
+    """Dask calls this in a local worker. The terminal's Ctrl-C is for the suite to handle."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def do_run(call: str, name: str, work: Work, patience: float) -> Case:
