@@ -4,168 +4,256 @@
 
 /**/detector_node:
   ros__parameters:
-    ## Where the kernels run. One of auto, cuda, cpu.
+    ## Where to compute. auto takes the GPU if one is usable. One of auto, cuda, cpu. When to change
+    ## it: Use cuda to fail if there is no GPU, or cpu to leave the GPU to others.
     # device: auto
-    ## Which of the visible GPUs to use.
+    ## The index of the GPU to use, among the visible ones. When to change it: The machine has
+    ## several GPUs.
     gpu: 0
-    ## Seconds without input or results that are an error. A quarter of it is late.
+    ## The node reports an error after this many seconds without input or results. It warns after a
+    ## quarter of that. When to change it: Raise it for a lidar slower than about 2 Hz. Lower it to
+    ## notice faults sooner.
     input_timeout: 2.0
-    ## The framework whose order of sizes and angle the head follows. One of autoware, centerpoint,
-    ## mmdet3d, openpcdet.
+    ## The training framework, which fixes the order of a box's sizes and the sense of its angle.
+    ## One of autoware, centerpoint, mmdet3d, openpcdet. When to change it: Boxes have the right
+    ## centres, but lie across cars or turn the wrong way.
     # convention: autoware
-    ## The heatmap's channels, task after task.
+    ## The class of each heatmap channel, in order over all tasks. When to change it: Leave it to
+    ## the model's folder. With tensors as input, match your network.
     # class_names: [CAR, TRUCK, BUS, BICYCLE, PEDESTRIAN]
-    ## How many of the classes each task has. Off: as the head has them.
+    ## The number of classes in each task of the head. If false, the tensors tell it. When to change
+    ## it: Leave it to the model's folder. With tensors as input, match your network.
     # task_sizes: false
-    ## The model's lowest x, y, z and highest x, y, z, in metres.
+    ## The space that the model covers: lowest x, y, z, then highest x, y, z, in metres. When to
+    ## change it: Leave it to the model's folder. With tensors as input, match your network.
     # point_cloud_range: [-76.8, -76.8, -4.0, 76.8, 76.8, 6.0]
-    ## The model's pillar size in x, y and z, in metres.
+    ## The size of a pillar in x, y and z, in metres. When to change it: Leave it to the model's
+    ## folder. With tensors as input, match your network.
     # voxel_size: [0.32, 0.32, 10.0]
-    ## Pillars along the side of one head cell.
+    ## The number of pillars along the side of one heatmap cell. When to change it: Leave it to the
+    ## model's folder. With tensors as input, match your network.
     # downsample_factor: 1
-    ## The lowest score kept: one number, one per class, or for each class one per distance bin. Can
-    ## be changed while the node runs.
+    ## Objects with a lower score are dropped. Give one number, one per class, or for each class one
+    ## per distance bin. Can be changed while the node runs. When to change it: Raise it if there
+    ## are false objects. Lower it if real ones are missed.
     # score_threshold: 0.35
-    ## Rising upper limits of the distance bins, in metres. Objects past the last are dropped. Can
-    ## be changed while the node runs.
+    ## The upper limits of the distance bins, in metres and in rising order. Objects beyond the last
+    ## are dropped. Can be changed while the node runs. When to change it: Far objects need a lower
+    ## score threshold than near ones.
     # distance_bins: false
-    ## The shortest (sine, cosine) vector kept: one number, or one per class. Can be changed while
-    ## the node runs.
+    ## Objects whose predicted (sine, cosine) vector is shorter are dropped, since their heading is
+    ## uncertain. Give one number, or one per class. Can be changed while the node runs. When to
+    ## change it: Lower it if objects with no clear front are missed.
     # yaw_norm_thresholds: [0.3, 0.3, 0.3, 0.3, 0.0]
-    ## An object removes weaker ones nearer than this, in metres: one number, or one per task. Can
-    ## be changed while the node runs.
+    ## Of two objects whose centres are closer than this, in metres, the lower-scoring one is
+    ## dropped. Give one number, or one per task. Can be changed while the node runs. When to change
+    ## it: Lower it if people in a crowd merge. Raise it if objects come twice.
     # circle_nms_distance: 0.5
-    ## Then it removes those with a higher IoU: one number, or one per task. Can be changed while
-    ## the node runs.
+    ## Of two objects whose bird's-eye IoU is above this, the lower-scoring one is dropped. Give one
+    ## number, or one per task. Can be changed while the node runs. When to change it: Raise it if
+    ## close neighbours are missed. Lower it if boxes overlap.
     # iou_nms_threshold: 0.1
-    ## Objects compete within their task, or within their class, which makes the NMS settings per
-    ## class. In Autoware it is the task, but IoU NMS keeps pedestrians apart. One of autoware,
-    ## task, class.
+    ## Which objects can suppress each other: those of one task, or of one class. With class, NMS
+    ## settings are per class. autoware is like task, but IoU NMS never compares a pedestrian with
+    ## another class. One of autoware, task, class. When to change it: Leave it to the model's
+    ## folder. With tensors as input, match your network.
     # nms_groups: autoware
-    ## Only so many of a task's best (class, cell) pairs are decoded. Off: each cell's best class.
+    ## Decode only this many of each task's best (class, cell) pairs. If false, each cell's best
+    ## class is decoded. When to change it: Leave it to the model's folder. With tensors as input,
+    ## match your network.
     # top_k: false
-    ## The lowest x, y, z and highest x, y, z of an object's centre, in metres.
+    ## Objects whose centre is outside this box are dropped: lowest x, y, z, then highest x, y, z,
+    ## in metres. When to change it: You want objects only from a part of the model's range.
     # centre_range: false
-    ## With an iou head, a score becomes score^(1 - this) * iou^this: one number, or one per class.
+    ## For a head that predicts IoU: the exponent r in score^(1 - r) * iou^r, which replaces the
+    ## score. Give one number, or one per class. When to change it: Leave it to the model's folder.
+    ## With tensors as input, match your network.
     # iou_rectifier: false
-    ## The lowest score kept after that: one number, or one per class.
+    ## Objects with a lower score after iou_rectifier are dropped. Give one number, or one per
+    ## class. When to change it: Leave it to the model's folder. With tensors as input, match your
+    ## network.
     # rectified_score_threshold: 0.0
-    ## The most objects that enter NMS: one number, or one per task.
+    ## The most objects that enter NMS. Give one number, or one per task. When to change it: Leave
+    ## it to the model's folder. With tensors as input, match your network.
     # nms_pre_max: false
-    ## The most objects that leave it: one number, or one per task.
+    ## The most objects that NMS keeps. Give one number, or one per task. When to change it: Leave
+    ## it to the model's folder. With tensors as input, match your network.
     # nms_post_max: false
-    ## The most objects in a frame. The best are kept. Can be changed while the node runs.
+    ## The most objects in a frame. Those with the highest scores are kept. Can be changed while the
+    ## node runs. When to change it: The diagnostics say that it dropped objects.
     # max_objects: 2000
-    ## Autoware's detection_class_remapper.param.yaml, to relabel objects by their area.
+    ## The path of Autoware's detection_class_remapper.param.yaml, which changes an object's class
+    ## by its area. When to change it: You want Autoware's relabelling, as of a very large car to a
+    ## truck.
     # class_remapper: ''
-    ## The model was trained for velocity, so Autoware's objects carry it as their twist.
+    ## Whether the model was trained to predict velocity. If so, the tracker uses it, and Autoware's
+    ## objects carry it. When to change it: Leave it to the model's folder. With tensors as input,
+    ## match your network.
     # has_twist: false
-    ## The encoder's features for each point, by name and in order, or the number in one of
-    ## Autoware's sets: 9, 10, or 11 with intensity.
+    ## The encoder's input features for each point: a list of names, or the size of one of
+    ## Autoware's sets (9, 10, or 11 with intensity). When to change it: Leave it to the model's
+    ## folder. With tensors as input, match your network.
     # point_features: 9
-    ## Multiplies the lidar's intensity, to give what the model was trained on.
+    ## The factor from the lidar's intensity to the range that the model was trained on. When to
+    ## change it: The node warns about the intensity. For a model trained on 0 to 1 and a lidar that
+    ## gives 0 to 255, use 0.0039.
     # intensity_scale: 1.0
-    ## The usual top of the training data's intensity, such as 1 or 255.
+    ## The usual highest intensity in the training data, such as 1 or 255. It serves only to warn of
+    ## a wrong intensity_scale. When to change it: Leave it to the model's folder. With tensors as
+    ## input, match your network.
     # trained_intensity: false
-    ## The features that then pass through tanh. One of intensity, elongation.
+    ## The features to which tanh is applied, after any scaling. One of intensity, elongation. When
+    ## to change it: Leave it to the model's folder. With tensors as input, match your network.
     # tanh_features: false
-    ## The most points in a pillar. An ONNX encoder tells it.
+    ## The most points in a pillar. It is read from an ONNX encoder. When to change it: Leave it to
+    ## the model's folder. With tensors as input, match your network.
     # points_per_pillar: 32
-    ## A full pillar keeps an even sample of its points, or the first ones. One of even, first.
+    ## Which points a full pillar keeps: an even sample, or the first ones. One of even, first. When
+    ## to change it: Leave it to the model's folder. With tensors as input, match your network.
     # pillar_sampling: even
-    ## The most pillars. Those with the largest x are kept.
+    ## The most pillars in a frame. If there are more, those with the largest x are kept. When to
+    ## change it: The diagnostics say that it dropped pillars.
     # max_pillars: 40000
-    ## Earlier clouds that join each new one.
+    ## The number of earlier clouds that are merged into each new one. When to change it: Leave it
+    ## to the model's folder. With tensors as input, match your network.
     # past_sweeps: 1
-    ## The fixed frame through which a node joins past sweeps.
+    ## The fixed frame in which past sweeps are merged. Objects are also tracked in it if TF has no
+    ## odometry frame. When to change it: Your fixed frame has another name, or there is no
+    ## localizer: then use odom.
     # world_frame: map
-    ## Points nearer to the sensor are dropped, in metres. Unless it is 0, so is any object that
-    ## carries the sensor.
+    ## Points closer to the sensor are dropped, in metres. Unless it is 0, so is an object that the
+    ## sensor is mounted on. When to change it: Raise it if the lidar sees its own vehicle. Lower it
+    ## on a small robot.
     # min_range: 1.0
-    ## The robot's lowest x, y, z and highest x, y, z in its base frame. Points in it go.
+    ## The robot's lowest x, y, z and highest x, y, z in its base frame. Points in it go. When to
+    ## change it:
     # body_box: false
-    ## The most points of all sweeps together.
+    ## The most points in a frame, past sweeps included. When to change it: Your clouds are refused
+    ## as too large.
     # cloud_capacity: 2000000
-    ## With fp16, a GPU may round the head's products, and runs it faster. One of fp32, fp16.
+    ## The precision of the head network on a GPU. fp16 is faster, and rounds its products. One of
+    ## fp32, fp16. When to change it: Use fp16 if the detector is too slow, and fp32 to match the
+    ## CPU's results.
     # precision: fp32
-    ## To detect from clouds: a model folder, hf://owner/name to download, or starter.
+    ## The model that detects objects in clouds: a folder, hf://owner/name to download, or starter.
+    ## When to change it: Set it unless another node sends the network's tensors.
     # model: ''
-    ## Parameter files of Autoware's lidar_centerpoint. They win over the model's own.
+    ## Parameter files of Autoware's lidar_centerpoint. They override the model's own settings. When
+    ## to change it: You replace Autoware's detector and want to keep its tuning.
     # autoware_params: ''
-    ## The frame that the model was trained in. Empty: the cloud's.
+    ## Clouds are moved into this frame before detection, and objects are published in it. If empty,
+    ## it is the cloud's frame. When to change it: The lidar is tilted, or at another height than in
+    ## the training data.
     # target_frame: ''
-    ## The frame of body_box.
+    ## The frame in which body_box is given. When to change it: Your robot's frame has another name.
     # base_frame: base_link
-    ## Give the objects ids and velocities, and publish tracks.
+    ## Whether to track the objects and publish their ids and velocities. When to change it: Turn it
+    ## off if another node does the tracking.
     track_objects: true
-    ## The fixed frame to track in. Empty: odom if TF has it, or else world_frame.
+    ## The fixed frame in which objects are tracked. If empty, it is odom if TF has that, and
+    ## otherwise world_frame. When to change it: Your planner needs the tracks in a particular
+    ## frame.
     tracking_frame: ''
-    ## Boxes grow by this many metres sideways and up, for static_points. Can be changed while the
-    ## node runs.
+    ## For static_points, boxes are enlarged by this many metres sideways and upwards. Can be
+    ## changed while the node runs. When to change it: Raise it if the edges of objects remain in
+    ## static_points.
     # static_margin: 0.0
 
 /**/localizer_node:
   ros__parameters:
-    ## Where the kernels run. One of auto, cuda, cpu.
+    ## Where to compute. auto takes the GPU if one is usable. One of auto, cuda, cpu. When to change
+    ## it: Use cuda to fail if there is no GPU, or cpu to leave the GPU to others.
     # device: auto
-    ## Which of the visible GPUs to use.
+    ## The index of the GPU to use, among the visible ones. When to change it: The machine has
+    ## several GPUs.
     gpu: 0
-    ## Seconds without input or results that are an error. A quarter of it is late.
+    ## The node reports an error after this many seconds without input or results. It warns after a
+    ## quarter of that. When to change it: Raise it for a lidar slower than about 2 Hz. Lower it to
+    ## notice faults sooner.
     input_timeout: 2.0
-    ## The finest voxel's edge, in metres. Raise it for a sparse map, lower it for tight rooms.
+    ## The edge of the smallest NDT voxel, in metres. When to change it: Raise it if the map's
+    ## points are over 0.4 m apart. Lower it for tight rooms.
     # resolution: 1.0
-    ## Alignment has converged when a step is shorter than this, in metres.
+    ## Alignment has converged when a step is shorter than this, in metres. When to change it:
+    ## Rarely. A higher value saves a few iterations, and costs accuracy.
     # epsilon: 0.002
-    ## The most steps of one alignment, over all voxel sizes.
+    ## The most iterations of one alignment, over all voxel sizes. When to change it: Rarely. Raise
+    ## it if alignments from poor guesses do not converge.
     # max_iterations: 150
-    ## The most points of a scan that are aligned.
+    ## A scan is thinned to at most this many points before alignment. When to change it: Lower it
+    ## if the localizer is too slow. Raise it if few points lie on walls.
     max_points: 4096
-    ## The share of a scan's structure that must lie on the map for a pose to be trusted.
+    ## The fraction of a scan's non-ground points that must lie on the map for a pose to be
+    ## accepted. When to change it: Lower it if the site has changed much since mapping. Wrong poses
+    ## then become more likely.
     min_score: 0.4
-    ## Nearer points are dropped, in metres.
+    ## Points closer to the sensor are dropped, in metres. When to change it: Raise it if the lidar
+    ## sees its own vehicle. Lower it in narrow spaces.
     # min_range: 1.0
-    ## Farther points are dropped.
+    ## Points farther from the sensor are dropped, in metres. When to change it: Raise it on open
+    ## ground, where the only structures are far away.
     # max_range: 100.0
-    ## The robot's lowest x, y, z and highest x, y, z in its base frame. Points in it go.
+    ## Points in this box are dropped: lowest x, y, z, then highest x, y, z, in the base frame. When
+    ## to change it: The lidar sees parts of the robot beyond min_range.
     # body_box: false
-    ## How many of the latest scans are aligned together. Raise it for a sparse sensor.
+    ## The number of recent scans that are merged and aligned together. When to change it: Raise it
+    ## for a sparse or non-repeating lidar, such as a Livox.
     accumulate_scans: 1
-    ## The vehicle's top speed in m/s, which bounds the search after a gap.
+    ## The vehicle's top speed, in m/s. It limits the search after a gap in the scans. When to
+    ## change it: Lower it for a slow robot, so that fewer similar places are in reach.
     # max_speed: 40.0
-    ## How far from its prediction a lost vehicle is looked for, in metres.
+    ## A lost vehicle is searched for up to this far from its predicted position, in metres. When to
+    ## change it: Raise it if the vehicle may travel farther while it is lost.
     search_radius: 100.0
-    ## Off the map, the vehicle is lost once its position's standard deviation passes this.
+    ## Off the map, the vehicle counts as lost once the standard deviation of its position exceeds
+    ## this, in metres. When to change it: Lower it to the largest error that your planner
+    ## tolerates.
     max_drift: 5.0
-    ## The tiles of a tiled map are loaded this far around the vehicle.
+    ## The tiles of a tiled map are loaded within this distance of the vehicle, in metres. When to
+    ## change it: Keep it above max_range. Lower both if memory is short.
     # map_radius: 150.0
-    ## A point file, such as a .pcd or .laz, or a folder of Autoware's tiles.
+    ## The map: a point file, such as a .pcd or .laz, or a folder of Autoware's tiles. When to
+    ## change it: Always set it.
     # map: ''
-    ## x, y, yaw; or x, y, z, roll, pitch, yaw; or x, y, z, qx, qy, qz, qw. Off: search the map.
+    ## A rough pose at the start: x, y, yaw; or x, y, z, roll, pitch, yaw; or x, y, z, qx, qy, qz,
+    ## qw. If false, the whole map is searched. When to change it: The map is very large, or has
+    ## places that look alike.
     initial_pose: false
-    ## Where the last good pose is saved, to be tried first next time.
+    ## A file in which the last good pose is saved. That pose is tried first at the next start. When
+    ## to change it: The robot usually starts where it was switched off.
     pose_file: ''
-    ## The map's frame.
+    ## The name of the map's frame. When to change it: Your TF tree uses another name.
     # map_frame: map
-    ## The odometry's frame.
+    ## The name of the odometry's frame. When to change it: Your TF tree uses another name.
     odom_frame: odom
-    ## The frame whose pose is published.
+    ## The frame whose pose is published. When to change it: Your robot's frame has another name,
+    ## such as base_footprint.
     # base_frame: base_link
-    ## Which transform to broadcast. One of map_odom, map_base, none.
+    ## The transform to broadcast: map to odom, map to base, or none. One of map_odom, map_base,
+    ## none. When to change it: Use map_base if there is no odometry, and none if a filter
+    ## broadcasts the pose.
     # tf_mode: map_odom
-    ## Seconds for which map_odom's transform stays valid once the next scan is due.
+    ## The map to odom transform stays valid for this many seconds after the next scan is due. When
+    ## to change it: Raise it if other nodes' TF lookups fail with extrapolation errors.
     transform_tolerance: 1.0
-    ## Broadcast only x, y and the heading, as AMCL does, for 2D costmaps.
+    ## Whether to broadcast only x, y and yaw, as AMCL does. When to change it: 2D costmaps use the
+    ## transform. nav2.launch.py turns it on.
     # planar_tf: false
-    ## The node whose services and diagnostics a stack expects. Its launch file sets this. One of
-    ## none, amcl, ndt_scan_matcher.
+    ## The node whose services and diagnostics this one also offers. One of none, amcl,
+    ## ndt_scan_matcher. When to change it: Leave it to nav2.launch.py and autoware.launch.py.
     # stands_in_for: none
-    ## Use per-point times. Turn it off if the cloud is deskewed already.
+    ## Whether to correct scans for the motion during a sweep, using their point times. When to
+    ## change it: Turn it off if the clouds are deskewed already but still have point times.
     deskew: true
-    ## Six floors for the published covariance's diagonal, if a filter needs them.
+    ## Lower limits for the six variances of the published pose. When to change it: Your filter
+    ## trusts the pose too much.
     # min_variances: false
-    ## Send no pose while off the map, for a filter that does its own dead reckoning.
+    ## Whether to publish only poses that come from the map, and none while coasting. When to change
+    ## it: The pose feeds a filter that does its own dead reckoning.
     # map_fixes_only: false
-    ## Localize from the start, without waiting for ~/trigger.
+    ## Whether to localize from the start. If false, the node waits for ~/trigger. When to change
+    ## it: Another node decides when localization begins.
     # start_active: true
-    ## The parameter file of Autoware's ndt_scan_matcher.
+    ## The parameter file of Autoware's ndt_scan_matcher. When to change it: You replace Autoware's
+    ## localizer and want to keep its settings.
     # autoware_params: ''

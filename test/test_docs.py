@@ -2,6 +2,8 @@ import re
 from pathlib import Path
 
 import pytest
+import write_reference
+import write_settings
 
 ROOT = Path(__file__).parents[1]
 
@@ -15,6 +17,16 @@ def test_the_librarys_examples_run():
         exec(example, names)
     assert names["estimate"].ok
     assert names["fit"].converged
+
+
+def test_the_python_reference_is_current():
+    written = write_reference.PAGE.read_text(encoding="utf-8")
+    assert written == write_reference.page(), "run tools/write_reference.py"
+
+
+def test_every_parameter_says_when_to_change_it():
+    for config in write_settings.NODES.values():
+        assert [name for name, about in config.about().items() if not about.when] == []
 
 
 def test_links_lead_somewhere():

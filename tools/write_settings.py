@@ -5,7 +5,8 @@ from pathlib import Path
 
 import yaml
 
-from lidar_detection_py.detection import DetectorConfig
+from lidar_detection_py.detection import DecoderConfig, DetectorConfig
+from lidar_detection_py.localization import LocalizerConfig, NdtConfig
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.localizer_node_config import AUTOWARE, LocalizerNodeConfig
 from lidar_detection_py.pipelines.node_config import NodeConfig
@@ -21,6 +22,28 @@ INHERITED = {
     *("tf_mode", "planar_tf", "stands_in_for", "start_active", "map_fixes_only", "max_speed"),
 }
 PREFACE = "Written by tools/write_settings.py."
+INTRODUCTION = """\
+Most systems need to set only `map` and `model`. To change others, copy
+`config/lidar_detection.yaml`, and pass the copy as `config:=` to a launch file or as `--config` to
+`replay`. In Python, the same names are the arguments of the [config classes](api.md).
+
+A model's folder brings its own values, which replace the detector's defaults below. The value
+`false` turns a stage or a list off; in Python, so does `None`."""
+# The page's tables. A setting is listed under the first class that has it.
+GROUPS = {
+    DETECTOR.node: {
+        "Device and timeout": NodeConfig,
+        "Decoding and NMS": DecoderConfig,
+        "Points and pillars": DetectorConfig,
+        "Model, frames and tracking": DetectorNodeConfig,
+    },
+    LOCALIZER.node: {
+        "Device and timeout": NodeConfig,
+        "NDT": NdtConfig,
+        "Scans and search": LocalizerConfig,
+        "Map, frames and outputs": LocalizerNodeConfig,
+    },
+}
 
 
 def default_of(config: type[NodeConfig], name: str) -> str:
@@ -50,27 +73,27 @@ def parameter_file() -> str:
     for node, config in NODES.items():
         lines += ["", f"/**/{node}:", "  ros__parameters:"]
         for name in config.about():
-            lines += textwrap.wrap(
-                meaning_of(config, name), 100, initial_indent="    ## ", subsequent_indent="    ## "
-            )
+            text = f"{meaning_of(config, name)} When to change it: {config.about()[name].when}"
+            lines += textwrap.wrap(text, 100, initial_indent="    ## ", subsequent_indent="    ## ")
             comment = "# " if name in INHERITED else ""
             lines.append(f"    {comment}{name}: {default_of(config, name)}")
     return "\n".join(lines) + "\n"
 
 
 def parameter_page() -> str:
-    lines = [
-        "# Parameters",
-        "",
-        f"<!-- {PREFACE} -->",
-        "`false` turns a stage or a list off; in Python, so does `None`.",
-    ]
+    lines = ["# Parameters", "", f"<!-- {PREFACE} -->", INTRODUCTION]
     for node, config in NODES.items():
-        lines += ["", f"## {node}", "", "| Name | Default | Meaning |", "|---|---|---|"]
-        for name in config.about():
-            lines.append(
-                f"| `{name}` | `{default_of(config, name)}` | {meaning_of(config, name)} |"
-            )
+        lines += ["", f"## {node}"]
+        left = list(config.about())
+        for title, group in GROUPS[node].items():
+            lines += ["", f"### {title}", ""]
+            lines += ["| Name | Default | Meaning | When to change it |", "|---|---|---|---|"]
+            names = [name for name in left if name in group.about()]
+            left = [name for name in left if name not in names]
+            for name in names:
+                default = default_of(config, name)
+                when = config.about()[name].when
+                lines.append(f"| `{name}` | `{default}` | {meaning_of(config, name)} | {when} |")
     return "\n".join(lines) + "\n"
 
 

@@ -31,6 +31,7 @@ class About:
     """What a setting means and allows. Bounds hold for each number of a list."""
 
     description: str
+    when: str = ""  # the situation in which to change it
     above: float = -math.inf
     at_least: float = -math.inf
     at_most: float = math.inf

@@ -16,6 +16,7 @@ MAX_CELLS = 2048 * 2048
 MAX_SWEEPS = 16
 MAX_FEATURES = 16  # of a point
 _MAX_FEATURE_VALUES = 2**29  # of all pillars: 2 GiB
+_MODELS_OWN = "Leave it to the model's folder. With tensors as input, match your network."
 
 POSITION = ("x", "y", "z")
 FROM_MEAN = ("x_from_mean", "y_from_mean", "z_from_mean")  # of the pillar's points
@@ -45,100 +46,149 @@ CONVENTIONS = {
 
 @dataclass(frozen=True, kw_only=True)
 class DecoderConfig(Settings):
-    """How a head's tensors become objects."""
+    """The settings of decoding: how a head's tensors become objects."""
 
     convention: str = setting(
         "autoware",
-        "The framework whose order of sizes and angle the head follows.",
+        "The training framework, which fixes the order of a box's sizes and the sense of its "
+        "angle.",
+        when="Boxes have the right centres, but lie across cars or turn the wrong way.",
         choices=tuple(CONVENTIONS),
     )
     class_names: tuple[str, ...] = setting(
         ("CAR", "TRUCK", "BUS", "BICYCLE", "PEDESTRIAN"),
-        "The heatmap's channels, task after task.",
+        "The class of each heatmap channel, in order over all tasks.",
+        when=_MODELS_OWN,
     )
     task_sizes: tuple[int, ...] = setting(
-        (), "How many of the classes each task has. Off: as the head has them.", at_least=1
+        (),
+        "The number of classes in each task of the head. If false, the tensors tell it.",
+        when=_MODELS_OWN,
+        at_least=1,
     )
     point_cloud_range: tuple[float, ...] = setting(
         (-76.8, -76.8, -4.0, 76.8, 76.8, 6.0),
-        "The model's lowest x, y, z and highest x, y, z, in metres.",
+        "The space that the model covers: lowest x, y, z, then highest x, y, z, in metres.",
+        when=_MODELS_OWN,
     )
     voxel_size: tuple[float, ...] = setting(
-        (0.32, 0.32, 10.0), "The model's pillar size in x, y and z, in metres.", above=0
+        (0.32, 0.32, 10.0),
+        "The size of a pillar in x, y and z, in metres.",
+        when=_MODELS_OWN,
+        above=0,
     )
-    downsample_factor: int = setting(1, "Pillars along the side of one head cell.", at_least=1)
+    downsample_factor: int = setting(
+        1, "The number of pillars along the side of one heatmap cell.", when=_MODELS_OWN, at_least=1
+    )
     score_threshold: float | tuple[float, ...] | tuple[tuple[float, ...], ...] = setting(
         0.35,
-        "The lowest score kept: one number, one per class, or for each class one per distance bin.",
+        "Objects with a lower score are dropped. Give one number, one per class, or for each "
+        "class one per distance bin.",
+        when="Raise it if there are false objects. Lower it if real ones are missed.",
         at_least=0,
         at_most=1,
         live=True,
     )
     distance_bins: tuple[float, ...] = setting(
         (),
-        "Rising upper limits of the distance bins, in metres. Objects past the last are dropped.",
+        "The upper limits of the distance bins, in metres and in rising order. Objects beyond the "
+        "last are dropped.",
+        when="Far objects need a lower score threshold than near ones.",
         above=0,
         live=True,
     )
     yaw_norm_thresholds: float | tuple[float, ...] = setting(
         (0.3, 0.3, 0.3, 0.3, 0.0),
-        "The shortest (sine, cosine) vector kept: one number, or one per class.",
+        "Objects whose predicted (sine, cosine) vector is shorter are dropped, since their "
+        "heading is uncertain. Give one number, or one per class.",
+        when="Lower it if objects with no clear front are missed.",
         at_least=0,
         at_most=1,
         live=True,
     )
     circle_nms_distance: float | None | tuple[float, ...] = setting(
         0.5,
-        "An object removes weaker ones nearer than this, in metres: one number, or one per task.",
+        "Of two objects whose centres are closer than this, in metres, the lower-scoring one is "
+        "dropped. Give one number, or one per task.",
+        when="Lower it if people in a crowd merge. Raise it if objects come twice.",
         at_least=0,
         live=True,
     )
     iou_nms_threshold: float | None | tuple[float, ...] = setting(
         0.1,
-        "Then it removes those with a higher IoU: one number, or one per task.",
+        "Of two objects whose bird's-eye IoU is above this, the lower-scoring one is dropped. "
+        "Give one number, or one per task.",
+        when="Raise it if close neighbours are missed. Lower it if boxes overlap.",
         at_least=0,
         at_most=1,
         live=True,
     )
     nms_groups: str = setting(
         "autoware",
-        "Objects compete within their task, or within their class, which makes the NMS settings "
-        "per class. In Autoware it is the task, but IoU NMS keeps pedestrians apart.",
+        "Which objects can suppress each other: those of one task, or of one class. With class, "
+        "NMS settings are per class. autoware is like task, but IoU NMS never compares a "
+        "pedestrian with another class.",
+        when=_MODELS_OWN,
         choices=("autoware", "task", "class"),
     )
     top_k: int | None = setting(
         None,
-        "Only so many of a task's best (class, cell) pairs are decoded. Off: each cell's best "
-        "class.",
+        "Decode only this many of each task's best (class, cell) pairs. If false, each cell's "
+        "best class is decoded.",
+        when=_MODELS_OWN,
         at_least=1,
     )
     centre_range: tuple[float, ...] = setting(
-        (), "The lowest x, y, z and highest x, y, z of an object's centre, in metres."
+        (),
+        "Objects whose centre is outside this box are dropped: lowest x, y, z, then highest x, y, "
+        "z, in metres.",
+        when="You want objects only from a part of the model's range.",
     )
     iou_rectifier: float | None | tuple[float, ...] = setting(
         None,
-        "With an iou head, a score becomes score^(1 - this) * iou^this: one number, or one per "
-        "class.",
+        "For a head that predicts IoU: the exponent r in score^(1 - r) * iou^r, which replaces "
+        "the score. Give one number, or one per class.",
+        when=_MODELS_OWN,
         at_least=0,
         at_most=1,
     )
     rectified_score_threshold: float | tuple[float, ...] = setting(
-        0.0, "The lowest score kept after that: one number, or one per class.", at_least=0
+        0.0,
+        "Objects with a lower score after iou_rectifier are dropped. Give one number, or one per "
+        "class.",
+        when=_MODELS_OWN,
+        at_least=0,
     )
     nms_pre_max: int | None | tuple[int, ...] = setting(
-        None, "The most objects that enter NMS: one number, or one per task.", at_least=1
+        None,
+        "The most objects that enter NMS. Give one number, or one per task.",
+        when=_MODELS_OWN,
+        at_least=1,
     )
     nms_post_max: int | None | tuple[int, ...] = setting(
-        None, "The most objects that leave it: one number, or one per task.", at_least=1
+        None,
+        "The most objects that NMS keeps. Give one number, or one per task.",
+        when=_MODELS_OWN,
+        at_least=1,
     )
     max_objects: int = setting(
-        2000, "The most objects in a frame. The best are kept.", at_least=1, live=True
+        2000,
+        "The most objects in a frame. Those with the highest scores are kept.",
+        when="The diagnostics say that it dropped objects.",
+        at_least=1,
+        live=True,
     )
     class_remapper: str = setting(
-        "", "Autoware's detection_class_remapper.param.yaml, to relabel objects by their area."
+        "",
+        "The path of Autoware's detection_class_remapper.param.yaml, which changes an object's "
+        "class by its area.",
+        when="You want Autoware's relabelling, as of a very large car to a truck.",
     )
     has_twist: bool = setting(
-        False, "The model was trained for velocity, so Autoware's objects carry it as their twist."
+        False,
+        "Whether the model was trained to predict velocity. If so, the tracker uses it, and "
+        "Autoware's objects carry it.",
+        when=_MODELS_OWN,
     )
 
     def __post_init__(self) -> None:
@@ -236,54 +286,90 @@ class DecoderConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class DetectorConfig(DecoderConfig):
-    """Adds how points become pillars, and how the networks run."""
+    """The settings of a whole model: how points become pillars, and how the networks run."""
 
     point_features: int | tuple[str, ...] = setting(
         9,
-        "The encoder's features for each point, by name and in order, or the number in one of "
-        "Autoware's sets: 9, 10, or 11 with intensity.",
+        "The encoder's input features for each point: a list of names, or the size of one of "
+        "Autoware's sets (9, 10, or 11 with intensity).",
+        when=_MODELS_OWN,
         at_least=min(AUTOWARE_FEATURES),
         at_most=max(AUTOWARE_FEATURES),
     )
     intensity_scale: float = setting(
-        1.0, "Multiplies the lidar's intensity, to give what the model was trained on.", above=0
+        1.0,
+        "The factor from the lidar's intensity to the range that the model was trained on.",
+        when="The node warns about the intensity. For a model trained on 0 to 1 and a lidar that "
+        "gives 0 to 255, use 0.0039.",
+        above=0,
     )
     trained_intensity: float | None = setting(
-        None, "The usual top of the training data's intensity, such as 1 or 255.", above=0
+        None,
+        "The usual highest intensity in the training data, such as 1 or 255. It serves only to "
+        "warn of a wrong intensity_scale.",
+        when=_MODELS_OWN,
+        above=0,
     )
     tanh_features: tuple[str, ...] = setting(
-        (), "The features that then pass through tanh.", choices=("intensity", "elongation")
+        (),
+        "The features to which tanh is applied, after any scaling.",
+        when=_MODELS_OWN,
+        choices=("intensity", "elongation"),
     )
     points_per_pillar: int = setting(
-        32, "The most points in a pillar. An ONNX encoder tells it.", at_least=1, at_most=256
+        32,
+        "The most points in a pillar. It is read from an ONNX encoder.",
+        when=_MODELS_OWN,
+        at_least=1,
+        at_most=256,
     )
     pillar_sampling: str = setting(
         "even",
-        "A full pillar keeps an even sample of its points, or the first ones.",
+        "Which points a full pillar keeps: an even sample, or the first ones.",
+        when=_MODELS_OWN,
         choices=("even", "first"),
     )
     max_pillars: int = setting(
-        40_000, "The most pillars. Those with the largest x are kept.", at_least=1, at_most=10**6
+        40_000,
+        "The most pillars in a frame. If there are more, those with the largest x are kept.",
+        when="The diagnostics say that it dropped pillars.",
+        at_least=1,
+        at_most=10**6,
     )
     past_sweeps: int = setting(
-        1, "Earlier clouds that join each new one.", at_least=0, at_most=MAX_SWEEPS - 1
+        1,
+        "The number of earlier clouds that are merged into each new one.",
+        when=_MODELS_OWN,
+        at_least=0,
+        at_most=MAX_SWEEPS - 1,
     )
-    world_frame: str = setting("map", "The fixed frame through which a node joins past sweeps.")
+    world_frame: str = setting(
+        "map",
+        "The fixed frame in which past sweeps are merged. Objects are also tracked in it if TF "
+        "has no odometry frame.",
+        when="Your fixed frame has another name, or there is no localizer: then use odom.",
+    )
     min_range: float = setting(
         1.0,
-        "Points nearer to the sensor are dropped, in metres. Unless it is 0, so is any object that "
-        "carries the sensor.",
+        "Points closer to the sensor are dropped, in metres. Unless it is 0, so is an object that "
+        "the sensor is mounted on.",
+        when="Raise it if the lidar sees its own vehicle. Lower it on a small robot.",
         at_least=0,
     )
     body_box: tuple[float, ...] = setting(
         (), "The robot's lowest x, y, z and highest x, y, z in its base frame. Points in it go."
     )
     cloud_capacity: int = setting(
-        2_000_000, "The most points of all sweeps together.", at_least=1, at_most=2**24
+        2_000_000,
+        "The most points in a frame, past sweeps included.",
+        when="Your clouds are refused as too large.",
+        at_least=1,
+        at_most=2**24,
     )
     precision: str = setting(
         "fp32",
-        "With fp16, a GPU may round the head's products, and runs it faster.",
+        "The precision of the head network on a GPU. fp16 is faster, and rounds its products.",
+        when="Use fp16 if the detector is too slow, and fp32 to match the CPU's results.",
         choices=("fp32", "fp16"),
     )
 

@@ -34,14 +34,23 @@ _IDENTITY = np.eye(4)
 
 @dataclass(frozen=True)
 class Estimate:
-    """The result of one scan. Unless it is `ok`, it has no pose, and `reason` says why."""
+    """The result of localizing one scan.
 
-    ok: bool  # it has a pose, which its covariance describes
+    Attributes:
+        ok: Whether there is a pose. If not, all but `reason` is None.
+        reason: Why there is no pose.
+        T_map_base: The vehicle's 4 x 4 pose at the scan's stamp.
+        covariance: 6 x 6, of x, y, z and the rotations about x, y, z, in the map frame.
+        twist: The linear, then the angular velocity, in the base frame.
+        fit: The alignment with the map. It is None while odometry alone carries the pose.
+    """
+
+    ok: bool
     reason: str = ""
     T_map_base: np.ndarray | None = None
-    covariance: np.ndarray | None = None  # x, y, z and rotations about x, y, z, in the map frame
-    twist: np.ndarray | None = None  # linear, then angular, in the base frame
-    fit: Fit | None = None  # with the map; None while odometry alone carries the pose
+    covariance: np.ndarray | None = None
+    twist: np.ndarray | None = None
+    fit: Fit | None = None
 
     @property
     def on_map(self) -> bool:
@@ -86,7 +95,7 @@ class Localizer:
         self._start_trip([], is_requested=False)
 
     def set_map(self, source: Any) -> None:
-        """Replace the map and keep the pose. If that fails, the old map stays."""
+        """Replace the map with points or a path, and keep the pose. On failure, nothing changes."""
         opened = open_map(source, self._voxelise, self.config.map_radius)
         self.tiles = opened if isinstance(opened, TiledMap) else None
         self.map = opened if isinstance(opened, VoxelMap) else None

@@ -15,20 +15,42 @@ from lidar_detection_py.pipelines.node_config import NodeConfig
 @dataclass(frozen=True, kw_only=True)
 class DetectorNodeConfig(DetectorConfig, NodeConfig):
     model: str = setting(
-        "", "To detect from clouds: a model folder, hf://owner/name to download, or starter."
+        "",
+        "The model that detects objects in clouds: a folder, hf://owner/name to download, or "
+        "starter.",
+        when="Set it unless another node sends the network's tensors.",
     )
     autoware_params: str | tuple[str, ...] = setting(
-        "", "Parameter files of Autoware's lidar_centerpoint. They win over the model's own."
+        "",
+        "Parameter files of Autoware's lidar_centerpoint. They override the model's own settings.",
+        when="You replace Autoware's detector and want to keep its tuning.",
     )
-    target_frame: str = setting("", "The frame that the model was trained in. Empty: the cloud's.")
-    base_frame: str = setting("base_link", "The frame of body_box.")
-    track_objects: bool = setting(True, "Give the objects ids and velocities, and publish tracks.")
+    target_frame: str = setting(
+        "",
+        "Clouds are moved into this frame before detection, and objects are published in it. If "
+        "empty, it is the cloud's frame.",
+        when="The lidar is tilted, or at another height than in the training data.",
+    )
+    base_frame: str = setting(
+        "base_link",
+        "The frame in which body_box is given.",
+        when="Your robot's frame has another name.",
+    )
+    track_objects: bool = setting(
+        True,
+        "Whether to track the objects and publish their ids and velocities.",
+        when="Turn it off if another node does the tracking.",
+    )
     tracking_frame: str = setting(
-        "", "The fixed frame to track in. Empty: odom if TF has it, or else world_frame."
+        "",
+        "The fixed frame in which objects are tracked. If empty, it is odom if TF has that, and "
+        "otherwise world_frame.",
+        when="Your planner needs the tracks in a particular frame.",
     )
     static_margin: float = setting(
         0.0,
-        "Boxes grow by this many metres sideways and up, for static_points.",
+        "For static_points, boxes are enlarged by this many metres sideways and upwards.",
+        when="Raise it if the edges of objects remain in static_points.",
         at_least=0,
         live=True,
     )

@@ -30,45 +30,83 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class LocalizerNodeConfig(LocalizerConfig, NodeConfig):
-    map: str = setting("", "A point file, such as a .pcd or .laz, or a folder of Autoware's tiles.")
+    map: str = setting(
+        "",
+        "The map: a point file, such as a .pcd or .laz, or a folder of Autoware's tiles.",
+        when="Always set it.",
+    )
     initial_pose: tuple[float, ...] = setting(
         (),
-        "x, y, yaw; or x, y, z, roll, pitch, yaw; or x, y, z, qx, qy, qz, qw. Off: search the map.",
+        "A rough pose at the start: x, y, yaw; or x, y, z, roll, pitch, yaw; or x, y, z, qx, qy, "
+        "qz, qw. If false, the whole map is searched.",
+        when="The map is very large, or has places that look alike.",
     )
-    pose_file: str = setting("", "Where the last good pose is saved, to be tried first next time.")
-    map_frame: str = setting("map", "The map's frame.")
-    odom_frame: str = setting("odom", "The odometry's frame.")
-    base_frame: str = setting("base_link", "The frame whose pose is published.")
+    pose_file: str = setting(
+        "",
+        "A file in which the last good pose is saved. That pose is tried first at the next start.",
+        when="The robot usually starts where it was switched off.",
+    )
+    map_frame: str = setting(
+        "map", "The name of the map's frame.", when="Your TF tree uses another name."
+    )
+    odom_frame: str = setting(
+        "odom", "The name of the odometry's frame.", when="Your TF tree uses another name."
+    )
+    base_frame: str = setting(
+        "base_link",
+        "The frame whose pose is published.",
+        when="Your robot's frame has another name, such as base_footprint.",
+    )
     tf_mode: str = setting(
-        "map_odom", "Which transform to broadcast.", choices=("map_odom", "map_base", "none")
+        "map_odom",
+        "The transform to broadcast: map to odom, map to base, or none.",
+        when="Use map_base if there is no odometry, and none if a filter broadcasts the pose.",
+        choices=("map_odom", "map_base", "none"),
     )
     transform_tolerance: float = setting(
         1.0,
-        "Seconds for which map_odom's transform stays valid once the next scan is due.",
+        "The map to odom transform stays valid for this many seconds after the next scan is due.",
+        when="Raise it if other nodes' TF lookups fail with extrapolation errors.",
         at_least=0,
         at_most=60,
     )
     planar_tf: bool = setting(
-        False, "Broadcast only x, y and the heading, as AMCL does, for 2D costmaps."
+        False,
+        "Whether to broadcast only x, y and yaw, as AMCL does.",
+        when="2D costmaps use the transform. nav2.launch.py turns it on.",
     )
     stands_in_for: str = setting(
         "none",
-        "The node whose services and diagnostics a stack expects. Its launch file sets this.",
+        "The node whose services and diagnostics this one also offers.",
+        when="Leave it to nav2.launch.py and autoware.launch.py.",
         choices=("none", "amcl", "ndt_scan_matcher"),
     )
     deskew: bool = setting(
-        True, "Use per-point times. Turn it off if the cloud is deskewed already."
+        True,
+        "Whether to correct scans for the motion during a sweep, using their point times.",
+        when="Turn it off if the clouds are deskewed already but still have point times.",
     )
     min_variances: tuple[float, ...] = setting(
         (),
-        "Six floors for the published covariance's diagonal, if a filter needs them.",
+        "Lower limits for the six variances of the published pose.",
+        when="Your filter trusts the pose too much.",
         at_least=0,
     )
     map_fixes_only: bool = setting(
-        False, "Send no pose while off the map, for a filter that does its own dead reckoning."
+        False,
+        "Whether to publish only poses that come from the map, and none while coasting.",
+        when="The pose feeds a filter that does its own dead reckoning.",
     )
-    start_active: bool = setting(True, "Localize from the start, without waiting for ~/trigger.")
-    autoware_params: str = setting("", "The parameter file of Autoware's ndt_scan_matcher.")
+    start_active: bool = setting(
+        True,
+        "Whether to localize from the start. If false, the node waits for ~/trigger.",
+        when="Another node decides when localization begins.",
+    )
+    autoware_params: str = setting(
+        "",
+        "The parameter file of Autoware's ndt_scan_matcher.",
+        when="You replace Autoware's localizer and want to keep its settings.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -18,10 +18,24 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class NodeConfig(Settings):
-    device: str = setting("auto", "Where the kernels run.", choices=DEVICES)
-    gpu: int = setting(0, "Which of the visible GPUs to use.", at_least=0)
+    device: str = setting(
+        "auto",
+        "Where to compute. auto takes the GPU if one is usable.",
+        when="Use cuda to fail if there is no GPU, or cpu to leave the GPU to others.",
+        choices=DEVICES,
+    )
+    gpu: int = setting(
+        0,
+        "The index of the GPU to use, among the visible ones.",
+        when="The machine has several GPUs.",
+        at_least=0,
+    )
     input_timeout: float = setting(
-        2.0, "Seconds without input or results that are an error. A quarter of it is late.", above=0
+        2.0,
+        "The node reports an error after this many seconds without input or results. It warns "
+        "after a quarter of that.",
+        when="Raise it for a lidar slower than about 2 Hz. Lower it to notice faults sooner.",
+        above=0,
     )
 
     @classmethod

@@ -43,6 +43,7 @@ class LocalizerNode(PipelineNode[LocalizerNodeConfig, LocalizationPipeline]):
         self._workers.append(self._saver)
 
     def destroy_node(self) -> None:
+        """Stop the node's threads, and save the pose to `pose_file`."""
         super().destroy_node()
         self.pipeline.save()
 

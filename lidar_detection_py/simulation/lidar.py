@@ -10,24 +10,44 @@ from lidar_detection_py.simulation.solids import NOTHING, cast
 
 
 class Scan(NamedTuple):
-    points: np.ndarray  # float32, each in the sensor's frame at its own time
-    times: np.ndarray  # seconds after the start
-    hits: np.ndarray  # the solid that each point lies on
+    """One sweep of a simulated lidar.
+
+    Attributes:
+        points: (N, 3) float32, each in the sensor's frame at its own time.
+        times: Each point's seconds after the start.
+        hits: The index of the solid that each point lies on.
+    """
+
+    points: np.ndarray
+    times: np.ndarray
+    hits: np.ndarray
 
 
 @dataclass(frozen=True)
 class Lidar:
-    """A spinning lidar. Lengths are in metres."""
+    """A spinning lidar. Lengths are in metres.
+
+    Args:
+        beams: The number of lasers.
+        columns: The number of firings in a sweep.
+        elevations: The lowest and the highest beam's angle, in degrees.
+        view: The horizontal field of view, in degrees.
+        reach: The longest range.
+        noise: The standard deviation of a range.
+        dropped: The fraction of the returns that are lost.
+        period: The seconds that one sweep takes.
+        repeats: If false, each sweep has new directions, as from a Livox.
+    """
 
     beams: int = 48
-    columns: int = 1024  # firings in a sweep
-    elevations: tuple[float, float] = (-24.0, 8.0)  # degrees
-    view: float = 360.0  # degrees
+    columns: int = 1024
+    elevations: tuple[float, float] = (-24.0, 8.0)
+    view: float = 360.0
     reach: float = 100.0
-    noise: float = 0.015  # the standard deviation of a range
-    dropped: float = 0.01  # the share of returns that are lost
-    period: float = 0.1  # of one sweep
-    repeats: bool = True  # false: new directions each time, as from a Livox
+    noise: float = 0.015
+    dropped: float = 0.01
+    period: float = 0.1
+    repeats: bool = True
 
     def scan(
         self,

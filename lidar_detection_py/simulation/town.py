@@ -30,14 +30,27 @@ LAP = lap_of(_SIDES)
 
 @dataclass(frozen=True)
 class Frame:
+    """One simulated sweep, with its ground truth.
+
+    Attributes:
+        stamp: The start of the sweep, in seconds.
+        points: (N, 3), in the sensor's frame.
+        times: Each point's seconds after the stamp.
+        T_map_base: The vehicle's pose at the stamp.
+        boxes: (M, 7), of all road users, in the base frame.
+        labels: Their classes, as indices into the default `class_names`.
+        point_counts: The number of points on each road user.
+        is_moving: Whether each point lies on something that moves.
+    """
+
     stamp: float
-    points: np.ndarray  # in the sensor's frame
-    times: np.ndarray  # of each point, after the stamp
+    points: np.ndarray
+    times: np.ndarray
     T_map_base: np.ndarray
-    boxes: np.ndarray  # of the road users, in the base frame
+    boxes: np.ndarray
     labels: np.ndarray
-    point_counts: np.ndarray  # on each of them
-    is_moving: np.ndarray  # whether each point lies on something that moves
+    point_counts: np.ndarray
+    is_moving: np.ndarray
 
 
 class _Lane(NamedTuple):

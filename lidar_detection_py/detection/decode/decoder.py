@@ -19,18 +19,31 @@ _TOLERATED_BAD_BOXES = 32  # a few objects' worth of cells
 
 @dataclass(slots=True)
 class Detections:
-    """The objects of one frame, best first, as host arrays."""
+    """The objects of one frame, best first, as NumPy arrays. `len` gives their number.
 
-    boxes: np.ndarray  # (N, 7): x, y, z, length, width, height, yaw
+    Attributes:
+        boxes: (N, 7): x, y, z, length, width, height, yaw.
+        scores: (N,), from 0 to 1.
+        labels: (N,) indices into `class_names`.
+        class_names: The model's classes.
+        velocities: (N, 2) along the frame's x and y, or None if the head has no `vel`.
+        variances: (N, 9): of the box, then of the velocity. None if the head has none.
+        invalid_cells: The number of cells dropped for NaN, infinity or an impossible box.
+        overflow: The number of objects dropped because of `max_objects`.
+        pillars: The number of pillars that held points, or None if the input was tensors.
+        dropped_pillars: The number of pillars dropped because of `max_pillars`.
+    """
+
+    boxes: np.ndarray
     scores: np.ndarray
-    labels: np.ndarray  # indices into class_names
+    labels: np.ndarray
     class_names: tuple[str, ...]
-    velocities: np.ndarray | None = None  # (N, 2) along the frame's x and y, if the head has vel
-    variances: np.ndarray | None = None  # (N, 9): of the box, then the velocity, if it has them
-    invalid_cells: int = 0  # dropped for NaN, infinity or an impossible box
-    overflow: int = 0  # objects dropped for max_objects
-    pillars: int | None = None  # that held points, if the objects came from points
-    dropped_pillars: int = 0  # for max_pillars
+    velocities: np.ndarray | None = None
+    variances: np.ndarray | None = None
+    invalid_cells: int = 0
+    overflow: int = 0
+    pillars: int | None = None
+    dropped_pillars: int = 0
 
     def __len__(self) -> int:
         return len(self.boxes)

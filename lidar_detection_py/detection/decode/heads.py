@@ -28,10 +28,16 @@ _Signature = tuple[tuple[str, tuple[int, ...], np.dtype, int | None], ...]
 
 @dataclass(frozen=True)
 class SparseTensors:
-    """Some cells of a head. Each tensor is (channels, cells)."""
+    """Some cells of a head, as `sparsify` returns them.
+
+    Attributes:
+        tensors: The head's tensors by name, each (channels, cells).
+        cells: The index of each cell, row * columns + column, in rising order.
+        grid: The whole head's rows and columns.
+    """
 
     tensors: Mapping[str, np.ndarray]
-    cells: np.ndarray  # row * columns + column, rising
+    cells: np.ndarray
     grid: tuple[int, int]
 
     def __post_init__(self) -> None:

@@ -30,12 +30,19 @@ _IDENTITY = np.eye(4)
 
 @dataclass(frozen=True)
 class Pillars:
-    """One frame's pillars, on the device. The next frame overwrites them."""
+    """One frame's pillars, on the device. The next frame overwrites them.
 
-    padded: Array  # (max_pillars, points_per_pillar, features), zero where unused
+    Attributes:
+        padded: (max_pillars, points_per_pillar, features), zero where unused.
+        count: The number of pillars in use.
+        dropped: The number of pillars dropped because of `max_pillars`.
+        index_of_cell: (rows, columns): the index of the pillar in each cell, or -1.
+    """
+
+    padded: Array
     count: int
-    dropped: int  # for max_pillars
-    index_of_cell: Array  # (rows, columns): the pillar there, or -1
+    dropped: int
+    index_of_cell: Array
     _backend: Backend
     _device: Device
 

@@ -48,6 +48,7 @@ class Ndt:
 
     @property
     def config(self) -> NdtConfig:
+        """The settings in use. `configure` changes them."""
         return self._matcher.config
 
     def set_map(self, map_points: Any) -> None:

@@ -19,23 +19,37 @@ _EXCUSED = 0.75  # of a point that falls where the map has points, but too few f
 
 @dataclass(slots=True)
 class Fit:
-    """The outcome of aligning one scan.
+    """The result of aligning one scan.
 
     Its 6 x 6 matrices are over x, y, z and rotations about the map's axes through the sensor.
+
+    Attributes:
+        T_map_scan: The scan's 4 x 4 pose in the map.
+        converged: False if the iterations ran out.
+        iterations: The number of steps taken, over all voxel sizes.
+        score: The fraction of the scan's non-ground points that lie on the map, from 0 to 1.
+        overlap_score: The same fraction among the points that are near a mapped surface.
+        points: The number of points that were aligned.
+        inliers: The number of non-ground points that lie on the map.
+        reach: The inliers' root mean square distance from the sensor, in metres.
+        least_ratio: A lower bound on how well each direction is measured.
+        covariance: The pose's, without the directions that the scene does not measure.
+        weak: The matrix that projects a motion onto those directions.
+        twist: The sensor's velocity in its own frame, with which the scan was deskewed.
     """
 
     T_map_scan: np.ndarray
-    converged: bool  # false when the iteration cap was hit
+    converged: bool
     iterations: int
-    score: float  # 0 to 1: the share of the scan's non-ground points that lie on the map
-    overlap_score: float  # the same among those that are near a mapped surface
-    points: int  # that took part
-    inliers: int  # the non-ground points that lie on the map
-    reach: float  # the inliers' root mean square distance from the sensor, in metres
-    least_ratio: float  # a lower bound on how well each direction is measured; see _covariance
-    covariance: np.ndarray  # leaves out the weak directions
-    weak: np.ndarray  # projects a motion onto the directions that the scene does not measure
-    twist: np.ndarray  # the sensor's velocity in its own frame, with which the scan was deskewed
+    score: float
+    overlap_score: float
+    points: int
+    inliers: int
+    reach: float
+    least_ratio: float
+    covariance: np.ndarray
+    weak: np.ndarray
+    twist: np.ndarray
 
     @property
     def degenerate(self) -> bool:
