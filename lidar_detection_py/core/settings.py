@@ -12,7 +12,7 @@ import os
 import re
 import types
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +24,7 @@ SettingsT = TypeVar("SettingsT", bound="Settings")
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _MARKER = ".ros__parameters"  # between a section's name and a parameter's
+_TYPO_LIKENESS = 0.8  # others' names come close: robot_base_frame is 0.77 like base_frame
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +100,16 @@ _Loader.add_implicit_resolver(
     list("-+.0123456789"),
 )
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def likely_meant(name: str, known: Collection[str]) -> str | None:
+    """Return the known name of which `name` looks like a misspelling, or None."""
+    name = name.lower()
+    for candidate in known:
+        if sorted(candidate) == sorted(name):  # in a short name, one swap leaves little likeness
+            return candidate
+    nearest = difflib.get_close_matches(name, known, n=1, cutoff=_TYPO_LIKENESS)
+    return nearest[0] if nearest else None
 
 
 def read_yaml(

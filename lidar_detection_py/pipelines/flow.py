@@ -71,7 +71,7 @@ class Flow:
         health.values |= {"frames": 0, "dropped_frames": 0, "lost_frames": 0}
 
     def postpone_start(self, now: float) -> None:
-        """Do not count the time until now, for which the node was not listening yet."""
+        """Do not count the time until now, in which the node could not work yet."""
         self._start = max(self._start, now)
         self.last_arrival = max(self.last_arrival, now)
 

@@ -52,6 +52,7 @@ class LocalizationPipeline(Pipeline):
         outlet: Where the results go.
         wait_for_tiles: Make results independent of how fast a tiled map loads, as replay needs.
         tf_patience: Seconds of scans with no vehicle in TF, after which the lidar is its own base.
+            None: TF is never late, and a missing mounting is always an error.
         source: The settings' map, if it is open already.
     """
 
@@ -61,11 +62,11 @@ class LocalizationPipeline(Pipeline):
         frames: TransformTree,
         outlet: Outlet,
         wait_for_tiles: bool = False,
-        tf_patience: float = math.inf,
+        tf_patience: float | None = None,
         source: VoxelMap | TiledMap | None = None,
     ) -> None:
         if not config.map:
-            raise InputError("map must name a point-cloud map")
+            raise InputError("the parameter map is not set: it must name a point-cloud map")
         super().__init__(frames, outlet)
         self.config = config
         self.localizer = Localizer(
@@ -95,19 +96,29 @@ class LocalizationPipeline(Pipeline):
     def has_result(self) -> bool:
         return self._has_result
 
+    @property
+    def is_starting(self) -> bool:
+        return self._mounting.is_awaited
+
     def warm_up(self) -> None:
         self.localizer.warm_up()
         if self._voxel_map:
             autoware_scores(self._voxel_map, np.ones((1, 3)))
 
     def on_cloud(self, message: PointCloud2) -> Estimate | None:
-        """Localize a PointCloud2 and publish the pose. While inactive, return None."""
+        """Localize a PointCloud2 and publish the pose.
+
+        Returns:
+            None while inactive, and while the lidar's mounting may still be on its way.
+        """
         self._last_cloud = message
         self._has_result = False
+        stamp = geometry.seconds_of(message.header)
+        if self._mounting.waits_for(geometry.frame_of(message.header.frame_id), stamp):
+            return None
         if not self.is_active:
             self._status.note_inactive()
             return None
-        stamp = geometry.seconds_of(message.header)
         if stamp < self._last_stamp - _REWIND:  # RViz then clears its displays, the map's too
             self._map_repeats = _MAP_REPEATS
         self._last_stamp = stamp

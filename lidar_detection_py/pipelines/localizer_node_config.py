@@ -1,7 +1,8 @@
 """The localizer node's settings, and Autoware's as a source of them."""
 
 import logging
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.core.settings import read_parameters, setting
+from lidar_detection_py.core.settings import likely_meant, read_parameters, setting
 from lidar_detection_py.localization import LocalizerConfig
 from lidar_detection_py.pipelines.node_config import NodeConfig
 
@@ -124,6 +125,8 @@ class LocalizerNodeConfig(LocalizerConfig, NodeConfig):
     def of(cls, parameters: Mapping[str, object]) -> "LocalizerNodeConfig":
         """Take the settings of Autoware's file, then the parameters."""
         given = cls._own(parameters)
+        if not given.get("map"):
+            _warn_of_other_names_for_map(parameters.keys() - given.keys())
         file = cls().updated({"autoware_params": given.get("autoware_params", "")}).autoware_params
         from_file = _read_autoware(file) if file else {}
         return cls().updated(from_file | given)
@@ -140,6 +143,13 @@ class LocalizerNodeConfig(LocalizerConfig, NodeConfig):
             case (x, y, z, *quaternion) if len(quaternion) == 4:
                 return transforms.from_position_quaternion((x, y, z), quaternion)
         raise InputError(f"initial_pose must have 3, 6 or 7 numbers, not {len(self.initial_pose)}")
+
+
+def _warn_of_other_names_for_map(ignored: Iterable[str]) -> None:
+    """Other packages call it map_path, pcd_file or the like, which are no misspellings."""
+    for name in sorted(ignored):
+        if re.search("map|pcd", name, re.IGNORECASE) and not likely_meant(name, ["map"]):
+            _log.warning("The parameter %r is ignored; is 'map' meant?", name)
 
 
 def _read_autoware(path: str) -> dict[str, object]:

@@ -16,28 +16,51 @@ class Mounting:
     """Looks up T_base_sensor. A bare lidar, whose TF has no vehicle, is its own base.
 
     Args:
-        patience: Seconds of scans for which TF may be on its way, before a lidar counts as bare.
-            It never does if the user named a base frame, or a stack relies on that frame.
+        patience: Seconds of scans for which TF may be on its way. After them a lidar counts as
+            bare, unless the user named a base frame, or a stack relies on that frame. With None
+            there is no wait, and no lidar is bare.
 
     Attributes:
         frame: The frame whose pose is found: `base_frame`, or the bare lidar's.
+        is_awaited: Whether the last scan came while its mounting could still be on its way.
     """
 
     def __init__(
-        self, config: LocalizerNodeConfig, frames: TransformTree, health: Health, patience: float
+        self,
+        config: LocalizerNodeConfig,
+        frames: TransformTree,
+        health: Health,
+        patience: float | None,
     ) -> None:
         self.frame = config.base_frame
+        self.is_awaited = False
         self._config = config
         self._frames = frames
         self._health = health
-        self._patience = patience
+        self._patience = patience or 0.0
         is_default = config.base_frame == LocalizerNodeConfig.base_frame
-        self._may_be_bare = is_default and config.stands_in_for == "none"
-        self._first_miss: float | None = None
+        self._may_be_bare = patience is not None and is_default and config.stands_in_for == "none"
+        self._first_scan: float | None = None
 
     @property
     def is_bare(self) -> bool:
         return self.frame != self._config.base_frame
+
+    def waits_for(self, sensor_frame: str, stamp: float) -> bool:
+        """Return whether to pass over a scan, since TF may not have been discovered yet."""
+        if not self._patience:
+            return False
+        now = time.monotonic()
+        if self._first_scan is None:
+            self._first_scan = now
+        is_early = now - self._first_scan < self._patience
+        self.is_awaited = is_early and not self._is_mounted(sensor_frame, stamp)
+        base_frame = self._config.base_frame
+        problem = f"waiting up to {self._patience:g} s for TF from {base_frame} to {sensor_frame}"
+        self._health.note("start", problem, when=self.is_awaited)
+        if not self.is_awaited:
+            self._patience = 0.0  # only the start is waited out
+        return self.is_awaited
 
     def of(self, sensor_frame: str, stamp: float) -> np.ndarray:
         """Return T_base_sensor, or raise InputError with the cure."""
@@ -56,14 +79,17 @@ class Mounting:
         self._health.clear("mounting")
         return T_base_sensor
 
+    def _is_mounted(self, sensor_frame: str, stamp: float) -> bool:
+        try:
+            self._frames.lookup(self._config.base_frame, sensor_frame, stamp, may_hold=True)
+        except MissingTransformError:
+            return False
+        return True
+
     def _counts_as_bare(self, sensor_frame: str) -> bool:
-        if not self._may_be_bare or not sensor_frame:
+        if not self._may_be_bare or not sensor_frame or self.is_awaited:
             return False
         if self.is_bare and sensor_frame != self.frame:  # two lidars need TF between them
             return False
         of_a_vehicle = {*VEHICLE_FRAMES, self._config.odom_frame}
-        if any(frame.rpartition("/")[2] in of_a_vehicle for frame in self._frames.frames()):
-            return False
-        if self._first_miss is None:
-            self._first_miss = time.monotonic()
-        return time.monotonic() - self._first_miss >= self._patience
+        return all(frame.rpartition("/")[2] not in of_a_vehicle for frame in self._frames.frames())

@@ -1,18 +1,16 @@
 """The settings that both nodes have, and how a node picks its own from ROS's parameters."""
 
-import difflib
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
 from lidar_detection_py.compute.device import DEVICES
-from lidar_detection_py.core.settings import Settings, setting
+from lidar_detection_py.core.settings import Settings, likely_meant, setting
 
 NodeConfigT = TypeVar("NodeConfigT", bound="NodeConfig")
 
 _ROS_OWN = ("use_sim_time", "qos_overrides.", "start_type_description_service")
-_TYPO_LIKENESS = 0.8  # others' names come close: robot_base_frame is 0.77 like base_frame
 _log = logging.getLogger(__name__)
 
 
@@ -51,8 +49,8 @@ class NodeConfig(Settings):
         for name in sorted(parameters.keys() - known.keys()):
             if name.startswith(_ROS_OWN):
                 continue
-            if nearest := difflib.get_close_matches(name, known, n=1, cutoff=_TYPO_LIKENESS):
-                _log.warning("The parameter %r is ignored; is %r meant?", name, nearest[0])
+            if meant := likely_meant(name, known):
+                _log.warning("The parameter %r is ignored; is %r meant?", name, meant)
             else:
                 foreign.append(name)
         if foreign:

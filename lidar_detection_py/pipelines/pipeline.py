@@ -36,6 +36,11 @@ class Pipeline(abc.ABC):
         """Whether the last frame that was handled without an error gave consumers a result."""
         return True
 
+    @property
+    def is_starting(self) -> bool:
+        """Whether the last frame was passed over, for something that is often late at a start."""
+        return False
+
     @abc.abstractmethod
     def publish_debug(self, stamp: int, milliseconds: float) -> None:
         """Send Autoware's debug topics for the frame just handled, which took so long."""

@@ -54,6 +54,13 @@ def contents_of(folder: Path) -> Contents:
     return Contents(files, [], promised)
 
 
+def is_as_listed(folder: Path) -> bool:
+    """Return whether the metadata lists files, and each is there under that name, uncompressed."""
+    listed, _ = _read_metadata(folder)
+    are_there = all((folder / name).is_file() and name == _plain_name(name) for name in listed)
+    return bool(listed) and are_there
+
+
 def _bag_files(folder: Path) -> list[Path]:
     """Return the bag files, without the second copies that tools leave beside them."""
     names = {file.name for file in folder.iterdir() if file.is_file()}

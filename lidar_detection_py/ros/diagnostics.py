@@ -44,6 +44,7 @@ class Diagnostics:
         self._expected_topics: list[str] = []
         self._flow = Flow(health, input_timeout, time.monotonic())
         self._has_reported = False
+        self._has_input = False
         self._message = "no result yet"
         self._logged_levels: dict[str, int] = {}  # by subject
         health.values |= {"device": device, "bad_inputs": 0}
@@ -79,6 +80,7 @@ class Diagnostics:
         self._expected_topics.append(topic)
 
     def frame_arrived(self, topic: str, header: Header) -> None:
+        self._has_input = True
         source = f"{topic} {header.frame_id}"
         self._flow.arrived(time.monotonic(), source, geometry.seconds_of(header))
 
@@ -87,6 +89,9 @@ class Diagnostics:
 
     def frame_refused(self) -> None:
         self._flow.failed(time.monotonic())
+
+    def frame_passed_over(self) -> None:
+        self._flow.postpone_start(time.monotonic())
 
     def frame_done(self, header: Header, milliseconds: float, has_result: bool) -> None:
         self._health.count("frames")
@@ -102,6 +107,7 @@ class Diagnostics:
         if not self._has_reported:  # another node of this process may have been loading until now
             self._has_reported = True
             self._flow.postpone_start(time.monotonic() - REPORT_PERIOD)
+        self._check_clock()
         self._check_input()
         self._flow.judge(time.monotonic(), self._best_effort_advice() or _OTHER_LOSSES)
         problems = self._health.report()
@@ -122,6 +128,13 @@ class Diagnostics:
         else:
             level = WARN if is_fresh or state == "inactive" else ERROR
             self._publish(_NDT_STATUS, level, f"no scan is matched ({self._message})", [])
+
+    def _check_clock(self) -> None:
+        """Before a bag or a simulator has started, no input is due."""
+        is_waiting = not self._has_input and self._node.get_clock().now().nanoseconds == 0
+        self._health.note("clock", "waiting for /clock, since use_sim_time is set", when=is_waiting)
+        if is_waiting:
+            self._flow.postpone_start(time.monotonic())
 
     def _check_input(self) -> None:
         if time.monotonic() - self._flow.last_arrival > self._input_timeout:

@@ -71,6 +71,9 @@ class Inputs:
         if not is_handled:
             self._diagnostics.frame_refused()
             return
+        if self._pipeline.is_starting:
+            self._diagnostics.frame_passed_over()
+            return
         milliseconds = 1e3 * (time.perf_counter() - began)
         self._diagnostics.frame_done(message.header, milliseconds, self._pipeline.has_result)
         stamp = geometry.nanoseconds_of(message.header)

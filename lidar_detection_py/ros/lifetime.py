@@ -1,6 +1,9 @@
-"""Ending a process with the one that started it, however that one ends."""
+"""What ties a process to the one that started it."""
 
 import shutil
 
-# The words to put before a command. util-linux has the tool.
+# The variable that the launch files set. They read the user's parameter files, and pass their own.
+LAUNCHED = "LIDAR_DETECTION_LAUNCHED"
+
+# Before a command, these words end it with its parent, however that ends. They need util-linux.
 WITH_PARENT = ["setpriv", "--pdeathsig", "TERM"] if shutil.which("setpriv") else []

@@ -1,5 +1,6 @@
 """A node's settings as ROS parameters."""
 
+import os
 import sys
 from collections.abc import Callable
 
@@ -9,6 +10,7 @@ from rclpy.parameter import Parameter
 
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.core.settings import Settings, SettingsT
+from lidar_detection_py.ros.lifetime import LAUNCHED
 
 _EVERY_NODES = {"use_sim_time", "start_type_description_service"}
 
@@ -16,7 +18,8 @@ _EVERY_NODES = {"use_sim_time", "start_type_description_service"}
 def given_parameters(node: Node) -> dict[str, object]:
     """Return what the command line, files and overrides gave a node that declares them all."""
     given = {name: entry.value for name, entry in node.get_parameters_by_prefix("").items()}
-    if "--params-file" in sys.argv and given.keys() <= _EVERY_NODES:
+    is_users_file = "--params-file" in sys.argv and LAUNCHED not in os.environ
+    if is_users_file and given.keys() <= _EVERY_NODES:
         name = node.get_fully_qualified_name()
         node.get_logger().warning(f"No --params-file has parameters for {name}")
     return given

@@ -6,6 +6,7 @@ recording's end.
 
 import contextlib
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,6 @@ from lidar_detection_py.ros.qos import qos
 from lidar_detection_py.simulation import town
 
 _CLOCK_TYPE = "rosgraph_msgs/msg/Clock"
-_LEAST_DEPTH = 10
 _SIMULATED_SCAN_RATE = 10  # Hz
 _LAST_RESULTS = 1.0  # seconds that the nodes get for the last frame
 
@@ -72,7 +72,7 @@ class PlayerNode(WorkerNode):
             topic: self.create_publisher(
                 interface(entry.type),
                 played_as(topic),
-                qos(max(entry.depth, _LEAST_DEPTH), latched=entry.latched),
+                qos(max(entry.depth, bag_play.LEAST_DEPTH), latched=entry.latched),
             )
             for topic, entry in INPUTS.items()
         }
@@ -92,9 +92,10 @@ class PlayerNode(WorkerNode):
     def _play(self) -> None:
         with self._open() as recording:
             main_input = CLOUD if CLOUD in recording.counts else TENSORS
+            is_for_rosbag2 = self._suits_rosbag2(recording)
             self._await_listeners(self._outputs[main_input].topic_name)
-            if command := self._ros2_bag_command(recording):
-                self._run(command)
+            if is_for_rosbag2:
+                self._play_with_rosbag2(recording)
             else:
                 self._play_itself(recording)
         self._sleep_until(time.monotonic() + _LAST_RESULTS)
@@ -111,12 +112,16 @@ class PlayerNode(WorkerNode):
         names = {reader.node_name for reader in self.get_subscriptions_info_by_topic(topic)}
         return bool(names) and self._listeners <= names
 
-    def _ros2_bag_command(self, recording: Recording) -> list[str] | None:
+    def _suits_rosbag2(self, recording: Recording) -> bool:
+        can_play = bag_play.can_play(Path(self._path))
+        return can_play and bag_play.suits(recording, self._localized_frame)
+
+    def _play_with_rosbag2(self, recording: Recording) -> None:
         path = Path(self._path)
-        if not bag_play.can_play(path) or not bag_play.suits(recording, self._localized_frame):
-            return None
         topics = {role: output.topic_name for role, output in self._outputs.items()}
-        return bag_play.command(path, recording, topics, self._rate, self._loop)
+        with tempfile.TemporaryDirectory() as folder:
+            qos_file = Path(folder, "qos.yaml")
+            self._run(bag_play.command(path, recording, topics, self._rate, self._loop, qos_file))
 
     def _run(self, command: list[str]) -> None:
         self.get_logger().info(f"Playing with: {' '.join(command)}")

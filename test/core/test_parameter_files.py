@@ -79,3 +79,9 @@ def test_others_parameters_are_ignored_and_a_typo_is_a_warning(caplog):
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
     assert DetectorNodeConfig.of({"score_treshold": 0.9}) == DetectorNodeConfig()
     assert "is 'score_threshold' meant?" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["mpa", "Map", "maps", "map_path", "pcd_file"])
+def test_another_name_for_the_map_gets_a_hint(name, caplog):
+    assert LocalizerNodeConfig.of({name: "town.pcd"}).map == ""
+    assert caplog.text.count(f"The parameter {name!r} is ignored; is 'map' meant?") == 1

@@ -10,7 +10,7 @@ from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.pipelines.blindness import refuse_if_covered
-from lidar_detection_py.pipelines.health import ERROR
+from lidar_detection_py.pipelines.health import ERROR, WARN
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
 from lidar_detection_py.pipelines.topics import MAP, ODOMETRY, POSE, POSE_TYPE, TF, VIEW_TARGET
@@ -26,7 +26,7 @@ T_MAP_ODOM = at(3, -2, 0.7, yaw=1)
 def make(tmp_path):
     np.save(tmp_path / "yard.npy", small_world.yard(20_000))
 
-    def build(tf_patience=np.inf, **settings):
+    def build(tf_patience=None, **settings):
         config = LocalizerNodeConfig(
             map=tmp_path / "yard.npy", device="cpu", initial_pose=(0, 0, 0), **settings
         )
@@ -92,6 +92,17 @@ def test_a_lidar_with_no_vehicle_is_its_own_base_until_one_comes(make):
     pipeline.on_tf_static(sample_bags.tf(0, "base_link", "os_sensor", at(yaw=np.pi)))
     assert pipeline.on_cloud(scan(1, "os_lidar")).ok
     assert (sent[ODOMETRY][-1].child_frame_id, len(sent[TF])) == ("base_link", 1)
+
+
+def test_a_mounting_that_may_be_on_its_way_is_no_error(make):
+    pipeline, sent = make(tf_patience=3600)
+    assert pipeline.on_cloud(scan(0, "lidar")) is None
+    assert (pipeline.is_starting, len(sent[POSE])) == (True, 0)
+    assert [problem.level for problem in lasting_problems(pipeline).values()] == [WARN]
+    pipeline.on_tf_static(sample_bags.tf(0, "base_link", "lidar", np.eye(4)))
+    assert pipeline.on_cloud(scan(0, "lidar")).ok
+    assert not pipeline.is_starting
+    assert "start" not in lasting_problems(pipeline)
 
 
 @pytest.mark.parametrize(

@@ -114,6 +114,15 @@ def test_bad_settings_are_refused_at_start(command, cause):
     assert cause in ended.stderr
 
 
+def test_a_file_with_no_section_for_the_node_is_named(tmp_path):
+    file = tmp_path / "other.yaml"
+    file.write_text("localiser_node: {ros__parameters: {map: town.pcd}}")
+    command = [*node_command("localizer_node"), "--params-file", file]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert "No --params-file has parameters for /localizer_node" in ended.stderr
+    assert "the parameter map is not set" in ended.stderr
+
+
 def test_ctrl_c_while_starting_exits_zero():
     with subprocess.Popen(node_command("detector_node"), stderr=subprocess.PIPE, text=True) as node:
         assert any("Warming up" in line for line in node.stderr)

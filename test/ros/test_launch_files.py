@@ -102,6 +102,7 @@ def test_rviz_shows_everything_of_a_bare_lidar(start, with_viewer, probe, yard_m
     shown = assert_everything_is_drawn(launch, probe, bare_lidar(probe, "/r1/scan"))
     assert shown >= {"Map", "Scan", "Objects", "Pose and covariance"}
     assert broadcasts.empty()
+    assert "no transform between" not in launch.text()
     launch.process.kill()
     wait_until(lambda: not launch.processes())
 
@@ -125,9 +126,10 @@ def test_the_demo_feeds_everything_that_rviz_shows(start, with_viewer, probe, to
 
 
 def test_a_missing_map_ends_the_launch(start):
-    launch = start("lidar_detection", map="/no/such.pcd", one_process="false")
+    launch = start("lidar_detection", map="/no/such.pcd", one_process="false", modle="starter")
     assert launch.process.wait(harness.PATIENCE) == 1
     assert "/no/such.pcd" in launch.text()
+    assert "modle:= is ignored; is model meant?" in launch.text()
     assert not launch.processes()
 
 
@@ -147,7 +149,8 @@ def test_a_replay_ends_with_its_bag(start, yard_map, tmp_path):
     launch = start("replay", bag=bag, map=yard_map, **options)
     assert launch.process.wait(harness.PATIENCE) == 0
     assert "The recording has ended" in launch.text()
-    assert "has died" not in launch.text()
+    for complaint in ("has died", "No --params-file", "nothing arrives on /points"):
+        assert complaint not in launch.text()
 
 
 STACK = """<launch>

@@ -1,7 +1,7 @@
 """The launch files' arguments, and which of launch's configurations are meant for them."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import launch.logging
 import yaml
@@ -10,6 +10,7 @@ from launch.launch_context import LaunchContext
 from launch.utilities import normalize_to_list_of_substitutions, perform_substitutions
 from launch_ros.utilities import make_namespace_absolute, prefix_namespace
 
+from lidar_detection_py.core.settings import likely_meant
 from lidar_detection_py.pipelines import topics
 from lidar_detection_py.pipelines.topics import Wiring
 from lidar_detection_py.ros.dds import PACKAGE
@@ -97,6 +98,7 @@ def values_of(declared: Mapping[str, Declaration], context: LaunchContext) -> di
             perform_substitutions(context, normalize_to_list_of_substitutions(name))
             for name, _ in including[0].launch_arguments
         }
+        _warn_of_misspellings(passed - declared.keys(), declared)
         for name, (default, _) in declared.items():
             if name in passed or name in _INHERITED or default in (None, values[name]):
                 continue
@@ -107,3 +109,13 @@ def values_of(declared: Mapping[str, Declaration], context: LaunchContext) -> di
     namespace = make_namespace_absolute(prefix_namespace(pushed, values["namespace"] or None))
     values["namespace"] = (namespace or "").rstrip("/")
     return values
+
+
+def _warn_of_misspellings(unknown: Collection[str], declared: Collection[str]) -> None:
+    """Launch itself takes any argument in silence."""
+    for name in sorted(unknown):
+        if name.startswith("launch-prefix"):  # launch's own
+            continue
+        meant = likely_meant(name, declared)
+        advice = f"is {meant} meant?" if meant else "--show-args lists this file's arguments"
+        launch.logging.get_logger(PACKAGE).warning(f"{name}:= is ignored; {advice}")

@@ -16,7 +16,7 @@ from launch_ros.actions import Node
 
 from lidar_detection_py.ros.dds import PACKAGE
 from lidar_detection_py.ros.launching.plans import NodePlan
-from lidar_detection_py.ros.lifetime import WITH_PARENT
+from lidar_detection_py.ros.lifetime import LAUNCHED, WITH_PARENT
 
 OnExit = Callable[[ProcessExited, LaunchContext], list[Action] | None]
 
@@ -59,6 +59,7 @@ def hosting(plans: Sequence[NodePlan], on_exit: OnExit | None, respawn: bool = F
             for plan in plans
             for ours, theirs in plan.remappings.items()
         ],
+        additional_env={LAUNCHED: "1"},
         on_exit=on_exit,
         respawn=respawn,
         respawn_delay=2.0,

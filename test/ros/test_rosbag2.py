@@ -1,0 +1,59 @@
+"""rosbag2's own player, where it is installed: into the nodes, and of a bag that replay wrote."""
+
+import subprocess
+import sys
+
+import harness
+import numpy as np
+import pytest
+import sample_bags
+import small_world
+import tf2_ros
+from harness import POSE_TYPE
+from rclpy.time import Time
+
+from lidar_detection_py.messages import geometry, points_from_message
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE, TF_TYPE
+
+pytest.importorskip("ros2bag")
+
+SCANS = 5
+
+
+@pytest.fixture(params=["MCAP", "SQLITE3"])
+def bag(request, tmp_path):
+    """As a converter writes it: with no QoS, so that nothing says to latch /tf_static."""
+    mounting = small_world.tf("/tf_static", "base_link", "lidar")
+    scans = [small_world.cloud(index, frame="lidar") for index in range(SCANS)]
+    return sample_bags.write_bag(tmp_path / "my bag", [mounting, *scans], request.param)
+
+
+def test_the_replay_launch_file_plays_with_rosbag2(launch, probe, bag, yard_map):
+    launched = launch("replay", 3, bag=bag, map=yard_map, initial_pose="0 0 0", rate=0.2)
+    odometry = probe.inbox("/localizer_node/output/odometry", "nav_msgs/msg/Odometry")
+    assert launched.process.wait(harness.PATIENCE) == 0
+    assert "Playing with: ros2 bag play" in launched.text()
+    last = odometry.drain()[-1]
+    assert last.child_frame_id == "base_link"
+    found = geometry.pose_from_message(last.pose.pose)
+    np.testing.assert_allclose(found, small_world.pose(SCANS - 1), atol=0.05)
+
+
+def test_rosbag2_plays_the_bag_that_replay_wrote(probe, bag, yard_map, tmp_path):
+    replay = [sys.executable, "-m", "lidar_detection_py.cli", "replay", bag, "--map", yard_map]
+    options = ["--model", "starter", "--initial-pose", "0 0 0", "--out", tmp_path / "out"]
+    subprocess.run([*replay, *options], check=True)
+    play = ["ros2", "bag", "play", tmp_path / "out/bag", "--loop", "--delay", "1"]
+    with subprocess.Popen(play, stdin=subprocess.DEVNULL) as player:
+        try:
+            pose = probe.inbox("/localizer_node/output/pose", POSE_TYPE).next()
+            objects = probe.inbox("/detector_node/output/objects", harness.OBJECTS_TYPE).next()
+            shown = probe.inbox("/localizer_node/output/map", CLOUD_TYPE, latched=True).next()
+            tree = tf2_ros.Buffer()
+            for topic, is_latched in [("/tf", False), ("/tf_static", True)]:
+                for link in probe.inbox(topic, TF_TYPE, is_latched).next().transforms:
+                    tree.set_transform_static(link, "bag")
+        finally:
+            player.terminate()
+    assert len(points_from_message(shown)) > 100
+    assert tree.can_transform(pose.header.frame_id, objects.header.frame_id, Time())
