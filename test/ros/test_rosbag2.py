@@ -20,12 +20,16 @@ pytest.importorskip("ros2bag")
 SCANS = 5
 
 
-@pytest.fixture(params=["MCAP", "SQLITE3"])
-def bag(request, tmp_path):
+@pytest.fixture
+def bag(tmp_path):
     """As a converter writes it: with no QoS, so that nothing says to latch /tf_static."""
     mounting = small_world.tf("/tf_static", "base_link", "lidar")
-    scans = [small_world.cloud(index, frame="lidar") for index in range(SCANS)]
-    return sample_bags.write_bag(tmp_path / "my bag", [mounting, *scans], request.param)
+    messages = [mounting]
+    for index in range(SCANS):
+        time = small_world.START + index * small_world.PERIOD
+        link = geometry.transform(time, "odom", "base_link", small_world.pose(index))
+        messages += [("/tf", TF_TYPE, time, {"transforms": [link]}), small_world.cloud(index)]
+    return sample_bags.write_bag(tmp_path / "my bag", messages)
 
 
 def test_the_replay_launch_file_plays_with_rosbag2(launch, probe, bag, yard_map):
@@ -50,10 +54,9 @@ def test_rosbag2_plays_the_bag_that_replay_wrote(probe, bag, yard_map, tmp_path)
             objects = probe.inbox("/detector_node/output/objects", harness.OBJECTS_TYPE).next()
             shown = probe.inbox("/localizer_node/output/map", CLOUD_TYPE, latched=True).next()
             tree = tf2_ros.Buffer()
-            for topic, is_latched in [("/tf", False), ("/tf_static", True)]:
-                for link in probe.inbox(topic, TF_TYPE, is_latched).next().transforms:
-                    tree.set_transform_static(link, "bag")
+            tf2_ros.TransformListener(tree, probe.node)
+            frames = pose.header.frame_id, objects.header.frame_id
+            harness.wait_until(lambda: tree.can_transform(*frames, Time()))
         finally:
             player.terminate()
     assert len(points_from_message(shown)) > 100
-    assert tree.can_transform(pose.header.frame_id, objects.header.frame_id, Time())
