@@ -1,5 +1,6 @@
 """The tracker with its defaults: on KITTI where that data is, and on simulated objects."""
 
+import dataclasses
 import importlib.util
 import itertools
 
@@ -33,7 +34,8 @@ def rows():
         yield from kitti_rows()
     yield crowd(20)
     yield crowd(1000)
-    yield from drive_rows()
+    yield from drive_rows(seed=0)
+    yield from drive_rows(seed=7)
     yield braking()
     yield soak()
 
@@ -124,17 +126,33 @@ def true_centres(frame):
     return transforms.apply(frame.T_map_base, frame.boxes[:, :3])[:, :2]
 
 
-def drive_rows():
-    drive = Drive()
+def drive_rows(seed):
+    drive = Drive(seed)
     detector = Detector.load("starter")
-    tracker = ObjectTracker(detector.decoder.class_names)
     frames = list(drive.frames(DRIVE_FRAMES))
+    detected = [
+        detector.detect(frame.points, T_target_sensor=drive.T_base_sensor) for frame in frames
+    ]
+    yield from lap_rows(f"Simulated lap {seed}, starter model", frames, detected)
+    exact = list(map(with_true_boxes, detected, frames))
+    yield from lap_rows(f"Simulated lap {seed}, its boxes made exact", frames, exact)
+
+
+def with_true_boxes(objects, frame):
+    """Replace each box by the true one near it. The error that remains is the tracker's own."""
+    gaps = cdist(objects.boxes[:, :2], frame.boxes[:, :2])
+    is_near = gaps.min(axis=1, keepdims=True) < 2
+    boxes = np.where(is_near, frame.boxes[gaps.argmin(axis=1)], objects.boxes)
+    return dataclasses.replace(objects, boxes=boxes)
+
+
+def lap_rows(title, frames, detected):
+    tracker = ObjectTracker(detected[0].class_names)
     velocities = np.gradient([true_centres(frame) for frame in frames], 0.1, axis=0)
     samples = []  # the true speed, whether it is steady, the error and its Mahalanobis distance²
     found = []
     labelled = []
-    for index, frame in enumerate(frames):
-        objects = detector.detect(frame.points, frame.stamp, None, drive.T_base_sensor)
+    for index, (frame, objects) in enumerate(zip(frames, detected, strict=True)):
         arguments = (objects.boxes, objects.scores, objects.labels, frame.stamp, frame.T_map_base)
         tracks = tracker.update(*arguments)
         boxes = tracks.transformed(transforms.inverse(frame.T_map_base)).boxes
@@ -162,7 +180,7 @@ def drive_rows():
     for name, chosen in groups.items():
         covered = np.mean(squared_distances[chosen] < chi2.ppf(0.95, 2))
         yield (
-            f"Simulated lap, starter model, cars {name}: velocity error "
+            f"{title}, cars {name}: velocity error "
             f"{np.sqrt(np.mean(errors[chosen] ** 2)):.2f} m/s RMS, median "
             f"{np.median(errors[chosen]):.2f}; {covered:.1%} inside the 95% ellipse"
         )

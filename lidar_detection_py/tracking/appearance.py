@@ -4,7 +4,17 @@ import math
 
 from lidar_detection_py.compute.structs import Record
 from lidar_detection_py.tracking import motion
-from lidar_detection_py.tracking.layout import UNCLASSIFIED, VX, VY, WHEELED, YAW, inner
+from lidar_detection_py.tracking.layout import (
+    MODE_COUNT,
+    UNCLASSIFIED,
+    VX,
+    VY,
+    WHEELED,
+    YAW,
+    X,
+    Y,
+    inner,
+)
 
 _DOUBT_EXPONENT = 4.0  # the worst score has e to minus this power of the best one's weight
 # The share of its weight that the past keeps at each detection.
@@ -13,6 +23,8 @@ _Z_MEMORY = 0.4  # short, since the sensor pitches and the road climbs
 _SCORE_MEMORY = 0.7
 _MOST_LABEL_LEAD = 10.0  # summed scores; a class that was wrong gives way after that many
 _FASTEST_REVERSING = 3.0  # m/s
+_NEAR_END_SHARE = 0.7  # 1 would hold the near end still, and 0 the centre
+_NOISE_PER_EXCESS_LENGTH = 0.4  # of a centre, for each metre by which the box's length is off
 
 
 @inner
@@ -57,6 +69,33 @@ def blend(track: Record, measurement: Record) -> None:
         track.label = measurement.label
         track.kind = measurement.kind
         track.label_lead = vote - track.label_lead
+
+
+@inner
+def hold_near_end(track: Record, measurement: Record, old_length: float) -> None:
+    """Keep a changing length from looking like motion. Call it after `blend`.
+
+    A lidar sees the near end of a vehicle, and the detector guesses where the far end is. So the
+    measured centre is moved to where it would be with the track's length, and the track's own
+    centre follows a change of that length.
+    """
+    excess = measurement.size[0] - track.size[0]
+    measurement.along_variance += (_NOISE_PER_EXCESS_LENGTH * excess) ** 2
+    if track.kind != WHEELED:
+        return
+    cos = math.cos(measurement.yaw)
+    sin = math.sin(measurement.yaw)
+    sensor_ahead = measurement.to_sensor[0] * cos + measurement.to_sensor[1] * sin
+    # 1 if the front is in view, -1 if the back is, and 0 if the sensor is beside the vehicle.
+    near_end = min(max(sensor_ahead / measurement.size[0], -1.0), 1.0)
+    shift_per_metre = near_end * _NEAR_END_SHARE / 2
+
+    measurement.x += cos * shift_per_metre * excess
+    measurement.y += sin * shift_per_metre * excess
+    shift = shift_per_metre * (old_length - track.size[0])
+    for mode in range(MODE_COUNT):
+        track.mode_states[mode, X] += cos * shift
+        track.mode_states[mode, Y] += sin * shift
 
 
 @inner

@@ -32,6 +32,7 @@ MEASUREMENT = struct(
     across_variance="f8",
     yaw_variance="f8",
     velocity_variance="f8",
+    to_sensor=("f8", 2),  # from the centre
     distance="f8",  # from the sensor
     score="f8",
     doubt="f8",  # 0 for the detector's best scores, and 1 for its worst

@@ -143,6 +143,8 @@ def _measure(
         out.x = T[0, 0] * x + T[0, 1] * y + T[0, 2] * z + T[0, 3]
         out.y = T[1, 0] * x + T[1, 1] * y + T[1, 2] * z + T[1, 3]
         out.z = T[2, 0] * x + T[2, 1] * y + T[2, 2] * z + T[2, 3]
+        out.to_sensor[0] = T[0, 3] - out.x
+        out.to_sensor[1] = T[1, 3] - out.y
         cos = math.cos(boxes[i, 6])
         sin = math.sin(boxes[i, 6])
         out.yaw = math.atan2(T[1, 0] * cos + T[1, 1] * sin, T[0, 0] * cos + T[0, 1] * sin)

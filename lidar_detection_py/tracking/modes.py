@@ -37,9 +37,9 @@ FIXED_FRAME = MotionModel(
     standing_share=0.3,
     jerk=1.2,
     frame_yaw_rate=0.0,
-    centre_noise=0.115,
-    yaw_noise=0.06,
-    doubt_exponent=1.45,
+    centre_noise=0.09,
+    yaw_noise=0.045,
+    doubt_exponent=1.8,
 )
 # Here every object also shows the sensor's own braking and turning.
 SENSOR_FRAME = MotionModel(

@@ -40,6 +40,8 @@ _FREE_ACCELERATION = 0.7  # of a pedestrian, relative to a vehicle's
 _FREE_YAW_DRIFT = 5.0  # likewise
 _SIDE_SLIP = 0.15  # m/s by which a vehicle's centre moves sideways
 _HEAD_VELOCITY_GATE = 12.0  # squared standard deviations
+_STRAY_CENTRE = 6.0  # likewise
+_HITS_FOR_PREDICTION = 3
 _LEAST_PROBABILITY = 1e-9  # so that a mode can come back
 _SURELY_MOVING = 1.5  # m/s, by the head's velocity
 
@@ -114,6 +116,8 @@ def correct(track: Record, measurement: Record, model: MotionModel, gain: np.nda
     """Fuse a measurement, whose yaw is within a quarter turn of the track's. `gain` is scratch."""
     cos = math.cos(measurement.yaw)
     sin = math.sin(measurement.yaw)
+    if track.hits >= _HITS_FOR_PREDICTION:
+        _discount_stray_centre(track, measurement, cos, sin)
     # A detector's yaw is sometimes far off, so an outlier counts as if it were 2 sigma out.
     turn = measurement.yaw - track.state[YAW]
     yaw_variance = max(measurement.yaw_variance, turn * turn / 4 - track.covariance[YAW, YAW])
@@ -154,6 +158,20 @@ def turn_round(track: Record) -> None:
             P[a, ACCELERATION] *= -1
             P[ACCELERATION, a] *= -1
     _merge(track)
+
+
+@inner
+def _discount_stray_centre(track: Record, measurement: Record, cos: float, sin: float) -> None:
+    """Raise the variances of a centre that is far from the prediction, until it is plausible."""
+    dx = measurement.x - track.state[X]
+    dy = measurement.y - track.state[Y]
+    along = dx * cos + dy * sin
+    across = dy * cos - dx * sin
+    predicted_variance = (track.covariance[X, X] + track.covariance[Y, Y]) / 2
+    needed_along = along * along / _STRAY_CENTRE - predicted_variance
+    needed_across = across * across / _STRAY_CENTRE - predicted_variance
+    measurement.along_variance = max(measurement.along_variance, needed_along)
+    measurement.across_variance = max(measurement.across_variance, needed_across)
 
 
 @inner

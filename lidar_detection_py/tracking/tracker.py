@@ -200,7 +200,10 @@ def _update_tracks(
             if not track.hits:
                 motion.start(track, measurement, model)
             appearance.align(track, measurement)
+            old_length = track.size[0]
             appearance.blend(track, measurement)
+            if track.hits:
+                appearance.hold_near_end(track, measurement, old_length)
             motion.correct(track, measurement, model, scratch)
             appearance.choose_front(track, model.is_fixed)
             existence.note_hit(track, measurement, scene, model.is_fixed)

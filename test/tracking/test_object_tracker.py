@@ -150,6 +150,22 @@ def test_class_size_and_heading_stay_steady(tracking, rng, T):
             assert tracks.boxes[0, 6] == pytest.approx(0, abs=0.1)
 
 
+def test_a_length_that_grows_at_the_far_end_is_not_taken_for_motion(tracking):
+    for frame in range(40):
+        length = np.interp(frame, (20, 25), (3.5, 5))
+        rear = 20 + 0.8 * frame
+        tracks = step(tracking, [car(rear + length / 2, length=length)], frame / 10)
+        if frame > 10:
+            assert tracks.velocities[0, 0] == pytest.approx(8, abs=0.2)
+
+
+def test_one_stray_box_barely_changes_the_velocity(tracking):
+    for frame in range(30):
+        tracks = step(tracking, [car(0.8 * frame + (frame == 20))], frame / 10)
+        if frame > 10:
+            assert tracks.velocities[0, 0] == pytest.approx(8, abs=0.4)
+
+
 def test_a_vehicle_that_is_always_detected_backwards_points_where_it_drives(tracking):
     for frame in range(10):
         tracks = step(tracking, [car(frame, yaw=math.pi)], frame / 10)
@@ -274,10 +290,10 @@ def test_the_heads_variances_weigh_its_boxes():
         tracking = ObjectTracker(CLASSES)
         for frame in range(10):
             step(tracking, [car(5)], frame / 10, variances=np.full((1, 9), 0.01))
-        tracks = step(tracking, [car(5.5)], 1, variances=np.full((1, 9), variance))
+        tracks = step(tracking, [car(5.2)], 1, variances=np.full((1, 9), variance))
         shifts.append(tracks.boxes[0, 0] - 5)
-    assert shifts[0] > 0.4
-    assert shifts[1] < 0.05
+    assert shifts[0] > 0.16
+    assert shifts[1] < 0.02
 
 
 def test_late_and_repeated_frames_keep_tracks_and_a_rewind_starts_again(tracking):
