@@ -146,7 +146,8 @@ def compare_tracks(
     for name in boxes.scores:
         ours = found.where(found.classes == name)
         theirs = labelled.where(classes == name)
-        scores[name] = track_scores(ours, theirs, compared_scans, counts, rules.distance)
+        if counts(ours).any() or counts(theirs).any():  # a class may be detected but never tracked
+            scores[name] = track_scores(ours, theirs, compared_scans, counts, rules.distance)
     return scores
 
 

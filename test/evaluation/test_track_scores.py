@@ -3,6 +3,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.evaluation.comparison import BoxRules, compare_boxes, compare_tracks
 from lidar_detection_py.evaluation.objects import Objects
 from lidar_detection_py.evaluation.tracking import TrackScores, check_identities, track_scores
 from lidar_detection_py.recordings.labels import read_objects
@@ -36,6 +37,15 @@ def test_what_is_out_of_range_or_has_no_id_counts_on_neither_side():
     truth = table([*usual, (0, 2, 50.1, 0), (1, "", 20, 0), (2, 3, 70, 0)])
     found = table([*usual, (0, 7, 49.9, 0), (1, 8, 20, 0), (3, 9, 80, 0), (99, 9, 1, 0)])
     assert track_scores(found, truth, SCANS, within_50_m) == TrackScores(1, 1, 1, 0)
+
+
+def test_a_class_that_is_detected_but_tracked_on_neither_side_is_not_scored():
+    tracks = table([(scan, 1, 5, 0) for scan in range(20)])
+    objects = tracks._replace(classes=np.array(["TRUCK"] + ["CAR"] * 19, object))
+    boxes = compare_boxes(objects, SCANS, ["CAR", "TRUCK"], objects, BoxRules())
+    assert list(boxes.scores) == ["CAR", "TRUCK"]
+    scores = compare_tracks(tracks, SCANS, tracks, BoxRules(), boxes)
+    assert scores == {"CAR": TrackScores(1, 1, 1, 0)}
 
 
 @pytest.mark.parametrize(
