@@ -10,6 +10,8 @@ APT_INSTALL := $(AS_ROOT) sh -c 'apt-get update -qq && apt-get install -y -qq "$
 HAS_GPU := $(wildcard /dev/nvidiactl)
 ONNX := $(if $(HAS_GPU),onnx-gpu,onnx)
 COMMA := ,
+# With no GPU, the tests only compile the kernels, which needs no cuDNN.
+CUDA := $(if $(HAS_GPU),--editable '.[cuda12]','cupy-cuda12x>=13.6' nvidia-cuda-nvrtc-cu12 nvidia-cuda-runtime-cu12)
 
 .PHONY: demo test test-oldest lint benchmark libraries
 
@@ -29,7 +31,7 @@ endif
 # The library on the oldest Python and NumPy that it supports.
 test-oldest: | $(UV) libraries
 	PYENV_VERSION=3.10 $(UV) venv --quiet --allow-existing --python 3.10 $(ENV)/oldest
-	$(UV) pip install --quiet --compile-bytecode --python $(ENV)/oldest --editable '.[cuda12,$(ONNX),suite,test]' 'numpy==1.26.*'
+	$(UV) pip install --quiet --compile-bytecode --python $(ENV)/oldest --editable '.[$(ONNX),suite,test]' $(CUDA) 'numpy==1.26.*'
 	LIDAR_SIMULATED=1 $(ENV)/oldest/bin/python -m pytest --ignore test/ros --ignore test/test_install.py
 
 lint: $(VENV)/.development
@@ -52,7 +54,7 @@ $(VENV)/.product: setup.py | $(UV) libraries
 	touch $@
 
 $(VENV)/.development: $(VENV)/.product tools/requirements.txt
-	$(UV) pip install --quiet --compile-bytecode --python $(PYTHON) --editable '.[cuda12,$(ONNX),suite,test]' --requirement tools/requirements.txt $(if $(ROS_DISTRO),'numpy<2')
+	$(UV) pip install --quiet --compile-bytecode --python $(PYTHON) --editable '.[$(ONNX),suite,test]' $(CUDA) --requirement tools/requirements.txt $(if $(ROS_DISTRO),'numpy<2')
 	touch $@
 
 # Open3D loads these even where it draws nothing.

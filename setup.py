@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 from setuptools import find_packages, setup
 
 NAME = "lidar_detection_py"
+NOT_JETSON = "'tegra' not in platform_release"  # JetPack has a cuDNN that is built for its GPU
 manifest = ElementTree.parse("package.xml")
 
 setup(
@@ -36,7 +37,20 @@ setup(
         "zstandard>=0.18",
     ],
     extras_require={
-        "cuda12": ["cupy-cuda12x>=13.6", "nvidia-cuda-nvrtc-cu12", "nvidia-cuda-runtime-cu12"],
+        "cuda12": [
+            "cuda-pathfinder>=1.8",
+            "cupy-cuda12x>=13.6",
+            "nvidia-cuda-nvrtc-cu12",
+            "nvidia-cuda-runtime-cu12",
+            f"nvidia-cudnn-cu12>=9.5,<10; {NOT_JETSON}",
+        ],
+        "cuda13": [
+            "cuda-pathfinder>=1.8",
+            "cupy-cuda13x>=13.6",
+            "nvidia-cuda-nvrtc==13.*",
+            "nvidia-cuda-runtime==13.*",
+            f"nvidia-cudnn-cu13>=9.19,<10; {NOT_JETSON}",
+        ],
         "onnx": ["huggingface_hub", "onnx>=1.15", "onnxruntime>=1.18"],
         "onnx-gpu": [
             "huggingface_hub",

@@ -13,7 +13,7 @@ from lidar_detection_py.compute.device import gpu_problem
 SECTIONS = {
     "gpu": "the kernels against their peers",
     "cpu": "the same on the CPU",
-    "networks": "from points to objects on the GPU; needs PyTorch and the extra onnx-gpu",
+    "networks": "from points to objects on the GPU; needs PyTorch",
     "nodes": "from publishing the input to receiving the output; needs ROS 2",
     "files": "reading a PCD of 10 million points, against Open3D",
     "accuracy": "convergence, search, covariance and the starter model",

@@ -1,87 +1,133 @@
 """From points on the host to objects, with the networks on the GPU."""
 
+import copy
 import functools
+import gc
 import tempfile
 from pathlib import Path
 
 import cupy as cp
 import numpy as np
-import onnxruntime
+import reference_data
 import torch
+import torch._inductor.config
 
 from benchmarks import full_size
 from benchmarks.inputs import dataset
-from benchmarks.timing import Row, times_of
+from benchmarks.timing import compared
 from lidar_detection_py.compute.device import to_host
 from lidar_detection_py.detection import Detector, Pillarizer
-from lidar_detection_py.detection.decode.heads import NAMES
-from lidar_detection_py.detection.models import STARTER
-from lidar_detection_py.detection.networks.providers import CPU, best_providers
+
+_OBJECTS = 100
+MODELS = [
+    ("Autoware's size", full_size.BASE, ("fp16", "fp32")),
+    ("Autoware's tiny size", full_size.TINY, ("fp16",)),
+    ("Six tasks", full_size.SIX_TASKS, ("fp16",)),
+]
 
 
 def rows():
-    torch.backends.cudnn.benchmark = True
-    yield row("The starter model", STARTER, "fp32", {})
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        encoder, head = full_size.export(folder)
-        for precision in ("fp16", "fp32"):
-            peers = {"PyTorch": in_torch(encoder, head, may_round=precision == "fp16")}
-            yield row(f"A model of Autoware's size, {precision}", folder, precision, peers)
+    yield from rows_of("The starter model", "starter", "fp32")
+    for name, design, precisions in MODELS:
+        with tempfile.TemporaryDirectory() as folder:
+            modules = full_size.export(Path(folder), design, dataset.full_scans[0][0])
+            for precision in precisions:
+                peer = functools.partial(tuned_torch, *modules, design.names, precision)
+                yield from rows_of(name, folder, precision, peer)
 
 
-def row(name, folder, precision, peers):
-    """Time a model. Each peer is a network, run between our own pillars and decoder."""
-    points, _ = dataset.full_scans[0]
-    free_before, _ = cp.cuda.runtime.memGetInfo()
+@functools.cache
+def scans():
+    """Return a scan of each kind, by name."""
+    first = dataset.full_scans[0][0]
+    if not dataset.is_real:
+        return {"simulated": first}
+    all_round, *_ = reference_data.module("data/unpack.py").argoverse().values()
+    return {"KITTI": first, "Argoverse": all_round}
+
+
+def rows_of(name, folder, precision, make_peer=None):
+    """Time a model on each scan. The peer is a network, run between our pillars and decoder."""
+    free_before = free_memory()
     ours = Detector.load(folder, "cuda", precision=precision)
-    assert ours.network.provider != CPU
-    times = times_of(lambda: ours.detect(points), 1)
-    free_after, _ = cp.cuda.runtime.memGetInfo()
+    assert ours.network.provider == "cuDNN"
+    ours.detect(dataset.full_scans[0][0])
+    megabytes = (free_before - free_memory()) / 1e6
 
-    pillars = Pillarizer(ours.config, "cuda")(points)
-    networks = {"ONNX Runtime, unbound": unbound(folder, precision)} | peers
-    their_times = {}
-    for peer, network in networks.items():
-        found = to_host(ours.network(pillars)["dim"])
-        expected = to_host(network(pillars)["dim"])
-        assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
-        detector = Detector(network, ours.config, "cuda")
-        their_times[peer] = times_of(functools.partial(detector.detect, points), 1)
-    memory = (free_before - free_after) / 1e6
-    return Row(name, times, their_times, f"{ours.network.provider}, {memory:.0f} MB")
+    for scan, points in scans().items():
+        peers = {}
+        if make_peer:
+            see_many_objects(ours, points)
+            pillars = Pillarizer(ours.config, "cuda")(points)
+            network = make_peer(pillars)
+            assert_alike(network(pillars), ours.network(pillars))
+            theirs = Detector(network, ours.decoder.config, "cuda")
+            peers["tuned PyTorch"] = functools.partial(theirs.detect, points)
+        remark = f"{len(points):,} points, {len(ours.detect(points))} objects, {megabytes:.0f} MB"
+        detect = functools.partial(ours.detect, points)
+        yield compared(f"{name}, {precision}, {scan}", detect, peers, remark)
 
 
-def unbound(folder, precision):
-    """Return the same networks on the same provider, with tensors that pass through the host."""
+def free_memory():
+    gc.collect()
+    cp.get_default_memory_pool().free_all_blocks()
+    return cp.cuda.runtime.memGetInfo()[0]
 
-    def session_of(file, may_round):
-        return onnxruntime.InferenceSession(file, providers=best_providers(file, "cuda", may_round))
 
-    encoder = session_of(folder / "pts_voxel_encoder.onnx", False)
-    head = session_of(folder / "pts_backbone_neck_head.onnx", precision == "fp16")
+def see_many_objects(detector, points):
+    """Set the score threshold so that the detector finds about _OBJECTS."""
+    low, high = 0.0, 1.0
+    for _ in range(16):
+        middle = (low + high) / 2
+        detector.decoder.config = detector.config.updated({"score_threshold": middle})
+        if len(detector.detect(points)) >= _OBJECTS:
+            low = middle
+        else:
+            high = middle
+    detector.decoder.config = detector.config.updated({"score_threshold": low})
 
-    def run(session, array):
-        return session.run(None, {session.get_inputs()[0].name: array.get()})
+
+def assert_alike(found, expected):
+    for name, tensor in expected.items():
+        assert np.abs(to_host(found[name]) - to_host(tensor)).max() < 0.05, name
+
+
+def tuned_torch(encoder, head, names, precision, pillars):
+    """Return the layers with channels last, compiled with frozen weights, as one CUDA graph.
+
+    The graph has room for just as many pillars as these, which is to PyTorch's advantage.
+    """
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False  # it has float16's 11 bits
+    torch._inductor.config.freezing = True
+    torch.compiler.reset()
+    dtype = torch.float16 if precision == "fp16" else torch.float32
+    encoder = copy.deepcopy(encoder).cuda()
+    head = copy.deepcopy(head).to("cuda", dtype, memory_format=torch.channels_last)
+
+    @torch.compile(dynamic=False)
+    def run(features, index_of_cell):
+        vectors = encoder(features)[:, 0].to(dtype)
+        is_used = index_of_cell[..., None] >= 0
+        canvas = torch.where(is_used, vectors[index_of_cell.clamp(min=0)], 0)
+        return [tensor.contiguous() for tensor in head(canvas.permute(2, 0, 1)[None])]
+
+    def tensors_of(pillars):
+        return torch.from_dlpack(pillars.features), torch.from_dlpack(pillars.index_of_cell)
+
+    inputs = [tensor.clone() for tensor in tensors_of(pillars)]
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        for _ in range(3):
+            run(*inputs)
+        with torch.cuda.graph(graph):
+            outputs = dict(zip(names, run(*inputs), strict=True))
 
     def network(pillars):
-        canvas = pillars.scatter(run(encoder, pillars.features)[0])
-        return dict(zip(NAMES, run(head, canvas), strict=True))
+        for kept, given in zip(inputs, tensors_of(pillars), strict=True):
+            kept.copy_(given)
+        graph.replay()
+        return outputs
 
-    return network
-
-
-def in_torch(encoder, head, may_round):
-    """Return the same layers in PyTorch. Where they may round, it has TF32 with channels last."""
-    torch.backends.cudnn.allow_tf32 = may_round
-    layout = torch.channels_last if may_round else torch.contiguous_format
-    encoder = encoder.cuda()
-    head = head.cuda().to(memory_format=layout)
-
-    @torch.no_grad()
-    def network(pillars):
-        canvas = pillars.scatter(encoder(torch.from_dlpack(pillars.features)))
-        outputs = head(torch.from_dlpack(canvas).contiguous(memory_format=layout))
-        return {name: output.contiguous() for name, output in zip(NAMES, outputs, strict=True)}
-
+    network.compiled = run  # the graph reads the weights that it holds
     return network

@@ -6,7 +6,7 @@ import pytest
 import reference_data
 
 from lidar_detection_py.compute.device import gpu_problem
-from lidar_detection_py.detection.networks.providers import CUDA
+from lidar_detection_py.detection.networks.onnx import CUDA
 from lidar_detection_py.simulation import Drive
 
 

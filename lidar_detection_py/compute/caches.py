@@ -17,8 +17,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1]
 
 _DIGEST_BYTES = 32
-_ROOM = 32 * 2**20  # bytes; more than all the kernels take, or a network's engine
-_SEAL = "seal"
+_ROOM = 32 * 2**20  # bytes; more than all the kernels take
 # A module of the package, then the names taken from it. A pattern is far quicker than `ast`.
 _IMPORT = re.compile(
     rf"^ *(?:from|import) {PACKAGE.name}([\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE
@@ -66,31 +65,6 @@ def has_room(folder: Path) -> bool:
         return shutil.disk_usage(folder).free >= _ROOM
     except OSError:
         return False
-
-
-def seal(folder: Path) -> None:
-    """Note that the files which another library has put in a folder of ours are sound."""
-    with contextlib.suppress(OSError):
-        store([folder], _SEAL, _contents_digest(folder), b"")
-
-
-def reopen(folder: Path) -> bool:
-    """Empty a folder unless it is as it was sealed. Return whether it can serve as a cache."""
-    try:
-        if load([folder], _SEAL, _contents_digest(folder)) is not None:
-            return os.access(folder, os.W_OK)
-    except OSError:
-        pass
-    shutil.rmtree(folder, ignore_errors=True)
-    return has_room(folder) and not any(folder.iterdir())
-
-
-def _contents_digest(folder: Path) -> bytes:
-    digest = hashlib.sha256()
-    for file in sorted(folder.iterdir()):
-        if file.name != _SEAL:
-            digest.update(_checksum(os.fsencode(file.name), file.read_bytes()))
-    return digest.digest()
 
 
 def _checksum(version: bytes, content: bytes) -> bytes:

@@ -40,7 +40,7 @@ def load_cupy() -> ModuleType:
 
     if cupy.__version__.startswith("13."):  # later ones find the NVRTC that pip installed
         for folder in sys.path:
-            for library in Path(folder).glob("nvidia/cuda_nvrtc/lib/libnvrtc.so.*"):
+            for library in Path(folder).glob("nvidia/*/lib/libnvrtc.so.*"):
                 ctypes.CDLL(str(library))
     return cupy
 

@@ -5,6 +5,7 @@ import importlib
 import math
 import re
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import cupy as cp
@@ -62,8 +63,8 @@ def source_of(file: str) -> str:
 
 
 @functools.cache
-def _module(file: str, device: int) -> cp.RawModule:
-    return cp.RawModule(code=source_of(file), options=OPTIONS)
+def _module(file: str, more_source: str, device: int) -> cp.RawModule:
+    return cp.RawModule(code=f"{source_of(file)}\n{more_source}", options=OPTIONS)
 
 
 class Struct:
@@ -86,10 +87,14 @@ class Struct:
 
 
 class Kernel:
-    """One `__global__` function, compiled at first use on each device."""
+    """One `__global__` function, compiled at first use on each device.
 
-    def __init__(self, file: str, name: str) -> None:
+    `more_source` follows the file, for a kernel that depends on a user's model.
+    """
+
+    def __init__(self, file: str, name: str, more_source: str = "") -> None:
         self._file = file
+        self._more_source = more_source
         self._name = name
         self._loaded: dict[int, tuple[cp.cuda.Function, int]] = {}  # by GPU
 
@@ -113,11 +118,17 @@ class Kernel:
             function.ptr, *shape, 0, stream.ptr, argument.address
         )
 
+    def resident_blocks(self) -> int:
+        """Return how many blocks fill the current GPU."""
+        return self._load()[1]
+
     def _load(self) -> tuple["cp.cuda.Function", int]:
         """Return the function on the current GPU, and how many of its blocks to run at once."""
         device = cp.cuda.runtime.getDevice()
         if device not in self._loaded:
-            function = _module(self._file, device).get_function(self._name).kernel
+            function = (
+                _module(self._file, self._more_source, device).get_function(self._name).kernel
+            )
             most = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
                 function.ptr, THREADS, 0
             )
@@ -152,6 +163,17 @@ def _table(address: int, array: Array) -> np.ndarray:
 def synchronize() -> None:
     """Wait for the work on the current stream."""
     cp.cuda.get_current_stream().synchronize()
+
+
+def captured(launch: Callable[[], None]) -> "cp.cuda.Graph":
+    """Return a graph of the launches that a function queues, without running them."""
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        try:
+            launch()
+        finally:
+            graph = stream.end_capture()
+    return graph
 
 
 class Pinned:

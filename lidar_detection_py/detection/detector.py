@@ -12,7 +12,7 @@ from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
 from lidar_detection_py.detection.decode.heads import Tensors
 from lidar_detection_py.detection.models import find_model, read_model_settings
-from lidar_detection_py.detection.networks.onnx import OnnxNetwork
+from lidar_detection_py.detection.networks.loading import load_network
 from lidar_detection_py.detection.pillars import Pillarizer, Pillars
 
 _HIGHEST_MAST = 1.0  # metres. A sensor that is higher above an object watches it from a pole.
@@ -54,7 +54,7 @@ class Detector:
         files = find_model(model)
         device = choose_device(device)
         config = DetectorConfig().updated(read_model_settings(files) | settings)
-        return cls(OnnxNetwork(files, config, device), config, device)
+        return cls(load_network(files, config, device), config, device)
 
     def detect(
         self,
@@ -84,13 +84,19 @@ class Detector:
             pillars = self._pillarize(
                 points, stamp, T_world_sensor, T_target_sensor, intensity, elongation, T_base_sensor
             )
-            found = self.decoder.decode(self.network(pillars))
+            found = self.decoder.decode(self._run_network(pillars))
         if self.config.min_range:
             sensor = np.zeros(3) if T_target_sensor is None else np.asarray(T_target_sensor)[:3, 3]
             is_own_vehicle = _carry(found.boxes, sensor)
             if is_own_vehicle.any():
                 found = found.where(~is_own_vehicle)
         return dataclasses.replace(found, pillars=pillars.count, dropped_pillars=pillars.dropped)
+
+    def _run_network(self, pillars: Pillars) -> Tensors:
+        # A fused network can skip the boxes that the decoder will not read.
+        if above := getattr(self.network, "above", None):
+            return above(pillars, self.decoder.lowest_logit)
+        return self.network(pillars)
 
 
 def _carry(boxes: np.ndarray, sensor: np.ndarray) -> np.ndarray:

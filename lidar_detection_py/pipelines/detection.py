@@ -11,7 +11,7 @@ from lidar_detection_py.detection import BoxDecoder, Detections, Detector
 from lidar_detection_py.detection.decode.heads import CHANNELS
 from lidar_detection_py.detection.folders import ModelFiles
 from lidar_detection_py.detection.models import find_model
-from lidar_detection_py.detection.networks.onnx import OnnxNetwork
+from lidar_detection_py.detection.networks.loading import Network, load_network
 from lidar_detection_py.messages import clouds, geometry, markers, objects
 from lidar_detection_py.messages.protocols import PointCloud2
 from lidar_detection_py.messages.tensors import tensors_from_message
@@ -40,7 +40,7 @@ class DetectionPipeline(Pipeline):
         config: DetectorNodeConfig,
         frames: TransformTree,
         outlet: Outlet,
-        load: Callable[[ModelFiles, DetectorNodeConfig, str], OnnxNetwork] = OnnxNetwork,
+        load: Callable[[ModelFiles, DetectorNodeConfig, str], Network] = load_network,
     ) -> None:
         super().__init__(frames, outlet)
         self.config = config

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from lidar_detection_py.compute.device import choose_device
 from lidar_detection_py.detection import DetectorConfig
 from lidar_detection_py.detection.folders import ModelFiles
-from lidar_detection_py.detection.networks.onnx import OnnxNetwork
+from lidar_detection_py.detection.networks.loading import Network, load_network
 from lidar_detection_py.localization.maps.sources import open_map
 from lidar_detection_py.localization.maps.tiles import TiledMap
 from lidar_detection_py.localization.maps.voxel_map import Voxeliser, VoxelMap
@@ -45,7 +45,7 @@ class Loaded:
 
     def __init__(self) -> None:
         self._maps = _Shelf[VoxelMap | TiledMap]()
-        self._networks = _Shelf[OnnxNetwork]()
+        self._networks = _Shelf[Network]()
 
     def map(self, config: LocalizerNodeConfig) -> VoxelMap | TiledMap:
         """Return the map that the settings name."""
@@ -59,9 +59,9 @@ class Loaded:
             self._maps.forget(key)
         return opened
 
-    def network(self, files: ModelFiles, config: DetectorConfig, device: str) -> OnnxNetwork:
-        """Return a model's network. The arguments are those of `OnnxNetwork`."""
+    def network(self, files: ModelFiles, config: DetectorConfig, device: str) -> Network:
+        """Return a model's network. The arguments are those of `load_network`."""
         about = DetectorConfig.about()
         settings = tuple(getattr(config, name) for name in about if not about[name].live)
         key = (files, settings, device)
-        return self._networks.get(key, lambda: OnnxNetwork(files, config, device))
+        return self._networks.get(key, lambda: load_network(files, config, device))

@@ -6,16 +6,16 @@ import numpy as np
 import oracles
 import pytest
 
-from lidar_detection_py.compute import caches
 from lidar_detection_py.compute.device import to_host
 from lidar_detection_py.detection import Detector, Pillarizer
 from lidar_detection_py.detection.models import STARTER, find_model
-from lidar_detection_py.detection.networks import providers
+from lidar_detection_py.detection.networks.onnx import CUDA, best_providers
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
 
-HEAD = "pts_backbone_neck_head.onnx"
+from lidar_detection_py.detection.networks.fused.model import Model  # noqa: E402
+from lidar_detection_py.detection.networks.fused.tracing import UnknownGraphError  # noqa: E402
 
 
 def head_of(detector, points):
@@ -99,38 +99,19 @@ def test_networks_that_take_and_give_float16(tmp_path, street, device):
     assert_same_objects(found, expected, 0.05)
 
 
-def test_a_retrained_model_gets_its_own_tensorrt_engines(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    file = tmp_path / HEAD
-    model, folders = onnx.load(STARTER / HEAD), []
-    weights = model.graph.initializer[0]
-    for values in (weights.raw_data, weights.raw_data, bytes(len(weights.raw_data))):
-        weights.raw_data = values
-        onnx.save(model, file)
-        folders.append(providers.tensorrt_options(file)["trt_engine_cache_path"])
-    assert folders[0] == folders[1] != folders[2]
+@pytest.fixture
+def unfused(onnx_gpu, monkeypatch):
+    """Have every model run as one with unknown layers does."""
+
+    def refuse(*_):
+        raise UnknownGraphError("a layer for this test")
+
+    monkeypatch.setattr(Model, "trace", refuse)
 
 
-def test_tensorrt_gets_only_sound_engines_and_a_folder_that_it_can_write(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    network = STARTER / HEAD
-    assert providers.tensorrt_options(network)["trt_engine_cache_enable"]
-    engine = providers.engine_folder(network) / "head.engine"
-    engine.write_text("built")
-    caches.seal(engine.parent)
-    assert providers.tensorrt_options(network)["trt_engine_cache_enable"]
-    assert engine.exists()
-    engine.write_text("")
-    assert providers.tensorrt_options(network)["trt_engine_cache_enable"]
-    assert not engine.exists()
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    assert providers.tensorrt_options(network) == {"trt_fp16_enable": True}
-
-
-def test_cuda_gives_the_cpus_tensors_and_the_same_each_time(onnx_gpu, street):
+def test_cuda_gives_the_cpus_tensors_and_the_same_each_time(unfused, street):
     first, second = (Detector.load("starter", "cuda") for _ in range(2))
-    assert first.network.provider == providers.CUDA
+    assert first.network.provider == CUDA
     tensors = head_of(first, street)
     np.testing.assert_allclose(tensors, head_of(Detector.load("starter", "cpu"), street), atol=0.01)
     for other in (street[:100], street[:0], np.vstack([street, -street])):
@@ -138,17 +119,16 @@ def test_cuda_gives_the_cpus_tensors_and_the_same_each_time(onnx_gpu, street):
         np.testing.assert_array_equal(head_of(second, street), tensors)
 
 
-def test_cuda_rounds_where_the_model_allows_it(onnx_gpu, street, tmp_path, capfd):
+def test_cuda_rounds_where_the_model_allows_it(unfused, street, tmp_path):
     folder = shutil.copytree(STARTER, tmp_path / "model")
     with (folder / "ml_package.param.yaml").open("a") as file:
         file.write("    trt_precision: fp16\n")
     rounding, exact = Detector.load(folder, "cuda"), Detector.load(folder, "cuda", precision="fp32")
-    assert "Error" not in "".join(capfd.readouterr())  # as over a TensorRT that is not there
     assert not np.array_equal(head_of(rounding, street), head_of(exact, street))
     assert_same_objects(rounding.detect(street), exact.detect(street), 0.02)
 
 
-def test_cuda_buffers_are_bound_in_place_behind_the_callers_stream(onnx_gpu, cupy, street):
+def test_cuda_buffers_are_bound_in_place_behind_the_callers_stream(unfused, cupy, street):
     detector = Detector.load("starter", "cuda")
     expected, pillars = head_of(detector, street), Pillarizer(detector.config, "cuda")(street)
     places = [tensor.data.ptr for tensor in detector.network(pillars).values()]
@@ -166,10 +146,12 @@ def test_cuda_buffers_are_bound_in_place_behind_the_callers_stream(onnx_gpu, cup
     assert [tensor.data.ptr for tensor in tensors] == places
 
 
-def test_cuda_out_of_memory_spares_the_next_frame(onnx_gpu, street, rng, monkeypatch):
-    def with_little_memory(network, device, may_round):
-        (cuda, options), cpu = providers.best_providers(network, device, may_round)
-        return [(cuda, options | ({} if network.name == HEAD else {"gpu_mem_limit": 2**26})), cpu]
+def test_cuda_out_of_memory_spares_the_next_frame(unfused, street, rng, monkeypatch):
+    limits = iter([{"gpu_mem_limit": 2**26}, {}])  # of the encoder, then the head
+
+    def with_little_memory(device, may_round):
+        (cuda, options), cpu = best_providers(device, may_round)
+        return [(cuda, options | next(limits)), cpu]
 
     monkeypatch.setattr(
         "lidar_detection_py.detection.networks.onnx.best_providers", with_little_memory

@@ -128,7 +128,7 @@ def test_a_large_file_that_is_replaced_with_its_size_and_time_counts_as_changed(
 def test_a_process_loads_a_map_and_a_model_once(home, do, device, monkeypatch):
     pytest.importorskip("onnxruntime")
     loads = []
-    for name in ("open_map", "OnnxNetwork"):
+    for name in ("open_map", "load_network"):
         real = getattr(loaded, name)
         monkeypatch.setattr(loaded, name, lambda *given, f=real: loads.append(f) or f(*given))
     for name in "ab":

@@ -93,6 +93,11 @@ class BoxDecoder:
         """The head's classes, then any that only remapping gives."""
         return self._remapper.class_names if self._remapper else self.config.class_names
 
+    @property
+    def lowest_logit(self) -> np.float32:
+        """The decoder reads no box from a cell in which every logit is below this."""
+        return self._plan.lowest_logit
+
     def decode(self, tensors: Tensors | SparseTensors) -> Detections:
         """Find the objects in a head's output.
 

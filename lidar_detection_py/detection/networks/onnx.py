@@ -1,35 +1,28 @@
 """Running a model's two networks in ONNX Runtime."""
 
-import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from lidar_detection_py.compute import caches
 from lidar_detection_py.compute.device import Array, to_host
 from lidar_detection_py.compute.threads import CORES
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.decode.heads import arrange
-from lidar_detection_py.detection.folders import ModelFiles
-from lidar_detection_py.detection.networks.providers import (
-    CPU,
-    TENSORRT,
-    best_providers,
-    engine_folder,
-)
 from lidar_detection_py.detection.networks.runtime import onnx_runtime
 from lidar_detection_py.detection.pillars import Pillars
 
 if TYPE_CHECKING:
     from lidar_detection_py.detection.networks.graphs import Graph
 
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 _LEAST_BATCH = 2  # det3d and OpenPCDet squeeze away the axis of a single pillar
 # ONNX Runtime 1.20, as on a Jetson, breaks a pillar encoder with this rewrite.
 _FAULTY = ["MatMul_BatchNormalization_Fusion"]
-_log = logging.getLogger(__name__)
 
 Shape = Sequence[int | str | None]  # an axis of any length has a name, or None
 
@@ -45,16 +38,12 @@ class _Port(Protocol):
 class OnnxNetwork:
     """An encoder, the scatter and a head. Refuses networks that do not fit the settings.
 
-    `provider` names the execution provider that runs the head.
+    The graphs are in the standard form. `provider` names the execution provider that runs the head.
     """
 
-    def __init__(self, files: ModelFiles, config: DetectorConfig, device: str) -> None:
-        onnx_runtime()
-        from lidar_detection_py.detection.networks.exports import standard_encoder, standard_head
-        from lidar_detection_py.detection.networks.graphs import Graph
-
-        encoder = standard_encoder(Graph.read(files.encoder))
-        head = standard_head(Graph.read(files.head), tasks=len(config.task_sizes) or 1)
+    def __init__(
+        self, encoder: "Graph", head: "Graph", config: DetectorConfig, device: str
+    ) -> None:
         # The encoder takes raw coordinates, which rounding would move by centimetres.
         self._encoder = _Session(encoder, device, may_round=False)
         self._head = _Session(head, device, may_round=config.precision == "fp16")
@@ -64,8 +53,6 @@ class OnnxNetwork:
         channels = self._try_encoder(config)
         self._try_head(config, channels)
         self.provider = self._head.provider
-        if device == "cuda" and self.provider == CPU:
-            _log.warning("The model runs on the CPU. For the GPU, install the extra onnx-gpu")
 
     def __call__(self, pillars: Pillars) -> dict[str, Array]:
         """Return the head's tensors by name. The next call overwrites them."""
@@ -111,6 +98,22 @@ class OnnxNetwork:
         config.check_tasks(layout.class_counts)
 
 
+def best_providers(device: str, may_round: bool) -> list[tuple[str, dict[str, int]]]:
+    """Return those present, best first. `may_round` allows products of float16's precision."""
+    runtime = onnx_runtime()
+    if device == "cpu" or CUDA not in runtime.get_available_providers():
+        return [(CPU, {})]
+    import cupy
+
+    # pip puts CUDA and cuDNN where the loader does not look. Builds before 1.21, such as those for
+    # Jetson, lack this call, and use the system's.
+    if hasattr(runtime, "preload_dlls"):
+        runtime.preload_dlls()
+    # Left to itself, it always rounds to TF32. That runs on tensor cores, which want channels last.
+    rounding = {"use_tf32": int(may_round), "prefer_nhwc": int(may_round)}
+    return [(CUDA, {"device_id": cupy.cuda.Device().id} | rounding), (CPU, {})]
+
+
 class _Session:
     """A network with one input, which reads and writes arrays where they lie."""
 
@@ -124,7 +127,7 @@ class _Session:
         options.use_deterministic_compute = True
         options.enable_mem_pattern = False  # it would keep one for each count of pillars
         try:
-            providers = best_providers(path, device, may_round)
+            providers = best_providers(device, may_round)
             self._session = runtime.InferenceSession(
                 graph.model.SerializeToString(), options, providers, disabled_optimizers=_FAULTY
             )
@@ -158,8 +161,6 @@ class _Session:
             raise InputError(f"{self._path.name} fails on shape {trial.shape}: {error}") from None
         # Only now, since a provider that fails its first run gives way to the next.
         self.provider: str = self._session.get_providers()[0]
-        if self.provider == TENSORRT:
-            caches.seal(engine_folder(self._path))
         self._on_gpu = self.provider != CPU
         self._binding = self._session.io_binding()
         self._results = [
