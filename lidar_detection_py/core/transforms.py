@@ -44,17 +44,35 @@ def from_xyz_rpy(
 
 def from_position_quaternion(position: ArrayLike, quaternion_xyzw: ArrayLike) -> np.ndarray:
     """Return the transform for a position and a quaternion, which need not be normalised."""
-    if not (np.isfinite(position).all() and np.isfinite(quaternion_xyzw).all()):
+    numbers = np.concatenate([position, quaternion_xyzw]).tolist()
+    if not all(map(math.isfinite, numbers)):
         raise InputError("the pose holds NaN or infinity")
-    length = math.hypot(*np.asarray(quaternion_xyzw).tolist())
+    length = math.hypot(*numbers[3:])
     if not 1e-6 <= length < 1e100:
         raise InputError(f"the pose's quaternion is {'zero' if length < 1 else 'huge'}")
-    return _compose(Rotation.from_quat(quaternion_xyzw).as_matrix(), position)
+    x, y, z, w = (number / length for number in numbers[3:])
+    R = [
+        [1 - 2 * (y * y + z * z), 2 * (x * y - z * w), 2 * (x * z + y * w)],
+        [2 * (x * y + z * w), 1 - 2 * (x * x + z * z), 2 * (y * z - x * w)],
+        [2 * (x * z - y * w), 2 * (y * z + x * w), 1 - 2 * (x * x + y * y)],
+    ]
+    return _compose(R, position)
 
 
 def quaternion_of(T: np.ndarray) -> np.ndarray:
-    """Return the rotation as x, y, z, w."""
-    return Rotation.from_matrix(T[:3, :3]).as_quat()
+    """Return the rotation as x, y, z, w. SciPy's is the same, but takes 0.1 ms for each pose."""
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = T[:3, :3].tolist()
+    trace = xx + yy + zz
+    # Each row is the quaternion times four times one of its components. The largest is exact.
+    rows = (
+        (1 + 2 * xx - trace, xy + yx, xz + zx, zy - yz),
+        (xy + yx, 1 + 2 * yy - trace, yz + zy, xz - zx),
+        (xz + zx, yz + zy, 1 + 2 * zz - trace, yx - xy),
+        (zy - yz, xz - zx, yx - xy, 1 + trace),
+    )
+    diagonal = (xx, yy, zz, trace)
+    row = rows[diagonal.index(max(diagonal))]
+    return np.array(row) / math.hypot(*row)
 
 
 def yaw_of(T: np.ndarray) -> float:
@@ -173,7 +191,7 @@ def cross_matrix(vector: np.ndarray) -> np.ndarray:
     return np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
 
 
-def _compose(R: np.ndarray, position: ArrayLike) -> np.ndarray:
+def _compose(R: ArrayLike, position: ArrayLike) -> np.ndarray:
     T = _IDENTITY.copy()
     T[:3, :3] = R
     T[:3, 3] = position

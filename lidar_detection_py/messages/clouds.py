@@ -142,7 +142,8 @@ def some_points(message: PointCloud2, header: Fields, keep: np.ndarray) -> Field
     """Return a PointCloud2 of the points where the mask `keep` is true, byte for byte."""
     names = ("name", "offset", "datatype", "count")
     fields = [{name: getattr(field, name) for name in names} for field in message.fields]
-    rows = _rows_of(message)[keep] if len(keep) else np.zeros((0, message.point_step), np.uint8)
+    rows = _rows_of(message) if len(keep) else np.zeros((0, message.point_step), np.uint8)
+    rows = rows.compress(keep, axis=0)  # several times as fast as rows[keep]
     return _cloud_of_rows(header, fields, rows, 1, bool(message.is_bigendian))
 
 

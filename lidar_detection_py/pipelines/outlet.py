@@ -1,5 +1,6 @@
 """Where a pipeline's messages go: to a node's publishers, or into a replay's bag."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from lidar_detection_py.messages import Fields
@@ -11,3 +12,7 @@ class Outlet(Protocol):
 
     def send(self, topic: str, message: Fields | bytes) -> None:
         """Publish a message, given by its fields or already serialized as CDR."""
+
+    def send_later(self, topic: str, build: Callable[[], Fields]) -> None:
+        """Publish a message that takes long to build. Replay does that on another thread."""
+        self.send(topic, build())

@@ -71,12 +71,26 @@ class StaticPoints:
             return
         points = clouds.xyz_of(clouds.cloud_from_message(cloud))
         sensor_frame = geometry.frame_of(cloud.header.frame_id)
+        T_boxes_sensor = None
         if sensor_frame != found.frame:
             stamp = geometry.seconds_of(cloud.header)
             T_boxes_sensor = self._frames.lookup(found.frame, sensor_frame, stamp, may_hold=True)
-            with np.errstate(invalid="ignore", over="ignore"):
-                points = transforms.apply(T_boxes_sensor, points).astype(np.float32)
         boxes = found.detections.boxes + self.margin * _GROWTH
-        is_static = (ops.points_in_boxes(points, boxes) < 0) & np.isfinite(points).all(axis=1)
         header = geometry.header(found.stamp, sensor_frame)
-        self._outlet.send(STATIC_POINTS, clouds.some_points(cloud, header, is_static))
+        self._outlet.send_later(
+            STATIC_POINTS,
+            lambda: clouds.some_points(cloud, header, _is_static(points, boxes, T_boxes_sensor)),
+        )
+
+
+def _is_static(
+    points: np.ndarray, boxes: np.ndarray, T_boxes_sensor: np.ndarray | None
+) -> np.ndarray:
+    """Return which of the (N, 3) points are finite and in no box."""
+    if T_boxes_sensor is not None:
+        with np.errstate(invalid="ignore", over="ignore"):
+            points = transforms.apply(T_boxes_sensor, points).astype(np.float32)
+    is_static = ops.points_in_boxes(points, boxes) < 0
+    for column in points.T:  # NumPy is slow over rows of three
+        is_static &= np.isfinite(column)
+    return is_static

@@ -162,7 +162,11 @@ class _SqliteFile:
         # A killed recorder leaves its last messages in a write-ahead log, which `immutable` skips.
         log = write_ahead_log(path)
         access = "mode=ro" if log.is_file() and log.stat().st_size else "immutable=1"
-        self._database = sqlite3.connect(f"{path.resolve().as_uri()}?{access}", uri=True)
+        self._database = sqlite3.connect(
+            f"{path.resolve().as_uri()}?{access}",
+            uri=True,
+            check_same_thread=False,  # replay reads ahead on another thread
+        )
         stack.callback(self._database.close)
         topics = self._database.execute("SELECT id, name, type FROM topics")
         self._channels = {number: _channel(topic, kind) for number, topic, kind in topics}

@@ -1,7 +1,7 @@
 """The pipelines of a replay, wired by the same table as the ROS nodes."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from lidar_detection_py.core.errors import InputError
@@ -119,12 +119,15 @@ class _Outlet:
         return self._nodes.has_bag and self._wiring.outputs[topic].type in types.ros2().types
 
     def send(self, topic: str, message: Fields | bytes) -> None:
-        if topic != TF and not self.wants(topic):
-            return
-        output = self._wiring.outputs[topic]
-        built = message if isinstance(message, bytes) else types.build(output.type, message)
-        if topic == TF and not isinstance(built, bytes):
-            self._nodes.tf_tree.add_message(built, is_static=False)
-        if self._nodes.has_bag:
+        if topic == TF and not isinstance(message, bytes):
+            message = types.build(TF_TYPE, message)
+            self._nodes.tf_tree.add_message(message, is_static=False)
+        self._post(topic, message)
+
+    def send_later(self, topic: str, build: Callable[[], Fields]) -> None:
+        self._post(topic, build)
+
+    def _post(self, topic: str, message: object) -> None:
+        if self.wants(topic):
             name = topic.replace("~", f"/{self._wiring.node}")
-            self._nodes.outbox.append(Publication(name, output, built, None))
+            self._nodes.outbox.append(Publication(name, self._wiring.outputs[topic], message, None))

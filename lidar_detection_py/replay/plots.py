@@ -17,6 +17,8 @@ PATH_COLOUR = "#1f6feb"
 _LOST_COLOUR = "#d1242f"
 _MAP_MARGIN = 30  # metres around the path
 _MOST_MAP_POINTS = 200_000
+_HEIGHT_STEPS = (0.3, 0.7, 1.2, 1.8)  # metres above the ground
+_GREYS = ("#d4d4d4", "#a8a8a8", "#7d7d7d", "#4d4d4d", "#111111")  # below, between and above those
 _SCAN_COLOURS = ("#e8590c", "#1a7f37", "#8250df", "#bf8700")
 
 
@@ -62,7 +64,8 @@ def draw_path(
     for snapshot, colour in zip(snapshots, _SCAN_COLOURS, strict=False):
         if snapshot.on_map is not None:
             points = near_path(snapshot.on_map)
-            draw_dots(axes, points[is_upright(points)], colour, 1.2, layer=1.7)
+            # A thinned scan shows what is upright only in wider columns than a map does.
+            draw_dots(axes, points[is_upright(points / (4, 4, 1))], colour, 1.8, layer=1.7)
             axes.plot([], [], ".", color=colour, label=f"scan {snapshot.scan}")
 
     lost_stamps = result.column("stamp")[_lost_frames(result)]
@@ -87,7 +90,7 @@ def draw_path(
 def draw_scan(axes: Axes, snapshot: Snapshot) -> None:
     """Draw a scan and its boxes from above."""
     points = snapshot.points
-    _scatter(axes, points, size=0.4)
+    _draw_heights(axes, points)
     if snapshot.found:
         _draw_boxes(axes, snapshot.found)
     if snapshot.tracked:
@@ -96,7 +99,7 @@ def draw_scan(axes: Axes, snapshot: Snapshot) -> None:
     extent = np.percentile(np.abs(points[:, :2]), 98) if len(points) else 0
     reach = float(np.clip(extent, 2, 60))
     axes.set(xlim=(-reach, reach), ylim=(-0.75 * reach, 0.75 * reach))
-    axes.set_title(f"Scan {snapshot.scan}", parse_math=False)
+    axes.set_title(f"Scan {snapshot.scan}", y=1, parse_math=False)
 
 
 def draw_score(axes: Axes, result: Result) -> None:
@@ -161,18 +164,10 @@ def draw_dots(axes: Axes, points: np.ndarray, colour: str, size: float, layer: f
     axes.plot(x, y, "o", color=colour, markersize=size, markeredgewidth=0, zorder=layer)
 
 
-def _scatter(axes: Axes, points: np.ndarray, size: float) -> None:
-    """Draw points from above, the darker the higher."""
-    points = points[points[:, 2].argsort()]
+def _draw_heights(axes: Axes, points: np.ndarray) -> None:
+    """Draw points from above, the darker the higher. A colour for each point would be slow."""
     ground = np.percentile(points[:, 2], 10) if len(points) else 0
-    axes.scatter(
-        points[:, 0],
-        points[:, 1],
-        s=size,
-        c=points[:, 2],
-        cmap="Greys",
-        vmin=ground - 0.8,
-        vmax=ground + 2.5,
-        linewidths=0,
-    )
+    levels = np.digitize(points[:, 2] - ground, _HEIGHT_STEPS)
+    for level in np.unique(levels):
+        draw_dots(axes, points[levels == level], _GREYS[level], size=0.8, layer=0.5)
     axes.set(aspect="equal", xlabel="x (m)", ylabel="y (m)")

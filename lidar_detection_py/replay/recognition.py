@@ -13,8 +13,10 @@ from lidar_detection_py.core.settings import read_yaml
 from lidar_detection_py.pipelines.topics import DETECTOR, LOCALIZER
 from lidar_detection_py.recordings.bags import Bag
 from lidar_detection_py.replay import results
+from lidar_detection_py.replay.mcap_file import LIBRARY
 
 _NODES = (DETECTOR.node, LOCALIZER.node)
+_BAG_WRITERS = (LIBRARY, "rosbags")  # the latter in 0.1.0
 _POSE_ROW = re.compile(r"\d+\.\d{9}( -?\d+\.\d{6}){3}( -?\d\.\d{9}){4}\n")
 _OBJECT_ROW = re.compile(r".*(,-?\d+\.\d{4}){8}\n")
 _TRACK_ROW = re.compile(r".*,\d+,.*(,-?\d+\.\d{4}){10}\n")
@@ -135,7 +137,7 @@ def _is_picture(path: Path) -> bool:
 def _is_bag_data(path: Path) -> bool:
     if path.parent.match(results.DRAFT_BAG) or not path.stat().st_size:
         return True  # a killed run's, which may end before its first message
-    if b"rosbags" not in _head(path):  # the library, in the MCAP header
+    if not any(name.encode() in _head(path) for name in _BAG_WRITERS):  # in the MCAP header
         return False
     with contextlib.closing(Bag(path)) as bag:
         sources = {channel.topic.split("/")[1] for channel in bag.counts}
@@ -144,6 +146,8 @@ def _is_bag_data(path: Path) -> bool:
 
 def _is_bag_metadata(path: Path) -> bool:
     about = read_yaml(path)["rosbag2_bagfile_information"]
-    if about["ros_distro"] != "rosbags" or about["relative_file_paths"] != [results.BAG_DATA]:
+    if about["ros_distro"] not in _BAG_WRITERS or about["relative_file_paths"] != [
+        results.BAG_DATA
+    ]:
         return False
     return _is_bag_data(path.with_name(results.BAG_DATA))

@@ -139,7 +139,9 @@ def _table(rows: Iterable[tuple[str, ...]]) -> str:
 
 
 def _new_plot(width: float, height: float) -> tuple[Figure, Axes]:
-    figure = Figure((width, height), layout="constrained")
+    """The margins are fixed, since fitting them to the labels draws everything twice."""
+    figure = Figure((width, height))
+    figure.subplots_adjust(1.0 / width, 0.55 / height, 1 - 0.15 / width, 1 - 0.3 / height)
     return figure, figure.add_subplot()
 
 

@@ -12,18 +12,18 @@ from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import geometry, points_from_message
 from lidar_detection_py.pipelines.topics import CLOUD, TENSORS
 from lidar_detection_py.recordings.bags import TruncatedError
-from lidar_detection_py.recordings.recording import Recording
+from lidar_detection_py.recordings.recording import Record, Recording
 from lidar_detection_py.replay import report, results, summary
 from lidar_detection_py.replay.frames import Outcome, process_frame
 from lidar_detection_py.replay.loaded import Loaded
 from lidar_detection_py.replay.offline_nodes import OfflineNodes
 from lidar_detection_py.replay.ownership import OutputFolder
 from lidar_detection_py.replay.plots import Snapshot
-from lidar_detection_py.replay.scheduling import FrameRecords, schedule
+from lidar_detection_py.replay.scheduling import FrameRecords, read_ahead, schedule
 from lidar_detection_py.replay.writer import ResultWriter
 
 _SNAPSHOTS = 4
-_MOST_SNAPSHOT_POINTS = 150_000
+_MOST_SNAPSHOT_POINTS = 75_000
 
 
 class Replay:
@@ -69,20 +69,21 @@ class Replay:
             InputError: The run could not start. An earlier result is then as it was.
         """
         began = time.perf_counter()
-        outcomes = self._outcomes()
-        first = next(outcomes, None)
-        if first is None:
-            raise InputError("the recording has no frame")
-        settings = {node.wiring.node: node.pipeline.config for node in self._nodes.all}
-        writer = ResultWriter(self._out, settings)
-        status = self._play(itertools.chain([first], outcomes), writer, on_frame)
-        return self._finish(writer, status, time.perf_counter() - began)
-
-    def _outcomes(self) -> Iterator[Outcome]:
         roles = [CLOUD, TENSORS] if self._nodes.uses_tensors else [CLOUD]
         recorded_roles = [role for role in roles if role in self._recording.counts]
+        with contextlib.closing(read_ahead(schedule(self._recording, recorded_roles))) as items:
+            outcomes = self._outcomes(items)
+            first = next(outcomes, None)
+            if first is None:
+                raise InputError("the recording has no frame")
+            settings = {node.wiring.node: node.pipeline.config for node in self._nodes.all}
+            writer = ResultWriter(self._out, settings)
+            status = self._play(itertools.chain([first], outcomes), writer, on_frame)
+        return self._finish(writer, status, time.perf_counter() - began)
+
+    def _outcomes(self, items: Iterator[Record | FrameRecords]) -> Iterator[Outcome]:
         numbers = itertools.count()
-        for item in schedule(self._recording, recorded_roles):
+        for item in items:
             if isinstance(item, FrameRecords):
                 yield process_frame(self._nodes, item, next(numbers))
                 continue

@@ -4,8 +4,11 @@ A live node waits a little for the TF that follows a cloud. Replay reads ahead i
 held back while the small messages after them are delivered.
 """
 
+import collections
 import contextlib
-from collections.abc import Collection, Hashable, Iterator
+import itertools
+from collections.abc import Collection, Generator, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from lidar_detection_py.core.errors import InputError
@@ -16,6 +19,8 @@ from lidar_detection_py.recordings.recording import Record, Recording
 
 _LOOK_AHEAD = 25 * 10**7  # nanoseconds
 _MOST_HELD = 16  # frames
+_READ_AHEAD = 3  # frames
+_LONGEST_BATCH = 1000  # messages between two frames
 
 
 @dataclass
@@ -63,16 +68,45 @@ def schedule(recording: Recording, frame_roles: Collection[str]) -> Iterator[Rec
     yield from held.values()
 
 
+def read_ahead(
+    items: Iterator[Record | FrameRecords],
+) -> Generator[Record | FrameRecords, None, None]:
+    """Yield the same items, while another thread reads the next frames. Close it when done."""
+
+    def up_to_next_frame() -> list[Record | FrameRecords]:
+        batch: list[Record | FrameRecords] = []
+        for item in itertools.islice(items, _LONGEST_BATCH):
+            batch.append(item)
+            if isinstance(item, FrameRecords):
+                item.by_role = {role: _read(record) for role, record in item.by_role.items()}
+                break
+        return batch
+
+    with ThreadPoolExecutor(1, "read") as reader:
+        pending = collections.deque(reader.submit(up_to_next_frame) for _ in range(_READ_AHEAD))
+        while batch := pending.popleft().result():
+            pending.append(reader.submit(up_to_next_frame))
+            yield from batch
+
+
+def _read(record: Record) -> Record:
+    """Return the record with its message read. A broken one is reported in its turn."""
+    try:
+        message = record.read()
+    except InputError:
+        return record
+    return record._replace(read=lambda: message)
+
+
 def _hold_frame(
     held: dict[Hashable, Record | FrameRecords], record: Record, is_paired: bool
 ) -> None:
     """Add a record to the held frame with its stamp, or as a new frame."""
     key: Hashable = object()
     if is_paired:
-        with contextlib.suppress(InputError):  # a broken message is reported in its turn
-            message = record.read()
-            record = record._replace(read=lambda: message)
-            key = geometry.nanoseconds_of(message.header)
+        record = _read(record)
+        with contextlib.suppress(InputError):
+            key = geometry.nanoseconds_of(record.read().header)
     partner = held.get(key)
     if isinstance(partner, FrameRecords) and record.role not in partner.by_role:
         partner.by_role[record.role] = record

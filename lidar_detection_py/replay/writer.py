@@ -2,10 +2,11 @@
 
 import contextlib
 import csv
+import functools
 import io
 import json
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,7 @@ class ResultWriter:
             self._growing += [*results.BAG_FILES, *results.DRAFT_BAG_FILES]
         self._summary: results.Summary = {"status": results.KILLED}
         self._digests: dict[str, str | None] = dict.fromkeys(self._growing)
+        self._bag: OutputBag | None = None
         self._replace_earlier(out, _settings_text(settings))
 
         self._stack = contextlib.ExitStack()
@@ -51,33 +53,28 @@ class ResultWriter:
         self._tracks.append(_csv_text([results.TRACK_COLUMNS]))
         self._frames = self._open_table(results.FRAMES)
         self._frames.append(_csv_text([results.FRAME_COLUMNS]))
-        self._bag = None
         if out.has_bag:
             self._bag = self._stack.enter_context(contextlib.closing(OutputBag(self.folder)))
 
     def check_space(self) -> None:
         """Raise OSError while there is still room to end the run in good order."""
-        if shutil.disk_usage(self.folder).free < _RESERVE:
+        backlog = self._bag.backlog if self._bag else 0
+        if shutil.disk_usage(self.folder).free < _RESERVE + backlog:
             raise OSError("the disk is full")
 
     def add_pose(self, stamp: int, T_map_base: np.ndarray) -> None:
         self._trajectory.append(trajectories.tum_line(stamp, T_map_base))
 
     def add_objects(self, scan: str, found: Detections) -> None:
-        rows = []
-        for box, score, label in zip(found.boxes, found.scores, found.labels, strict=True):
-            names = [tables.as_text(scan), tables.as_text(found.class_names[label])]
-            numbers = [f"{value:.4f}" for value in (*box, score)]
-            rows.append(names + numbers)
-        self._objects.append(_csv_text(rows))
+        first = _cell(scan)
+        starts = [f"{first},{_cell(found.class_names[label])}" for label in found.labels.tolist()]
+        self._objects.append(_rows_text(starts, found.boxes, found.scores))
 
     def add_tracks(self, scan: str, tracks: Tracks) -> None:
-        values = np.column_stack([tracks.boxes, tracks.scores, tracks.velocities]).tolist()
-        rows = []
-        for number, label, row in zip(tracks.ids, tracks.labels, values, strict=True):
-            names = [tables.as_text(scan), str(number), tables.as_text(tracks.class_names[label])]
-            rows.append(names + [f"{value:.4f}" for value in row])
-        self._tracks.append(_csv_text(rows))
+        first = _cell(scan)
+        pairs = zip(tracks.ids.tolist(), tracks.labels.tolist(), strict=True)
+        starts = [f"{first},{number},{_cell(tracks.class_names[label])}" for number, label in pairs]
+        self._tracks.append(_rows_text(starts, tracks.boxes, tracks.scores, tracks.velocities))
 
     def add_frame(self, row: Mapping[str, str | float]) -> None:
         cells = []
@@ -88,10 +85,9 @@ class ResultWriter:
             cells.append(cell)
         self._frames.append(_csv_text([cells]))
 
-    def add_messages(self, publications: Iterable[Publication], frame_time: int) -> None:
+    def add_messages(self, publications: Sequence[Publication], frame_time: int) -> None:
         if self._bag:
-            for publication in publications:
-                self._bag.add(publication, frame_time)
+            self._bag.add(publications, frame_time)
 
     def close(self) -> None:
         """End the tables and the bag."""
@@ -100,7 +96,9 @@ class ResultWriter:
     def summarize(self, summary: results.Summary) -> None:
         """Write the final summary, with the digests of the closed tables and bag."""
         for name in self._growing:
-            if (self.folder / name).is_file():
+            if self._bag and self._bag.digest and name == f"{results.BAG}/{results.BAG_DATA}":
+                self._digests[name] = self._bag.digest
+            elif (self.folder / name).is_file():
                 self._digests[name] = digest_of(self.folder / name)
             else:
                 del self._digests[name]
@@ -155,6 +153,19 @@ def _settings_text(settings: Mapping[str, Settings]) -> bytes:
     """Return a ROS parameter file."""
     nested = {node: {"ros__parameters": own.as_parameters()} for node, own in settings.items()}
     return yaml.safe_dump(nested, default_flow_style=None).encode()
+
+
+@functools.lru_cache(maxsize=256)
+def _cell(text: str) -> str:
+    return _csv_text([[tables.as_text(text)]]).removesuffix("\n")
+
+
+def _rows_text(starts: Sequence[str], *columns: np.ndarray) -> str:
+    """Return rows that go on from these starts with numbers. It is thrice as fast as `csv`."""
+    numbers = np.column_stack(columns)
+    pattern = "%s" + ",%.4f" * numbers.shape[1] + "\n"
+    rows = zip(starts, numbers.tolist(), strict=True)
+    return "".join([pattern % (start, *row) for start, row in rows])
 
 
 def _csv_text(rows: Iterable[Iterable[object]]) -> str:

@@ -6,12 +6,13 @@ from rclpy.node import Node
 from rclpy.publisher import Publisher
 
 from lidar_detection_py.messages import Fields
+from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.topics import CLOUD_TYPE, Output
 from lidar_detection_py.ros.conversion import build_cloud, fill, interface
 from lidar_detection_py.ros.qos import OVERRIDABLE, qos
 
 
-class Publishers:
+class Publishers(Outlet):
     """A pipeline's Outlet under ROS. An output whose message type is not installed is left out."""
 
     def __init__(self, node: Node, outputs: Mapping[str, Output]) -> None:

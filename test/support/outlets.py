@@ -5,6 +5,7 @@ import dataclasses
 
 import numpy as np
 
+from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.topics import (
     AUTOWARE_OBJECTS,
     AUTOWARE_TRACKS,
@@ -16,7 +17,7 @@ from lidar_detection_py.recordings import types
 TOPICS = {**DETECTOR.outputs, **LOCALIZER.outputs}
 
 
-class Recorder:
+class Recorder(Outlet):
     def __init__(self, wanted=None):
         self.sent = collections.defaultdict(lambda: collections.deque(maxlen=200))
         self._wanted = (
