@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>lidar_detection_py</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>CenterPoint object detection and NDT localization for lidar, on the GPU or the CPU.</description>
   <maintainer email="maintainers@users.noreply.lidardetectionpy.example">lidar_detection_py maintainers</maintainer>
   <license>Apache-2.0</license>
