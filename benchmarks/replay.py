@@ -1,6 +1,5 @@
 """One long bag of full scans through both pipelines, as the whole `replay` command."""
 
-import itertools
 import tempfile
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from lidar_detection_py.pipelines.topics import CLOUD_TYPE
 from lidar_detection_py.replay import results
 
 POINTS = 120_000
+BRAKING_SCANS = 15
 
 
 def rows():
@@ -42,13 +42,17 @@ def write_drive(path, count):
     """Write a bag that goes up and down the drive, and return its poses."""
     drive = dataset.drive
     rng = np.random.default_rng(0)
-    forth = [0, *range(len(drive.scans)), len(drive.scans) - 1]  # it stops before it turns back
-    indexes = list(itertools.islice(itertools.cycle(forth + forth[::-1]), count))
+    forth = list(range(len(drive.scans)))
+    indexes = np.resize(forth[:-1] + forth[:0:-1], count)
+    # It slows down before it turns back.
+    from_end = np.minimum(indexes, forth[-1] - indexes)
+    pace = np.sqrt(np.minimum((from_end[1:] + from_end[:-1]) / (2 * BRAKING_SCANS), 1))
+    steps = np.abs(np.diff(np.array(drive.stamps)[indexes])) / pace
+    times = np.round(1e9 * np.cumsum([100, *steps])).astype(int).tolist()
     fields = {index: full_size(drive.scans[index], rng) for index in sorted(set(indexes))}
 
     def messages():
-        for number, index in enumerate(indexes):
-            time = (1000 + number) * 10**8
+        for time, index in zip(times, indexes, strict=True):
             header = geometry.header(time, "velodyne")
             yield "/points", CLOUD_TYPE, time, fields[index] | {"header": header}
 

@@ -14,6 +14,7 @@ from lidar_detection_py.pipelines.detection import DetectionPipeline
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.topics import CLOUD_TYPE
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.recordings import types
@@ -21,7 +22,7 @@ from lidar_detection_py.recordings import types
 FRAMES = 100_000
 
 
-class Nobody:
+class Nobody(Outlet):
     """An outlet with no subscribers."""
 
     def wants(self, topic):

@@ -17,6 +17,7 @@ LIVOX_ADVICE = "set livox_ros_driver2's xfer_format to 0, so that it publishes P
 # PointField's datatype codes.
 _DATATYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8", "i8", "u8"], start=1))
 _CODES = {kind: code for code, kind in _DATATYPES.items()}
+_PLAIN_XYZ = np.dtype((np.float32, 3))
 _LONGEST_SWEEP = 1.5  # seconds
 _TIME_UNITS = (1, 1e-3, 1e-6, 1e-9)  # seconds
 
@@ -45,6 +46,8 @@ def xyz_of(cloud: np.ndarray) -> np.ndarray:
     """Return (N, 3) floats for every point of a structured array, as a view where possible."""
     if not len(cloud):
         return np.zeros((0, 3), np.float32)
+    if _has_plain_xyz(cloud.dtype):  # the usual layout, for which the general way is slow
+        return cloud.getfield(_PLAIN_XYZ)
     for name in "xyz":
         if single_field(cloud, name) is None:
             fields = ", ".join(cloud.dtype.names or ())
@@ -53,6 +56,14 @@ def xyz_of(cloud: np.ndarray) -> np.ndarray:
             )
     dtype = np.result_type(np.float32, *(cloud.dtype[name] for name in "xyz"))
     return structured_to_unstructured(cloud[["x", "y", "z"]], dtype)
+
+
+def _has_plain_xyz(dtype: np.dtype) -> bool:
+    """Return whether each point starts with x, y and z as float32."""
+    if not dtype.fields:
+        return False
+    places = [dtype.fields.get(name) for name in "xyz"]
+    return places == [(np.float32, 0), (np.float32, 4), (np.float32, 8)]
 
 
 def single_field(cloud: np.ndarray, *names: str) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """The detector's pipeline: tensors or clouds in; objects, tracks and static points out."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -182,12 +183,12 @@ class DetectionPipeline(Pipeline):
     def _publish(self, found: FrameObjects) -> None:
         stamp, frame, detections = found
         header = geometry.header(stamp, frame)
-        self._outlet.send(OBJECTS, objects.serialized_detections(stamp, frame, detections))
+        self._outlet.send_later(OBJECTS, partial(objects.serialized_detections, *found))
         if self._outlet.wants(AUTOWARE_OBJECTS):
             message = objects.autoware_objects(header, detections, self.config.has_twist)
             self._outlet.send(AUTOWARE_OBJECTS, message)
         if self._outlet.wants(MARKERS):
-            self._outlet.send(MARKERS, markers.of_detections(stamp, frame, detections))
+            self._outlet.send_later(MARKERS, partial(markers.of_detections, *found))
 
         invalid = detections.invalid_cells
         overflow = detections.overflow

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from lidar_detection_py.localization import Estimate
-from lidar_detection_py.messages import Fields, clouds, geometry
+from lidar_detection_py.messages import clouds, geometry, paths
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
 from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.topics import ODOMETRY, PATH, POSE, POSE_STAMPED
@@ -26,7 +26,7 @@ class PoseOutputs:
         self._outlet = outlet
         self._last_stamp = -_SECOND
         self._last_covariance = np.eye(6)
-        self._path: collections.deque[Fields] = collections.deque(maxlen=_MOST_PATH_POSES)
+        self._path: collections.deque[paths.PathPose] = collections.deque(maxlen=_MOST_PATH_POSES)
         self._path_end = np.full(3, np.inf)
         self._path_sent_at = -_SECOND
 
@@ -62,13 +62,13 @@ class PoseOutputs:
 
     def publish_path(self, stamp: int, T_map_base: np.ndarray) -> None:
         """Extend the path, and publish it once a second."""
-        header = geometry.header(stamp, self._config.map_frame)
+        frame = self._config.map_frame
         position = T_map_base[:3, 3]
         if math.dist(position, self._path_end) > _PATH_STEP:
-            self._path.append({"header": header, "pose": geometry.pose(T_map_base)})
+            self._path.append(paths.PathPose.of(stamp, frame, T_map_base))
             self._path_end = position
         if abs(stamp - self._path_sent_at) >= _SECOND and self._outlet.wants(PATH):
-            self._outlet.send(PATH, {"header": header, "poses": list(self._path)})
+            self._outlet.send(PATH, paths.serialized_path(stamp, frame, self._path))
             self._path_sent_at = stamp
 
     def publish_points(self, topic: str, stamp: int, points: np.ndarray) -> None:
@@ -91,5 +91,6 @@ class PoseOutputs:
         dt = (stamp - self._last_stamp) / _SECOND
         if not 0 < dt <= _LONGEST_TWIST_STEP:
             return _UNKNOWN_VARIANCE * np.eye(6)
-        R = np.kron(np.eye(2), T_map_base[:3, :3].T)  # turns both halves into the base frame
+        R = np.zeros((6, 6))
+        R[:3, :3] = R[3:, 3:] = T_map_base[:3, :3].T  # turns both halves into the base frame
         return R @ (covariance + self._last_covariance) @ R.T / dt**2

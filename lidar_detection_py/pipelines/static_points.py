@@ -1,5 +1,6 @@
 """Publishing each cloud without the points in its objects."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from lidar_detection_py import ops
 from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import Detections
-from lidar_detection_py.messages import clouds, geometry
+from lidar_detection_py.messages import Fields, clouds, geometry
 from lidar_detection_py.messages.protocols import PointCloud2
 from lidar_detection_py.pipelines.health import Health
 from lidar_detection_py.pipelines.outlet import Outlet
@@ -69,7 +70,7 @@ class StaticPoints:
         self._health.clear("pairing")
         if not self._outlet.wants(STATIC_POINTS):
             return
-        points = clouds.xyz_of(clouds.cloud_from_message(cloud))
+        clouds.xyz_of(clouds.cloud_from_message(cloud))  # a broken cloud is refused now, not later
         sensor_frame = geometry.frame_of(cloud.header.frame_id)
         T_boxes_sensor = None
         if sensor_frame != found.frame:
@@ -77,20 +78,18 @@ class StaticPoints:
             T_boxes_sensor = self._frames.lookup(found.frame, sensor_frame, stamp, may_hold=True)
         boxes = found.detections.boxes + self.margin * _GROWTH
         header = geometry.header(found.stamp, sensor_frame)
-        self._outlet.send_later(
-            STATIC_POINTS,
-            lambda: clouds.some_points(cloud, header, _is_static(points, boxes, T_boxes_sensor)),
-        )
+        build = partial(_static_cloud, cloud, header, boxes, T_boxes_sensor)
+        self._outlet.send_later(STATIC_POINTS, build)
 
 
-def _is_static(
-    points: np.ndarray, boxes: np.ndarray, T_boxes_sensor: np.ndarray | None
-) -> np.ndarray:
-    """Return which of the (N, 3) points are finite and in no box."""
+def _static_cloud(
+    cloud: PointCloud2, header: Fields, boxes: np.ndarray, T_boxes_sensor: np.ndarray | None
+) -> Fields:
+    points = clouds.xyz_of(clouds.cloud_from_message(cloud))
     if T_boxes_sensor is not None:
         with np.errstate(invalid="ignore", over="ignore"):
             points = transforms.apply(T_boxes_sensor, points).astype(np.float32)
     is_static = ops.points_in_boxes(points, boxes) < 0
     for column in points.T:  # NumPy is slow over rows of three
         is_static &= np.isfinite(column)
-    return is_static
+    return clouds.some_points(cloud, header, is_static)

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -134,16 +135,21 @@ class Tracking:
         frame, tracks = tracked.frame, tracked.tracks
         header = geometry.header(stamp, frame)
         if outlet.wants(TRACKS):
-            outlet.send(TRACKS, track_messages.serialized_tracks(stamp, frame, tracks))
+            outlet.send_later(
+                TRACKS, partial(track_messages.serialized_tracks, stamp, frame, tracks)
+            )
         if outlet.wants(TRACK_VELOCITIES):
-            outlet.send(TRACK_VELOCITIES, track_messages.velocity_cloud(header, tracks))
+            outlet.send_later(
+                TRACK_VELOCITIES, partial(track_messages.velocity_cloud, header, tracks)
+            )
         # Autoware takes every velocity as one over the ground.
         if tracked.is_fixed and outlet.wants(AUTOWARE_TRACKS):
             outlet.send(
                 AUTOWARE_TRACKS, track_messages.autoware_tracks(header, tracks, self._run_id)
             )
         if outlet.wants(TRACK_MARKERS):
-            outlet.send(TRACK_MARKERS, track_messages.markers(stamp, frame, tracks, tracked.trails))
+            draw = partial(track_messages.markers, stamp, frame, tracks, tracked.trails)
+            outlet.send_later(TRACK_MARKERS, draw)
 
 
 def _extrapolated(T_earlier: np.ndarray, T_later: np.ndarray, steps: float) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The pipelines of a replay, wired by the same table as the ROS nodes."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from lidar_detection_py.core.errors import InputError
@@ -10,6 +10,7 @@ from lidar_detection_py.pipelines.detection import DetectionPipeline
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.outlet import Builder
 from lidar_detection_py.pipelines.topics import (
     CLOUD,
     DETECTOR,
@@ -124,7 +125,7 @@ class _Outlet:
             self._nodes.tf_tree.add_message(message, is_static=False)
         self._post(topic, message)
 
-    def send_later(self, topic: str, build: Callable[[], Fields]) -> None:
+    def send_later(self, topic: str, build: Builder) -> None:
         self._post(topic, build)
 
     def _post(self, topic: str, message: object) -> None:

@@ -5,7 +5,7 @@ import contextlib
 import copy
 import functools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +13,13 @@ from typing import NamedTuple
 import yaml
 
 from lidar_detection_py.messages import Fields
+from lidar_detection_py.pipelines.outlet import Builder
 from lidar_detection_py.pipelines.topics import CLOUD_TYPE, Message, Output
 from lidar_detection_py.recordings import types
 from lidar_detection_py.replay import results
 from lidar_detection_py.replay.mcap_file import LIBRARY, McapFile, Piece
 
-_MOST_PENDING = 6  # frames
+MOST_PENDING = 6  # frames
 _BUILDERS = 2  # threads
 _VERSION = 8  # of rosbag2's metadata
 
@@ -26,7 +27,7 @@ _VERSION = 8  # of rosbag2's metadata
 class Publication(NamedTuple):
     topic: str
     output: Output
-    message: Message | Fields | bytes | Callable[[], Fields]  # the last is built on another thread
+    message: Message | Fields | bytes | Builder
     time: int | None  # in nanoseconds; None: that of the next frame
 
 
@@ -53,17 +54,17 @@ class OutputBag:
     @property
     def backlog(self) -> int:
         """About the most bytes that have been added, but are not on the disk yet."""
-        return (_MOST_PENDING + 1) * self._largest_frame
+        return (MOST_PENDING + 1) * self._largest_frame
 
     def add(self, publications: Sequence[Publication], frame_time: int) -> None:
         """Take one frame's messages. Raises the OSError of an earlier frame, if there was one."""
-        started = []
+        frame = []
         for each in publications:
-            message = each.message
-            started.append(self._builders.submit(message) if callable(message) else message)
-        frame = list(zip(publications, started, strict=True))
+            if each.output.type == CLOUD_TYPE and callable(each.message):  # NumPy runs side by side
+                each = each._replace(message=self._builders.submit(each.message).result)
+            frame.append(each)
         self._pending.append(self._writer.submit(self._write, frame, frame_time))
-        self._wait(_MOST_PENDING)
+        self._wait(MOST_PENDING)
 
     def close(self) -> None:
         """Move the bag into place, or delete it and raise if a write has failed."""
@@ -81,19 +82,17 @@ class OutputBag:
             self._builders.shutdown(cancel_futures=True)
             with contextlib.suppress(OSError):
                 self._file.close()
-            for draft in results.DRAFT_BAG_FILES:
-                (self._folder / draft).unlink(missing_ok=True)
-            remove_empty_bag_folders(self._folder)
+            remove_draft(self._folder)
 
     def _wait(self, most_pending: int) -> None:
         while len(self._pending) > most_pending:
             self._pending[0].result()  # a failed frame stays, so that `close` meets it too
             self._pending.popleft()
 
-    def _write(self, frame: Sequence[tuple[Publication, object]], frame_time: int) -> None:
+    def _write(self, frame: Sequence[Publication], frame_time: int) -> None:
         size = 0
-        for (topic, output, _, time), message in frame:
-            built = message.result() if isinstance(message, Future) else message
+        for topic, output, message, time in frame:
+            built = message() if callable(message) else message
             pieces = _serialized(built, output.type)
             self._file.add_message(self._channel(topic, output), time or frame_time, pieces)
             size += 0 if output.latched else sum(map(len, pieces))
@@ -137,6 +136,12 @@ class OutputBag:
             "topics_with_message_count": topics,
         }
         return {"rosbag2_bagfile_information": bag | extent}
+
+
+def remove_draft(folder: Path) -> None:
+    for draft in results.DRAFT_BAG_FILES:
+        (folder / draft).unlink(missing_ok=True)
+    remove_empty_bag_folders(folder)
 
 
 def remove_empty_bag_folders(folder: Path) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
+from lidar_detection_py.compute.threads import CORES
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import geometry, points_from_message
@@ -14,6 +15,7 @@ from lidar_detection_py.pipelines.topics import CLOUD, TENSORS
 from lidar_detection_py.recordings.bags import TruncatedError
 from lidar_detection_py.recordings.recording import Record, Recording
 from lidar_detection_py.replay import report, results, summary
+from lidar_detection_py.replay.bag_process import BagProcess
 from lidar_detection_py.replay.frames import Outcome, process_frame
 from lidar_detection_py.replay.loaded import Loaded
 from lidar_detection_py.replay.offline_nodes import OfflineNodes
@@ -22,6 +24,8 @@ from lidar_detection_py.replay.plots import Snapshot
 from lidar_detection_py.replay.scheduling import FrameRecords, read_ahead, schedule
 from lidar_detection_py.replay.writer import ResultWriter
 
+_LONG_RUN = 500  # frames
+_MANY_CORES = 4
 _SNAPSHOTS = 4
 _MOST_SNAPSHOT_POINTS = 75_000
 
@@ -51,10 +55,12 @@ class Replay:
     ) -> None:
         self._recording = recording
         self._out = out
+        self.total = recording.counts.get(CLOUD) or recording.counts[TENSORS]
+        is_worth_a_process = out.has_bag and self.total >= _LONG_RUN and CORES >= _MANY_CORES
+        self._bag_process = BagProcess() if is_worth_a_process else None
         self._nodes = OfflineNodes(recording, detector, localizer, out.has_bag, loaded or Loaded())
         self._tally = summary.Tally()
         self._snapshots: list[Snapshot] = []
-        self.total = recording.counts.get(CLOUD) or recording.counts[TENSORS]
         self.is_stopping = False
 
     def warm_up(self) -> None:
@@ -77,7 +83,7 @@ class Replay:
             if first is None:
                 raise InputError("the recording has no frame")
             settings = {node.wiring.node: node.pipeline.config for node in self._nodes.all}
-            writer = ResultWriter(self._out, settings)
+            writer = ResultWriter(self._out, settings, self._bag_process)
             status = self._play(itertools.chain([first], outcomes), writer, on_frame)
         return self._finish(writer, status, time.perf_counter() - began)
 

@@ -17,6 +17,7 @@ from lidar_detection_py.core.settings import Settings
 from lidar_detection_py.detection import Detections
 from lidar_detection_py.recordings import tables, trajectories
 from lidar_detection_py.replay import results
+from lidar_detection_py.replay.bag_process import BagProcess
 from lidar_detection_py.replay.output_bag import OutputBag, Publication, remove_empty_bag_folders
 from lidar_detection_py.replay.ownership import OutputFolder
 from lidar_detection_py.tracking import Tracks
@@ -30,19 +31,25 @@ class ResultWriter:
     Args:
         out: The folder, and what must be left alone in it.
         settings: Each running node's settings, by its name.
+        bag_process: What writes the bag; by default threads of this process.
 
     Raises:
         InputError, OSError: The run cannot start. The earlier result is as it was.
     """
 
-    def __init__(self, out: OutputFolder, settings: Mapping[str, Settings]) -> None:
+    def __init__(
+        self,
+        out: OutputFolder,
+        settings: Mapping[str, Settings],
+        bag_process: BagProcess | None = None,
+    ) -> None:
         self.folder = out.path
         self._growing = [*results.TABLES]
         if out.has_bag:
             self._growing += [*results.BAG_FILES, *results.DRAFT_BAG_FILES]
         self._summary: results.Summary = {"status": results.KILLED}
         self._digests: dict[str, str | None] = dict.fromkeys(self._growing)
-        self._bag: OutputBag | None = None
+        self._bag: OutputBag | BagProcess | None = None
         self._replace_earlier(out, _settings_text(settings))
 
         self._stack = contextlib.ExitStack()
@@ -54,7 +61,8 @@ class ResultWriter:
         self._frames = self._open_table(results.FRAMES)
         self._frames.append(_csv_text([results.FRAME_COLUMNS]))
         if out.has_bag:
-            self._bag = self._stack.enter_context(contextlib.closing(OutputBag(self.folder)))
+            self._bag = bag_process.open(self.folder) if bag_process else OutputBag(self.folder)
+            self._stack.callback(self._bag.close)
 
     def check_space(self) -> None:
         """Raise OSError while there is still room to end the run in good order."""

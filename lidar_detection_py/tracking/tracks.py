@@ -49,7 +49,8 @@ class Tracks:
         boxes = self.boxes.copy()
         boxes[:, :3] = transforms.apply(T_target_world, boxes[:, :3])
         boxes[:, 6] = np.arctan2(headings[:, 1], headings[:, 0])
-        J = np.kron(np.eye(2), R)
+        J = np.zeros((4, 4))
+        J[:2, :2] = J[2:, 2:] = R
         return dataclasses.replace(
             self,
             boxes=boxes,

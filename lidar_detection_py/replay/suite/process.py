@@ -8,20 +8,21 @@ import contextlib
 import faulthandler
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection
 
+from lidar_detection_py.replay import children
 from lidar_detection_py.replay.suite.cases import Case
 
 # It is pickled, and is called with a function to call whenever it has made progress.
 Work = Callable[[Callable[[], None]], Case]
 
-_START = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as it; it.serve(sys.argv[1])"
 _LONGEST_IDLE = 600.0  # seconds, after which a process whose suite was killed frees its memory
 _PROGRESS_PERIOD = 0.1  # seconds
 _LOG_TAIL = 20_000  # bytes
@@ -36,18 +37,8 @@ class RunProcess:
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 - `close` does
-        self._connection, theirs = Pipe()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _START, str(theirs.fileno())]
-                + [os.path.abspath(folder) for folder in sys.path],
-                stdin=subprocess.PIPE,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=[theirs.fileno()],
-                env=environment,
-                start_new_session=True,  # Ctrl-C is for the suite to handle
-            )
+        self._process, connection = children.start(serve, environment, self._log)
+        self._connection = Connection(connection.detach())
 
     @property
     def is_alive(self) -> bool:
@@ -97,11 +88,11 @@ def _ending(status: int) -> str:
     return f"ended with status {status}"
 
 
-def serve(descriptor: str) -> None:
+def serve(to_worker: socket.socket) -> None:
     """The process's end: do the work that arrives. A bug ends it with its traceback."""
     faulthandler.enable()
     threading.Thread(target=_end_with_worker, daemon=True).start()
-    connection = Connection(int(descriptor))
+    connection = Connection(to_worker.detach())
     last_progress = 0.0
 
     def note_progress() -> None:
