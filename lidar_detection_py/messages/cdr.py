@@ -1,7 +1,11 @@
-"""The pieces of CDR, ROS 2's wire format, for messages too long to build from Python objects."""
+"""CDR, ROS 2's wire format, for messages that are too long or too urgent for Python objects."""
 
 import struct
+from collections.abc import Sequence
 
+import numpy as np
+
+from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import geometry
 
@@ -28,3 +32,25 @@ def header_of(message: bytes) -> tuple[int, str]:
     except (struct.error, UnicodeDecodeError):
         raise InputError("the message does not start with a header") from None
     return seconds * 10**9 + nanoseconds, geometry.frame_of(frame)
+
+
+def pose_with_covariance(
+    nanoseconds: int, frame: str, T: np.ndarray, covariance: np.ndarray
+) -> bytes:
+    """Return a whole PoseWithCovarianceStamped."""
+    out = header(nanoseconds, frame)
+    out += bytes(-len(out) % 8)
+    return LITTLE_ENDIAN + out + _pose(T) + covariance.astype("<f8").tobytes()
+
+
+def tf_message(stamps: Sequence[int], parent: str, child: str, T_parent_child: np.ndarray) -> bytes:
+    """Return a whole TFMessage, which has one transform at each of these stamps in nanoseconds."""
+    out = struct.pack("<I", len(stamps))
+    for nanoseconds in stamps:
+        out += header(nanoseconds, parent) + text(child)
+        out += bytes(-len(out) % 8) + _pose(T_parent_child)
+    return LITTLE_ENDIAN + out
+
+
+def _pose(T: np.ndarray) -> bytes:
+    return struct.pack("<7d", *T[:3, 3], *transforms.quaternion_of(T))

@@ -19,7 +19,7 @@ _ADD = 0
 _DELETE_ALL = 3
 
 _LABEL_HEIGHT = 1.0  # metres
-_LABEL_COLOUR = (1.0, 1.0, 1.0, 1.0)
+_WHITE = (1.0, 1.0, 1.0, 1.0)
 _SLOWEST_ARROW = 0.5  # m/s
 _LIFETIME = (1, 500_000_000)  # so that markers go when the node or its input does
 _ORIGIN = (0.0, 0.0, 0.0)
@@ -82,13 +82,13 @@ class Drawing:
         top = z + height / 2
         self.add("boxes", number, CUBE, (length, width, height), (*colour, 0.5), (x, y, z), yaw)
         above = (x, y, top + _LABEL_HEIGHT)
-        self.add("labels", number, TEXT, (0, 0, _LABEL_HEIGHT), _LABEL_COLOUR, above, text=label)
+        self.add("labels", number, TEXT, (0, 0, _LABEL_HEIGHT), _WHITE, above, text=label)
         if velocity is not None and math.hypot(*velocity) > _SLOWEST_ARROW:
             in_a_second = [(x, y, z), (x + velocity[0], y + velocity[1], z)]
             self.add("velocities", number, ARROW, (0.15, 0.4, 0), solid, points=in_a_second)
         # A chevron on the roof, with its tip at the front.
         chevron = [(0, width / 2, 0), (length / 2, 0, 0), (0, -width / 2, 0)]
-        self.add("headings", number, LINE_STRIP, (0.2, 0, 0), solid, (x, y, top), yaw, chevron)
+        self.add("headings", number, LINE_STRIP, (0.15, 0, 0), _WHITE, (x, y, top), yaw, chevron)
 
     def serialized(self) -> bytes:
         struct.pack_into("<I", self._out, 0, self._count)

@@ -79,6 +79,8 @@ class Flow:
         """Take a frame's arrival. Each `source`, such as a frame_id, has its own rhythm."""
         self.last_arrival = now
         with self._lock:
+            if not self._sensors:  # no result was due before the first frame
+                self._start = max(self._start, now)
             if source not in self._sensors and len(self._sensors) == _MOST_SENSORS:
                 self._sensors.clear()
             lost = self._sensors.setdefault(source, _Sensor(stamp)).lost_before(stamp)

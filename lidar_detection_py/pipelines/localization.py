@@ -44,7 +44,7 @@ _MAP_REPEATS = 2  # ticks, of which the first may come before RViz has seen the 
 
 
 class LocalizationPipeline(Pipeline):
-    """Runs a Localizer on messages. `trigger` and `save` may also run during a frame.
+    """Runs a Localizer on messages. `trigger`, `repeat_map` and `save` may run during a frame.
 
     Args:
         config: The settings, which must name a map.
@@ -119,8 +119,8 @@ class LocalizationPipeline(Pipeline):
         if not self.is_active:
             self._status.note_inactive()
             return None
-        if stamp < self._last_stamp - _REWIND:  # RViz then clears its displays, the map's too
-            self._map_repeats = _MAP_REPEATS
+        if stamp < self._last_stamp - _REWIND:
+            self.repeat_map()
         self._last_stamp = stamp
         T_odom_base = self._broadcaster.odometry_at(stamp)
         guess = self._seeder.prediction_at(stamp)
@@ -232,6 +232,10 @@ class LocalizationPipeline(Pipeline):
             "reliable": True,
             "pose_with_covariance": {"header": header, "pose": pose},
         }
+
+    def repeat_map(self) -> None:
+        """Send the map again at the next ticks. RViz clears it whenever time goes back."""
+        self._map_repeats = _MAP_REPEATS
 
     def tick(self) -> None:
         """Do what is only needed about once a second, between two frames."""

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from lidar_detection_py.localization import Estimate
-from lidar_detection_py.messages import clouds, geometry, paths
+from lidar_detection_py.messages import cdr, clouds, geometry, paths
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
 from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.topics import ODOMETRY, PATH, POSE, POSE_STAMPED
@@ -38,10 +38,11 @@ class PoseOutputs:
         if stamp < self._last_stamp - _SECOND:  # a bag has looped
             self._path.clear()
         covariance = self._floored(estimate.covariance)
-        header = geometry.header(stamp, self._config.map_frame)
+        frame = self._config.map_frame
+        serialized = cdr.pose_with_covariance(stamp, frame, estimate.T_map_base, covariance)
+        self._outlet.send(POSE, serialized)
+        header = geometry.header(stamp, frame)
         pose = geometry.pose(estimate.T_map_base)
-        pose_with_covariance = {"pose": pose, "covariance": covariance.ravel()}
-        self._outlet.send(POSE, {"header": header, "pose": pose_with_covariance})
         if self._outlet.wants(POSE_STAMPED):
             self._outlet.send(POSE_STAMPED, {"header": header, "pose": pose})
         if self._outlet.wants(ODOMETRY):
@@ -53,7 +54,7 @@ class PoseOutputs:
             odometry = {
                 "header": header,
                 "child_frame_id": base_frame,
-                "pose": pose_with_covariance,
+                "pose": {"pose": pose, "covariance": covariance.ravel()},
                 "twist": {"twist": twist, "covariance": twist_covariance.ravel()},
             }
             self._outlet.send(ODOMETRY, odometry)

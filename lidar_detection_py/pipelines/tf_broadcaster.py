@@ -7,7 +7,7 @@ import threading
 import numpy as np
 
 from lidar_detection_py.core import transforms
-from lidar_detection_py.messages import geometry
+from lidar_detection_py.messages import cdr, geometry
 from lidar_detection_py.messages.protocols import TFMessage
 from lidar_detection_py.pipelines.health import ERROR, Health
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
@@ -177,6 +177,4 @@ class TfBroadcaster:
 
     def _publish(self, stamps: list[int], child: str, T_map_child: np.ndarray) -> None:
         self._sent_stamps.extend(stamps)
-        map_frame = self._config.map_frame
-        entries = [geometry.transform(stamp, map_frame, child, T_map_child) for stamp in stamps]
-        self._outlet.send(TF, {"transforms": entries})
+        self._outlet.send(TF, cdr.tf_message(stamps, self._config.map_frame, child, T_map_child))

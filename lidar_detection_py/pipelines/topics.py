@@ -162,7 +162,7 @@ _INITIAL_POSE = Input(
 _TF = Input("tf", TF, TF_TYPE, "on_tf", Delivery.AT_ONCE, depth=100, reliable=True)
 _TF_STATIC = _TF._replace(name="tf_static", topic=TF_STATIC, handler="on_tf_static", latched=True)
 
-# Frames come last. An executor takes what is ready in this order, so a frame finds its TF and
+# Frames come last. A node takes what is ready in this order, so a frame finds its TF and
 # hints in place.
 DETECTOR = Wiring(
     node="detector_node",

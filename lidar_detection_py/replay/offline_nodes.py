@@ -19,6 +19,7 @@ from lidar_detection_py.pipelines.topics import (
     TENSORS,
     TF,
     TF_TYPE,
+    Message,
     Output,
     Wiring,
 )
@@ -120,9 +121,9 @@ class _Outlet:
         return self._nodes.has_bag and self._wiring.outputs[topic].type in types.ros2().types
 
     def send(self, topic: str, message: Fields | bytes) -> None:
-        if topic == TF and not isinstance(message, bytes):
-            message = types.build(TF_TYPE, message)
-            self._nodes.tf_tree.add_message(message, is_static=False)
+        if topic == TF and isinstance(message, bytes):  # as the broadcaster always sends it
+            links: Message = types.ros2().deserialize_cdr(message, TF_TYPE)
+            self._nodes.tf_tree.add_message(links, is_static=False)
         self._post(topic, message)
 
     def send_later(self, topic: str, build: Builder) -> None:

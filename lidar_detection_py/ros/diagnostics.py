@@ -45,6 +45,7 @@ class Diagnostics:
         self._flow = Flow(health, input_timeout, time.monotonic())
         self._has_reported = False
         self._has_input = False
+        self._was_waiting = False
         self._message = "no result yet"
         self._logged_levels: dict[str, int] = {}  # by subject
         health.values |= {"device": device, "bad_inputs": 0}
@@ -133,8 +134,9 @@ class Diagnostics:
         """Before a bag or a simulator has started, no input is due."""
         is_waiting = not self._has_input and self._node.get_clock().now().nanoseconds == 0
         self._health.note("clock", "waiting for /clock, since use_sim_time is set", when=is_waiting)
-        if is_waiting:
+        if is_waiting or self._was_waiting:  # the clock may have started only just now
             self._flow.postpone_start(time.monotonic())
+        self._was_waiting = is_waiting
 
     def _check_input(self) -> None:
         if time.monotonic() - self._flow.last_arrival > self._input_timeout:

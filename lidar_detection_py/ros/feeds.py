@@ -18,6 +18,7 @@ from lidar_detection_py.compute.mirror import Mirror
 from lidar_detection_py.messages import cdr, geometry
 from lidar_detection_py.pipelines.topics import Delivery, Handler, Input, Message
 from lidar_detection_py.ros.conversion import interface
+from lidar_detection_py.ros.listener import Unexecuted, listen
 from lidar_detection_py.ros.qos import OVERRIDABLE, qos
 
 if TYPE_CHECKING:
@@ -39,10 +40,15 @@ class _Feed:
         self._entry = entry
         self._is_matched = is_matched
         self._raw = raw
+        self._group = Unexecuted()
         self._topic = node.resolve_topic_name(entry.topic)
         self._subscriptions: dict[bool, Subscription] = {}  # by whether each is reliable
         self._spare: set[bool] = set()
         self._recent: collections.deque[Hashable] = collections.deque(maxlen=_REMEMBERED)
+
+    @property
+    def subscriptions(self) -> list[Subscription]:
+        return list(self._subscriptions.values())
 
     def update(self) -> None:
         wanted = self._offered() if self._is_matched else {self._entry.reliable}
@@ -67,8 +73,9 @@ class _Feed:
             lambda message: self._receive(message, reliable),
             qos(entry.depth, reliable, entry.latched),
             qos_overriding_options=_BUT_RELIABILITY if self._is_matched else OVERRIDABLE,
-            # rclpy's default would warn of a mismatch that the other subscription mends.
-            event_callbacks=SubscriptionEventCallbacks(use_default_callbacks=not self._is_matched),
+            callback_group=self._group,
+            # They need an executor. A mismatch shows in the diagnostics, and on the other side.
+            event_callbacks=SubscriptionEventCallbacks(use_default_callbacks=False),
             raw=self._raw,
         )
 
@@ -93,9 +100,9 @@ class _Feed:
 
 
 class Feeds:
-    """The subscriptions of one node, or of several under one single-threaded executor.
+    """The subscriptions of one node, or of several. Their handlers run on one thread of its own.
 
-    A topic that several of them read is received once, by the first that added it.
+    A topic that several nodes read is received once, by the first that added it.
     """
 
     def __init__(self) -> None:
@@ -114,9 +121,17 @@ class Feeds:
         self._feeds[key].handlers.append(handler)
 
     def start(self, node: "WorkerNode") -> None:
-        """Subscribe, and follow the publishers on one of the node's timers."""
+        """Subscribe, and deliver messages until the node is destroyed."""
         self._update()
-        node.every(_POLL, self._update)
+        thread = node.new_worker()
+
+        def deliver() -> None:
+            while not thread.is_stopped and node.context.ok():
+                subscriptions = [s for feed in self._feeds.values() for s in feed.subscriptions]
+                listen(node.context, subscriptions, _POLL)
+                self._update()
+
+        thread.submit("deliver", deliver)
 
     def mirror_of(self, message: Message) -> Mirror:
         """Return the one Mirror of a PointCloud2 that is being delivered."""

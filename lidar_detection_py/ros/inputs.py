@@ -14,7 +14,7 @@ from lidar_detection_py.ros.diagnostics import Diagnostics
 from lidar_detection_py.ros.feeds import Feeds
 from lidar_detection_py.ros.worker import Worker
 
-_HEAD_START = 0.003  # seconds for which the executor leaves the interpreter to a new frame
+_HEAD_START = 0.003  # seconds for which the feeds' thread leaves the interpreter to a new frame
 
 
 class Inputs:
@@ -43,7 +43,7 @@ class Inputs:
             self._diagnostics.expect_frames(node.resolve_topic_name(entry.topic))
 
     def _deliver(self, entry: Input, feeds: Feeds, message: Message) -> None:
-        """Take a message on the executor's thread."""
+        """Take a message on the feeds' thread."""
         if entry.delivery is Delivery.AT_ONCE:
             self._handle(entry, message)
         elif entry.delivery is Delivery.QUEUED:

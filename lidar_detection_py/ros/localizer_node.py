@@ -5,6 +5,8 @@ from typing import Any
 from lifecycle_msgs.msg import State
 from lifecycle_msgs.srv import GetState
 from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
+from rclpy.clock import JumpThreshold
+from rclpy.duration import Duration
 from rclpy.task import Future
 from std_srvs.srv import SetBool, Trigger
 
@@ -16,7 +18,6 @@ from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.ros.conversion import fill, interface
 from lidar_detection_py.ros.node import PipelineNode
 from lidar_detection_py.ros.process import run
-from lidar_detection_py.ros.worker import Worker
 
 _ALIGN_TYPE = "autoware_internal_localization_msgs/srv/PoseWithCovarianceStamped"
 _NDT_STATUS_PERIOD = 0.1  # seconds
@@ -39,11 +40,16 @@ class LocalizerNode(PipelineNode[LocalizerNodeConfig, LocalizationPipeline]):
             self.create_service(GetState, "~/get_state", self._on_get_state)
         elif stands_in_for == "ndt_scan_matcher":
             self.every(_NDT_STATUS_PERIOD, self.diagnostics.report_as_ndt_scan_matcher)
-        self._saver = Worker(on_failure=self._failed.trigger)  # a disk may take seconds
-        self._workers.append(self._saver)
+        # `ros2 bag play` sets /clock back once before its first message, and at each loop.
+        going_back = JumpThreshold(min_forward=None, min_backward=Duration(nanoseconds=-1))
+        self._jump_handle = self.get_clock().create_jump_callback(
+            going_back, post_callback=lambda _: self.pipeline.repeat_map()
+        )
+        self._saver = self.new_worker()  # a disk may take seconds
 
     def destroy_node(self) -> None:
         """Stop the node's threads, and save the pose to `pose_file`."""
+        self._jump_handle.unregister()
         super().destroy_node()
         self.pipeline.save()
 

@@ -36,14 +36,20 @@ class WorkerNode(Node):
         super().__init__(node_name, **options)
         self.is_done = False  # a node that ends by itself sets it, and `process.run` returns
         self._failed = self.create_guard_condition(self._raise_failure)
-        self.worker = Worker(on_failure=self._failed.trigger)
-        self._workers = [self.worker]
-        self.worker.call(lambda: THREAD_LOGGER.set(self.get_logger()))
+        self._workers: list[Worker] = []
+        self.worker = self.new_worker()
 
     def destroy_node(self) -> None:
-        for worker in self._workers:  # first, since a running job may publish
+        for worker in reversed(self._workers):  # first, since a running job may publish
             worker.stop()
         super().destroy_node()
+
+    def new_worker(self) -> Worker:
+        """Return another thread, which logs under this node's name and ends with it."""
+        worker = Worker(on_failure=self._failed.trigger)
+        self._workers.append(worker)
+        worker.call(lambda: THREAD_LOGGER.set(self.get_logger()))
+        return worker
 
     def every(self, seconds: float, callback: Callable[[], object]) -> None:
         """Start a timer on the steady clock, since a paused bag stops the simulated one."""
@@ -71,8 +77,8 @@ class PipelineNode(WorkerNode, Generic[NodeConfigT, PipelineT]):
         wiring: The pipeline's inputs and outputs.
         config_type: The settings that the node's parameters make.
         node_name: The node's name.
-        feeds: Subscriptions that are shared with other nodes of the same executor. Their maker
-            starts them. By default the node has its own.
+        feeds: Subscriptions that are shared with other nodes. Their maker starts them, with
+            the node that is destroyed first. By default the node has its own.
         **options: Those of rclpy's Node, such as `namespace`, `parameter_overrides`, `cli_args`
             and `context`.
 

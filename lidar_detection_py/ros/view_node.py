@@ -11,10 +11,9 @@ from typing import Any
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import Fields, cdr, geometry
 from lidar_detection_py.pipelines import topics
-from lidar_detection_py.pipelines.topics import INPUTS, Message, Output
+from lidar_detection_py.pipelines.topics import INPUTS, Delivery, Input, Message, Output
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.pipelines.view import ViewTree
-from lidar_detection_py.ros.conversion import interface
 from lidar_detection_py.ros.feeds import Feeds
 from lidar_detection_py.ros.node import WorkerNode
 from lidar_detection_py.ros.outputs import Publishers
@@ -39,11 +38,11 @@ class ViewNode(WorkerNode):
         for entry in (INPUTS[topics.TF], INPUTS[topics.TF_STATIC]):
             feeds.add(self, entry, functools.partial(frames.add_message, is_static=entry.latched))
         feeds.add(self, INPUTS[topics.CLOUD], self._on_scan, raw=True)
+        objects = _input(topics.VIEW_OBJECTS, topics.DETECTOR.outputs[topics.OBJECTS])
+        feeds.add(self, objects, self._on_objects, raw=True)
+        odometry = _input(topics.VIEW_ODOMETRY, topics.LOCALIZER.outputs[topics.ODOMETRY])
+        feeds.add(self, odometry, self._on_odometry)
         feeds.start(self)
-        objects_type = interface(topics.DETECTOR.outputs[topics.OBJECTS].type)
-        self.create_subscription(objects_type, topics.VIEW_OBJECTS, self._on_objects, 5, raw=True)
-        odometry_type = interface(topics.LOCALIZER.outputs[topics.ODOMETRY].type)
-        self.create_subscription(odometry_type, topics.VIEW_ODOMETRY, self._on_odometry, 5)
 
     def _on_scan(self, scan: bytes) -> None:
         self._has_scans = True
@@ -66,6 +65,10 @@ class ViewNode(WorkerNode):
     def _send(self, transforms: Fields | None) -> None:
         if transforms:
             self._outlet.send(topics.VIEW_TF, transforms)
+
+
+def _input(topic: str, source: Output) -> Input:
+    return Input(topic, topic, source.type, "", Delivery.AT_ONCE, depth=5, reliable=True)
 
 
 def main() -> None:

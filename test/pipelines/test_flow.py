@@ -61,6 +61,10 @@ def test_few_results_are_not_ok(fate, every, level):
     assert levels(problems) == {fate: level}
 
 
+def test_no_result_is_due_before_a_late_sensor_has_started():
+    assert levels(verdict([60.0], lambda _: "failed", silence=0.5)[0]) == {"age": WARN}
+
+
 def test_old_results_are_not_ok():
     assert levels(verdict(TEN_HERTZ, silence=0.8)[0]) == {"age": WARN}
     assert levels(verdict(TEN_HERTZ, silence=2.1)[0]) == {"age": ERROR}

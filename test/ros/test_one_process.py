@@ -20,11 +20,14 @@ from std_srvs.srv import Trigger
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import geometry
+from lidar_detection_py.pipelines.health import WARN
 from lidar_detection_py.pipelines.saved_pose import load_pose
-from lidar_detection_py.ros.conversion import pack_tensors
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE
+from lidar_detection_py.ros.conversion import build, pack_tensors
 from lidar_detection_py.ros.detector_node import DetectorNode
 from lidar_detection_py.ros.localizer_node import LocalizerNode
 
+CLOCK_TYPE = "rosgraph_msgs/msg/Clock"
 TRIGGER_TYPE = "std_srvs/srv/Trigger"
 SMALL_HEAD = {name: SMALL.as_parameters()[name] for name in ("point_cloud_range", "voxel_size")}
 
@@ -197,3 +200,18 @@ def test_neither_aligning_nor_saving_holds_up_the_executor(make, context, probe,
         may_end.set()
         caller.join()
     assert (answers[0].success, raised) == (True, [])
+
+
+def test_a_node_waits_for_the_clock_and_shows_the_map_again_when_it_goes_back(
+    make, context, probe, yard_map
+):
+    node = make(LocalizerNode, map=str(yard_map), device="cpu", use_sim_time=True)
+    with spinning(SingleThreadedExecutor(context=context), [node]):
+        maps = probe.inbox("/localizer_node/output/map", CLOUD_TYPE, latched=True)
+        maps.next()
+        probe.status("localizer_node", "waiting for /clock", level=WARN)
+        send = probe.sender("/clock", CLOCK_TYPE)
+        for nanoseconds in (2 * 10**9, 2 * 10**9 - 10**7):
+            send(build(CLOCK_TYPE, {"clock": geometry.stamp(nanoseconds)}))
+            wait_until(lambda now=nanoseconds: node.get_clock().now().nanoseconds == now)
+        assert maps.next().width

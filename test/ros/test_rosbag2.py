@@ -11,9 +11,11 @@ import small_world
 import tf2_ros
 from harness import POSE_TYPE
 from rclpy.time import Time
+from rosgraph_msgs.msg import Clock
 
 from lidar_detection_py.messages import geometry, points_from_message
 from lidar_detection_py.pipelines.topics import CLOUD_TYPE, TF_TYPE
+from lidar_detection_py.ros.qos import qos
 
 pytest.importorskip("ros2bag")
 
@@ -34,9 +36,12 @@ def bag(tmp_path):
 
 def test_the_replay_launch_file_plays_with_rosbag2(launch, probe, bag, yard_map):
     launched = launch("replay", 3, bag=bag, map=yard_map, initial_pose="0 0 0", rate=0.2)
+    ticks = []
     odometry = probe.inbox("/localizer_node/output/odometry", "nav_msgs/msg/Odometry")
+    probe.node.create_subscription(Clock, "/clock", ticks.append, qos(1, reliable=False))
     assert launched.process.wait(harness.PATIENCE) == 0
     assert "Playing with: ros2 bag play" in launched.text()
+    assert ticks[-1].clock.sec == small_world.START // 10**9
     last = odometry.drain()[-1]
     assert last.child_frame_id == "base_link"
     found = geometry.pose_from_message(last.pose.pose)

@@ -68,6 +68,9 @@ def _configuration(view: NodePlan, plans: Mapping[str, NodePlan]) -> dict[str, A
             topic["Reliability Policy"] = "Reliable"
         elif node in plans:
             topic["Value"] = plans[node].topic(f"~/{own_name}")
+            has_tracks = plans[node].parameters.get("track_objects", True)
+            if display["Name"] == "Objects" and not has_tracks:
+                display["Namespaces"] |= {"labels": True, "velocities": True}  # else the tracks'
         else:
             continue
         displays.append(display)
