@@ -182,6 +182,18 @@ def to_host(array: object) -> np.ndarray:
     return known if isinstance(known, np.ndarray) else known.get()
 
 
+def pinned_copy(array: np.ndarray) -> np.ndarray:
+    """Return a copy in host memory from which a GPU uploads without holding up the caller."""
+    if not array.size:
+        return array
+    load_cupy()
+    import cupyx
+
+    copy = cupyx.empty_pinned(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
 def as_floats(given: object, name: str, columns: int | None = None, most: int = 2**31) -> Array:
     """Return float32 or float64 numbers, where they lie.
 

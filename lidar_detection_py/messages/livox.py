@@ -39,7 +39,7 @@ def is_custom_msg(kind: str) -> bool:
     return "livox" in package.lower() and kind.endswith("/CustomMsg")
 
 
-def cloud_fields(data: bytes, is_ros1: bool) -> Fields:
+def cloud_fields(data: bytes | memoryview, is_ros1: bool) -> Fields:
     """Return the PointCloud2 for a serialized CustomMsg.
 
     Args:

@@ -7,7 +7,7 @@ import sqlite3
 import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
 
 import zstandard
 from mcap.reader import NonSeekingReader
@@ -15,6 +15,7 @@ from rosbags import rosbag1
 from rosbags.rosbag2.storage_mcap import McapReader
 
 from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.recordings import mcap_chunks
 
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _MCAP_MAGIC = b"\x89MCAP"
@@ -34,7 +35,7 @@ class Entry(NamedTuple):
 
     channel: Channel
     time: int  # of recording, in nanoseconds
-    data: bytes
+    data: bytes | memoryview
     is_ros1: bool = False
 
 
@@ -82,7 +83,9 @@ def _open_storage(path: Path, stack: contextlib.ExitStack) -> BagFile:
         reader = McapReader(path)
         indexed = _IndexedFile(reader, stack)
         if reader.chunks and all(chunk.channel_count for chunk in reader.chunks):
-            return indexed
+            if any(chunk.compression for chunk in reader.chunks):
+                return indexed
+            return _UncompressedMcap(reader, indexed.counts, stack.enter_context(path.open("rb")))
     return _StreamedMcap(path)
 
 
@@ -120,6 +123,23 @@ class _IndexedFile:
         if wanted:  # to rosbags, no connections means all
             for connection, time, data in self._reader.messages(wanted):
                 yield Entry(self._channels[connection.id], time, data, is_ros1)
+
+
+class _UncompressedMcap:
+    """An MCAP file as rosbag2 writes it by default, through its index."""
+
+    def __init__(
+        self, reader: McapReader, counts: collections.Counter[Channel], file: BinaryIO
+    ) -> None:
+        self.counts = counts
+        self._chunks = reader.chunks
+        self._channels = {c.id: _channel(c.topic, c.msgtype) for c in reader.connections}
+        self._file = file
+
+    def entries(self, channels: Collection[Channel]) -> Iterator[Entry]:
+        wanted = {number for number, channel in self._channels.items() if channel in channels}
+        for time, number, data in mcap_chunks.messages_in(self._file, self._chunks, wanted):
+            yield Entry(self._channels[number], time, data)
 
 
 class _StreamedMcap:

@@ -77,7 +77,8 @@ class Replay:
         began = time.perf_counter()
         roles = [CLOUD, TENSORS] if self._nodes.uses_tensors else [CLOUD]
         recorded_roles = [role for role in roles if role in self._recording.counts]
-        with contextlib.closing(read_ahead(schedule(self._recording, recorded_roles))) as items:
+        scheduled = schedule(self._recording, recorded_roles)
+        with contextlib.closing(read_ahead(scheduled, self._nodes.all[0].pipeline.device)) as items:
             outcomes = self._outcomes(items)
             first = next(outcomes, None)
             if first is None:

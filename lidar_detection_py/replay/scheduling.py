@@ -11,15 +11,17 @@ from collections.abc import Collection, Generator, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from lidar_detection_py.compute.device import pinned_copy
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import geometry
-from lidar_detection_py.pipelines.topics import INPUTS, Delivery
+from lidar_detection_py.pipelines.topics import CLOUD, INPUTS, Delivery
 from lidar_detection_py.recordings.bags import TruncatedError
 from lidar_detection_py.recordings.recording import Record, Recording
 
 _LOOK_AHEAD = 25 * 10**7  # nanoseconds
 _MOST_HELD = 16  # frames
 _READ_AHEAD = 3  # frames
+_ALIGNMENT = 4  # bytes, of a float32
 _LONGEST_BATCH = 1000  # messages between two frames
 
 
@@ -69,16 +71,21 @@ def schedule(recording: Recording, frame_roles: Collection[str]) -> Iterator[Rec
 
 
 def read_ahead(
-    items: Iterator[Record | FrameRecords],
+    items: Iterator[Record | FrameRecords], device: str
 ) -> Generator[Record | FrameRecords, None, None]:
-    """Yield the same items, while another thread reads the next frames. Close it when done."""
+    """Yield the same items, while another thread reads the next frames. Close it when done.
+
+    Args:
+        items: As from `schedule`.
+        device: "cuda" or "cpu", for which the clouds are made ready.
+    """
 
     def up_to_next_frame() -> list[Record | FrameRecords]:
         batch: list[Record | FrameRecords] = []
         for item in itertools.islice(items, _LONGEST_BATCH):
             batch.append(item)
             if isinstance(item, FrameRecords):
-                item.by_role = {role: _read(record) for role, record in item.by_role.items()}
+                item.by_role = {role: _ready(each, device) for role, each in item.by_role.items()}
                 break
         return batch
 
@@ -87,6 +94,18 @@ def read_ahead(
         while batch := pending.popleft().result():
             pending.append(reader.submit(up_to_next_frame))
             yield from batch
+
+
+def _ready(record: Record, device: str) -> Record:
+    """Return the record with its message read, and its data where the device reads it fastest."""
+    record = _read(record)
+    with contextlib.suppress(InputError):
+        message = record.read()
+        if device == "cuda" and record.role == CLOUD:
+            message.data = pinned_copy(message.data)
+        elif message.data.ctypes.data % _ALIGNMENT:
+            message.data = message.data.copy()
+    return record
 
 
 def _read(record: Record) -> Record:
