@@ -107,3 +107,8 @@ def of_detections(nanoseconds: int, frame: str, found: Detections) -> bytes:
         text = f"{found.class_names[label]} {score:.2f}"
         drawing.add_object(i, box, colours[label], text, velocity)
     return drawing.serialized()
+
+
+def header_of_markers(markers: bytes) -> tuple[int, str]:
+    """Return the stamp, in nanoseconds, and the frame of a serialized `Drawing`."""
+    return cdr.header_of(markers[:4] + markers[8:])  # without the number of markers

@@ -31,7 +31,8 @@ PATH = "~/output/path"
 MAP = "~/output/map"
 ALIGNED_POINTS = "~/output/aligned_points"
 VIEW_NODE = "view_node"
-VIEW_OBJECTS = "~/input/objects"
+# Its inputs for the detector's markers, and the name of that output in both nodes.
+VIEW_MARKERS = {"~/input/markers": MARKERS, "~/input/track_markers": TRACK_MARKERS}
 VIEW_ODOMETRY = "~/input/odometry"
 VIEW_SCAN = "~/output/scan"
 VIEW_TF = "~/output/tf"

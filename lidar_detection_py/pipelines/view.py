@@ -5,6 +5,7 @@ localizer that is still searching are not joined to the map. Joining them on /tf
 a second parent, so RViz is given a tree of its own.
 """
 
+import collections
 import contextlib
 import math
 
@@ -16,6 +17,7 @@ from lidar_detection_py.pipelines.transform_tree import MissingTransformError, T
 
 _LONGEST_POSE_WAIT = 10**9  # nanoseconds after a pose for which scans wait for the next
 _MOST_FRAMES = 200
+_MOST_WAITING = 32  # messages of one topic
 
 
 class ViewTree:
@@ -54,8 +56,12 @@ class ViewTree:
         is_on_vehicle = self._latest(self._vehicle, sensor, stamp) is not None
         return self._tree(stamp, self._vehicle if is_on_vehicle else sensor, self._T_map_vehicle)
 
+    def reaches(self, stamp: int) -> bool:
+        """Return whether the trees that were returned so far can place what has this stamp."""
+        return 0 <= self._sent_stamp - stamp <= _LONGEST_POSE_WAIT
+
     def _tree(self, stamp: int, anchor: str, T_map_anchor: np.ndarray) -> Fields | None:
-        if 0 <= self._sent_stamp - stamp <= _LONGEST_POSE_WAIT:  # tf2 complains of repeated stamps
+        if self.reaches(stamp):  # tf2 complains of repeated stamps
             return None
         self._sent_stamp = stamp
         poses = {VIEW_TARGET: T_map_anchor, anchor: T_map_anchor}
@@ -72,4 +78,27 @@ class ViewTree:
         seconds = min(stamp / 1e9, self._frames.newest_stamp(target, source))
         with contextlib.suppress(MissingTransformError):
             return self._frames.lookup(target, source, seconds, may_hold=True)
+        return None
+
+
+class Backlog:
+    """One topic's messages that wait for the tree. rviz2 discards what comes before its TF."""
+
+    def __init__(self, tree: ViewTree) -> None:
+        self._tree = tree
+        self._waiting: collections.deque[tuple[int, bytes]] = collections.deque(
+            maxlen=_MOST_WAITING
+        )
+
+    def add(self, stamp: int, message: bytes) -> None:
+        self._waiting.append((stamp, message))
+
+    def release(self) -> bytes | None:
+        """Return the last message that can be drawn now, and forget it and those before it."""
+        for index in reversed(range(len(self._waiting))):
+            stamp, message = self._waiting[index]
+            if self._tree.reaches(stamp):
+                for _ in range(index + 1):
+                    self._waiting.popleft()
+                return message
         return None

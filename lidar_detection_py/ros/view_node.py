@@ -1,4 +1,4 @@
-"""The node that runs beside RViz, and gives it the scans and a TF tree that joins them to the map.
+"""The node that runs beside RViz, and gives it a TF tree, and then the scans and the markers.
 
 RViz reads with one fixed reliability, so it could not follow every driver. See pipelines/view.py
 for why it gets a tree of its own.
@@ -10,10 +10,11 @@ from typing import Any
 
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import Fields, cdr, geometry
+from lidar_detection_py.messages.markers import header_of_markers
 from lidar_detection_py.pipelines import topics
 from lidar_detection_py.pipelines.topics import INPUTS, Delivery, Input, Message, Output
 from lidar_detection_py.pipelines.transform_tree import TransformTree
-from lidar_detection_py.pipelines.view import ViewTree
+from lidar_detection_py.pipelines.view import Backlog, ViewTree
 from lidar_detection_py.ros.feeds import Feeds
 from lidar_detection_py.ros.node import WorkerNode
 from lidar_detection_py.ros.outputs import Publishers
@@ -22,6 +23,7 @@ from lidar_detection_py.ros.process import run
 _OUTPUTS = {
     topics.VIEW_SCAN: Output(topics.CLOUD_TYPE, depth=2),
     topics.VIEW_TF: Output(topics.TF_TYPE, depth=100),
+    **{output: topics.DETECTOR.outputs[output] for output in topics.VIEW_MARKERS.values()},
 }
 
 
@@ -33,28 +35,31 @@ class ViewNode(WorkerNode):
         frames = TransformTree()
         self._tree = ViewTree(self.declare_parameter("map_frame", "map").value, frames)
         self._outlet = Publishers(self, _OUTPUTS)
+        drawn = (topics.VIEW_SCAN, *topics.VIEW_MARKERS.values())
+        self._backlogs = {output: Backlog(self._tree) for output in drawn}
         self._has_scans = False
         feeds = Feeds()
         for entry in (INPUTS[topics.TF], INPUTS[topics.TF_STATIC]):
             feeds.add(self, entry, functools.partial(frames.add_message, is_static=entry.latched))
         feeds.add(self, INPUTS[topics.CLOUD], self._on_scan, raw=True)
-        objects = _input(topics.VIEW_OBJECTS, topics.DETECTOR.outputs[topics.OBJECTS])
-        feeds.add(self, objects, self._on_objects, raw=True)
+        for name, output in topics.VIEW_MARKERS.items():
+            entry = _input(name, _OUTPUTS[output])
+            feeds.add(self, entry, functools.partial(self._on_markers, output), raw=True)
         odometry = _input(topics.VIEW_ODOMETRY, topics.LOCALIZER.outputs[topics.ODOMETRY])
         feeds.add(self, odometry, self._on_odometry)
         feeds.start(self)
 
     def _on_scan(self, scan: bytes) -> None:
         self._has_scans = True
-        self._place(scan)
-        self._outlet.send(topics.VIEW_SCAN, scan)
+        stamp, frame = cdr.header_of(scan)
+        self._backlogs[topics.VIEW_SCAN].add(stamp, scan)
+        self._send(self._tree.at_scan(stamp, frame))
 
-    def _on_objects(self, objects: bytes) -> None:
-        if not self._has_scans:  # they come from tensors
-            self._place(objects)
-
-    def _place(self, message: bytes) -> None:
-        self._send(self._tree.at_scan(*cdr.header_of(message)))
+    def _on_markers(self, output: str, markers: bytes) -> None:
+        stamp, frame = header_of_markers(markers)
+        self._backlogs[output].add(stamp, markers)
+        are_from_tensors = output == topics.MARKERS and not self._has_scans
+        self._send(self._tree.at_scan(stamp, frame) if are_from_tensors else None)
 
     def _on_odometry(self, message: Message) -> None:
         stamp = geometry.nanoseconds_of(message.header)
@@ -63,8 +68,12 @@ class ViewNode(WorkerNode):
             self._send(self._tree.at_pose(stamp, message.child_frame_id, T_map_vehicle))
 
     def _send(self, transforms: Fields | None) -> None:
+        """Send any new tree, and then what waited for it."""
         if transforms:
             self._outlet.send(topics.VIEW_TF, transforms)
+        for output, backlog in self._backlogs.items():
+            if message := backlog.release():
+                self._outlet.send(output, message)
 
 
 def _input(topic: str, source: Output) -> Input:

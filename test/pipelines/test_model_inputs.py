@@ -6,6 +6,7 @@ import sample_bags
 from outlets import Recorder
 
 from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection.config import AUTOWARE_FEATURES
 from lidar_detection_py.pipelines.detection import DetectionPipeline
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
@@ -43,3 +44,12 @@ def test_an_intensity_on_another_scale_draws_a_warning(trained, scale, top, warn
     )
     pipeline.on_cloud(sample_bags.cloud(1.0, POINTS, intensity=np.float32([0, top, top])))
     assert ("intensity" in pipeline.health.report()) == warns
+
+
+def test_a_covered_lidar_gives_no_objects_rather_than_a_clear_road(rng):
+    outlet = Recorder()
+    config = DetectorNodeConfig.of({"model": "starter", "device": "cpu"})
+    pipeline = DetectionPipeline(config, TransformTree(), outlet)
+    with pytest.raises(InputError, match="covered"):
+        pipeline.on_cloud(sample_bags.cloud(1.0, rng.uniform(-0.3, 0.3, (1000, 3))))
+    assert not outlet.sent

@@ -15,7 +15,7 @@ from lidar_detection_py.pipelines.localization import LocalizationPipeline
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
 from lidar_detection_py.pipelines.topics import MAP, ODOMETRY, POSE, POSE_TYPE, TF, VIEW_TARGET
 from lidar_detection_py.pipelines.transform_tree import MissingTransformError, TransformTree
-from lidar_detection_py.pipelines.view import ViewTree
+from lidar_detection_py.pipelines.view import Backlog, ViewTree
 from lidar_detection_py.recordings import types
 
 at = transforms.from_xyz_rpy
@@ -180,3 +180,18 @@ def test_rvizs_tree_joins_every_frame_to_the_map():
     assert placed(tree.at_pose(2 * second, "base_link", at(5))) == expected
     assert tree.at_scan(2 * second + 10**8, "lidar") is None
     assert placed(tree.at_scan(9 * second, "lidar")) == expected
+
+
+def test_rviz_gets_a_scan_only_after_the_tree_that_places_it():
+    tree = ViewTree("map", TransformTree())
+    backlog = Backlog(tree)
+    tenth = 10**8
+    tree.at_pose(10 * tenth, "lidar", at(1))
+    for index in (11, 12, 13):
+        backlog.add(index * tenth, bytes([index]))
+        assert (tree.at_scan(index * tenth, "lidar"), backlog.release()) == (None, None)
+    tree.at_pose(12 * tenth, "lidar", at(2))
+    assert [backlog.release(), backlog.release()] == [bytes([12]), None]
+    backlog.add(40 * tenth, b"lost")
+    assert tree.at_scan(40 * tenth, "lidar")
+    assert backlog.release() == b"lost"

@@ -44,7 +44,7 @@ def test_in_the_place_of_amcl(launch, probe, device, drive, kitti_map, pair, tmp
     )
     truth = drive.poses @ transforms.inverse(T_FOOTPRINT_LIDAR)
     send(cloud(drive.stamps[0], drive.scans[0], "lidar"))
-    probe.status("localizer_node", "no transform between 'base_footprint' and 'lidar'")
+    probe.status("localizer_node", "for TF from base_footprint to lidar")
     mounting = tf(0, "base_link", "lidar", T_FOOTPRINT_LIDAR)
     mounting.transforms += tf(0, "base_footprint", "base_link", np.eye(4)).transforms
     send_static(mounting)
@@ -72,6 +72,7 @@ def test_in_the_place_of_amcl(launch, probe, device, drive, kitti_map, pair, tmp
             wait_until(functools.partial(costmap.can_transform, "map", "base_footprint", now))
             found = costmap.lookup_transform("map", "base_footprint", now).transform.translation
             assert [found.x, found.y] == pytest.approx(truth[i][:2, 3], abs=0.15)
+            assert costmap.lookup_transform("map", "odom", now).transform.translation.z == 0
         elif i in (5, 59):
             probe.forget_statuses()
             probe.status("localizer_node", "set tf_mode to map_base")

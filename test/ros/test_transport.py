@@ -1,6 +1,8 @@
 """Scans from publishers of either reliability, which come and go."""
 
+import os
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from harness import POSE_TYPE, cloud, exchange, wait_until
 from rclpy.qos import ReliabilityPolicy
 
 from lidar_detection_py.messages import geometry
+from lidar_detection_py.ros import dds
 
 RELIABLE = ReliabilityPolicy.RELIABLE
 BEST_EFFORT = ReliabilityPolicy.BEST_EFFORT
@@ -58,3 +61,14 @@ def test_the_subscription_follows_the_publishers(launch, probe, yard_map):
     send = probe.sender("/left/points")
     now = time.time()
     exchange(lambda: send(cloud(now, small)), poses, now)
+
+
+def test_the_nodes_take_both_dds_profiles_unless_the_user_has_chosen(monkeypatch):
+    for name in [name for name in os.environ if name.endswith(("PROFILES_FILE", "DDS_URI"))]:
+        monkeypatch.delenv(name)
+    chosen = dds.large_message_environment()
+    assert Path(chosen["FASTRTPS_DEFAULT_PROFILES_FILE"]).is_file()
+    assert Path(chosen["CYCLONEDDS_URI"].removeprefix("file://")).is_file()
+    monkeypatch.setenv("FASTDDS_DEFAULT_PROFILES_FILE", "mine.xml")
+    monkeypatch.setenv("CYCLONEDDS_URI", "<CycloneDDS/>")
+    assert dds.large_message_environment() == {}

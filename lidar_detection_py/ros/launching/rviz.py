@@ -46,7 +46,7 @@ def _view_node(reader: NodePlan, plans: Mapping[str, NodePlan]) -> NodePlan:
     remappings = {name: reader.topic(name) for name in (topics.CLOUD, topics.TF, topics.TF_STATIC)}
     parameters: dict[str, object] = {"map_frame": "map"}
     if detector := plans.get(topics.DETECTOR.node):
-        remappings[topics.VIEW_OBJECTS] = detector.topic(topics.OBJECTS)
+        remappings |= {name: detector.topic(output) for name, output in topics.VIEW_MARKERS.items()}
     if localizer := plans.get(topics.LOCALIZER.node):
         remappings[topics.VIEW_ODOMETRY] = localizer.topic(topics.ODOMETRY)
         parameters["map_frame"] = localizer.parameters.get("map_frame", "map")
@@ -67,7 +67,9 @@ def _configuration(view: NodePlan, plans: Mapping[str, NodePlan]) -> dict[str, A
             topic["Value"] = view.topic(topics.VIEW_SCAN)
             topic["Reliability Policy"] = "Reliable"
         elif node in plans:
-            topic["Value"] = plans[node].topic(f"~/{own_name}")
+            output = f"~/{own_name}"
+            source = view if output in topics.VIEW_MARKERS.values() else plans[node]
+            topic["Value"] = source.topic(output)
             has_tracks = plans[node].parameters.get("track_objects", True)
             if display["Name"] == "Objects" and not has_tracks:
                 display["Namespaces"] |= {"labels": True, "velocities": True}  # else the tracks'
