@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from lidar_detection_py.clouds import MAX_POINTS, Sieve
-from lidar_detection_py.compute.device import choose_device
+from lidar_detection_py.compute.device import backend_of, choose_device
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.evaluation.scans import Scans
 from lidar_detection_py.evaluation.trajectory import Trajectory
-from lidar_detection_py.mapping.cleaning import Cleaner
+from lidar_detection_py.mapping import fusion
+from lidar_detection_py.mapping.cleaning import are_static
 from lidar_detection_py.mapping.given_poses import KEYFRAME_STEP, place_by
 from lidar_detection_py.mapping.occupancy import OccupancyGrid
 from lidar_detection_py.mapping.own_poses import Survey, survey
-from lidar_detection_py.mapping.sweeps import FirstPass, Placements, placed_scans
+from lidar_detection_py.mapping.sweeps import FirstPass, PlacedScans, Placements
 from lidar_detection_py.mapping.voxels import VoxelMeans
 from lidar_detection_py.pipelines.topics import CLOUD
 from lidar_detection_py.recordings.recording import Recording
@@ -118,6 +119,7 @@ class _Stages:
         self._placements = placements
         self._views = _views_among(placements)
         self._progress = progress
+        self._device = choose_device(options.device)
         self._sieve = Sieve(MAX_POINTS, 0, options.min_range, options.max_range)
         self._path = np.array([placement.T_map_sensor[:3, 3] for placement in placements.values()])
         centre = (self._path.min(axis=0) + self._path.max(axis=0)) / 2
@@ -125,21 +127,14 @@ class _Stages:
 
     def gather(self) -> np.ndarray:
         """Return one point for each voxel that any scan hit."""
-        advance = self._progress("Points", len(self._placements))
-        voxels = self._voxels
-        for sums in placed_scans(self._recording, self._placements, self._sieve, voxels.sums_of):
-            voxels.add(sums)
-            advance()
-        return voxels.points()
+        scans = self._pass_over(self._placements, "Points")
+        for sums in backend_of(fusion.__name__, self._device).voxel_sums(scans, self._voxels):
+            self._voxels.add(sums)
+        return self._voxels.points()
 
     def clean(self, points: np.ndarray) -> np.ndarray:
         """Return which of the gathered points did not move."""
-        advance = self._progress("Cleaning", len(self._views))
-        cleaner = Cleaner(points)
-        for votes in placed_scans(self._recording, self._views, self._sieve, cleaner.look):
-            cleaner.count(votes)
-            advance()
-        return cleaner.is_static()
+        return are_static(points, self._pass_over(self._views, "Cleaning"), self._device)
 
     def trace_grid(self, points: np.ndarray, is_static: np.ndarray) -> OccupancyGrid:
         """Return the 2D grid. It is finer than the voxels, and so is made from the scans."""
@@ -148,12 +143,15 @@ class _Stages:
             rows = self._voxels.find(scan, T_map_sensor)
             return transforms.apply(T_map_sensor, scan), is_static[rows], T_map_sensor[:3, 3]
 
-        advance = self._progress("Grid", len(self._views))
+        views = self._pass_over(self._views, "Grid")
         grid = OccupancyGrid(points[is_static], self._path)
-        for placed in placed_scans(self._recording, self._views, self._sieve, place):
+        for placed in views.deskewed(place):
             grid.add(*placed)
-            advance()
         return grid
+
+    def _pass_over(self, placements: Placements, stage: str) -> PlacedScans:
+        advance = self._progress(stage, len(placements))
+        return PlacedScans(self._recording, placements, self._sieve, advance)
 
 
 def _views_among(placements: Placements) -> Placements:

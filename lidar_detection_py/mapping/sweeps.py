@@ -2,13 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from lidar_detection_py.clouds import Sieve, as_points
-from lidar_detection_py.clouds.sieve import sifter_for
+from lidar_detection_py.clouds.sieve import Sifter, sifter_for
 from lidar_detection_py.compute.threads import ahead
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
@@ -102,34 +102,45 @@ class FirstPass:
             self.damage = str(error)
 
 
-def placed_scans(
-    recording: Recording,
-    placements: Placements,
-    sieve: Sieve,
-    work: Callable[[np.ndarray, np.ndarray], Result],
-) -> Iterator[Result]:
-    """Read the scans that have a placement again, and yield what `work` makes of each.
+@dataclass(frozen=True)
+class PlacedScans:
+    """The scans that have a placement, read again and cropped by a sieve."""
 
-    Args:
-        recording: The scans.
-        placements: Which of them to read.
-        sieve: Crops them.
-        work: Takes the deskewed (N, 3) points and T_map_sensor. Several threads call it.
-    """
+    recording: Recording
+    placements: Placements
+    sieve: Sieve
+    on_scan: Callable[[], object]
 
-    def place(numbered: tuple[int, Record]) -> Result:
-        sweep = _read(*numbered)
-        placement = placements[sweep.number]
-        cloud = sifter_for("cpu").sift(as_points(sweep.points), sweep.times, sieve)
-        points = PreparedScan(cloud, placement.twist, placement.middle).deskewed()
-        return work(points, placement.T_map_sensor)
+    def deskewed(self, work: Callable[[np.ndarray, np.ndarray], Result]) -> Iterator[Result]:
+        """Yield `work(points, T_map_sensor)` for each scan. Several threads call it."""
 
-    def wanted() -> Iterator[tuple[int, Record]]:
-        records = (record for record in recording.records() if record.role == CLOUD)
+        def place(numbered: tuple[int, Record]) -> Result:
+            scan, T_map_sensor = self._prepare(_read(*numbered), sifter_for("cpu"))
+            return work(scan.deskewed(), T_map_sensor)
+
+        return self._each(place)
+
+    def prepared(self, device: str) -> Iterator[tuple[PreparedScan, np.ndarray]]:
+        """Yield each scan on a device, with its T_map_sensor."""
+        sifter = sifter_for(device)
+        for sweep in self._each(lambda numbered: _read(*numbered)):
+            yield self._prepare(sweep, sifter)
+
+    def _prepare(self, sweep: Sweep, sifter: Sifter) -> tuple[PreparedScan, np.ndarray]:
+        placement = self.placements[sweep.number]
+        sieve = replace(self.sieve, most=len(sweep.points))
+        cloud = sifter.sift(as_points(sweep.points), sweep.times, sieve)
+        return PreparedScan(cloud, placement.twist, placement.middle), placement.T_map_sensor
+
+    def _each(self, work: Callable[[tuple[int, Record]], Result]) -> Iterator[Result]:
+        for result in ahead(work, self._records()):
+            yield result
+            self.on_scan()
+
+    def _records(self) -> Iterator[tuple[int, Record]]:
+        records = (record for record in self.recording.records() if record.role == CLOUD)
         with contextlib.suppress(TruncatedError):  # the first pass has noted it
-            yield from (item for item in enumerate(records) if item[0] in placements)
-
-    return ahead(place, wanted())
+            yield from (item for item in enumerate(records) if item[0] in self.placements)
 
 
 def _read(number: int, record: Record) -> Sweep:

@@ -53,17 +53,25 @@ class VoxelMeans:
         sums = self._sums[: self._count]
         return self._origin + sums[:, :3] / sums[:, 3:] * self._size
 
-    def _in_cells(self, points: np.ndarray, T_map_sensor: np.ndarray) -> np.ndarray:
+    def to_cells(self, T_map_sensor: np.ndarray) -> np.ndarray:
+        """Return the 3 x 4 matrix that takes a sensor's points to the units of `add`."""
         T_cells_sensor = T_map_sensor[:3].copy()
         T_cells_sensor[:, 3] -= self._origin
-        return _transformed(T_cells_sensor / self._size, points)
+        return T_cells_sensor / self._size
+
+    def too_large(self) -> InputError:
+        """Return the error for a point that is too far out to have a voxel."""
+        return InputError(
+            f"the map spans over {2 * BIAS * self._size:.4g} m, "
+            f"too much for voxels of {self._size:g} m"
+        )
+
+    def _in_cells(self, points: np.ndarray, T_map_sensor: np.ndarray) -> np.ndarray:
+        return _transformed(self.to_cells(T_map_sensor), points)
 
     def _checked(self, count: int) -> int:
         if count < 0:
-            raise InputError(
-                f"the map spans over {2 * BIAS * self._size:.4g} m, "
-                f"too much for voxels of {self._size:g} m"
-            )
+            raise self.too_large()
         return count
 
 

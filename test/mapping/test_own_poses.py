@@ -8,8 +8,10 @@ import reference_data
 import scenes
 from mapped_drives import cleanliness, drive_scans, gap_error, recording_of, rmse, walk
 from scenes import at
+from scipy.spatial import KDTree
 
 from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.evaluation.trajectory import Trajectory
 from lidar_detection_py.localization import Localizer
 from lidar_detection_py.localization.odometry import LidarOdometry
@@ -217,3 +219,26 @@ def test_scans_are_deskewed_by_given_poses(by):
     x = built.points[built.points[:, 2] > 0.3, 0]
     assert np.abs(np.abs(x - 5) - 25).mean() < 0.01
     np.testing.assert_allclose(built.trajectory.poses, poses, atol=1e-6)
+
+
+@pytest.mark.parametrize("room", [2**20, 2**14])
+def test_the_devices_agree_and_the_gpu_repeats_itself(cupy, monkeypatch, room):
+    """The small table is handed to the host many times."""
+    monkeypatch.setattr("lidar_detection_py.mapping.fusion.cuda._LEAST_ROOM", room)
+    scans, poses, _ = drive_scans(Drive(0, STREET_LIDAR), np.arange(0, 3, 0.1))
+    cpu, gpu, again = (
+        build_map(recording_of(scans), Trajectory(None, poses), MapOptions(device=device))
+        for device in ("cpu", "cuda", "cuda")
+    )
+    np.testing.assert_array_equal(gpu.points, again.points)
+    assert len(cpu.removed) > 100
+    for ours, theirs, share in [(gpu.points, cpu.points, 0.995), (gpu.removed, cpu.removed, 0.95)]:
+        assert len(ours) == pytest.approx(len(theirs), rel=1 - share)
+        assert np.mean(KDTree(theirs).query(ours)[0] < 1e-3) > share
+
+
+def test_a_map_too_wide_for_its_voxels_is_refused(device):
+    scans = [(0.0, np.array([[60.0, 0, 0]]))]
+    options = MapOptions(voxel=1e-4, device=device)
+    with pytest.raises(InputError, match="too much for voxels"):
+        build_map(recording_of(scans), Trajectory(None, np.eye(4)[None]), options)

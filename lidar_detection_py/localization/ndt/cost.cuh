@@ -34,14 +34,6 @@ struct Pair {
   bool is_own;  // the point lies in this cell
 };
 
-// Returns exp(lag twist) point, to the third order.
-__device__ inline float3 deskew(float3 point, float lag, const float* twist) {
-  const float3 spin = vector(twist + 3);
-  const float3 first = lag * (vector(twist) + cross(spin, point));
-  const float3 second = lag / 2 * cross(spin, first);
-  return point + first + second + lag / 3 * cross(spin, second);
-}
-
 __device__ inline Pair pair_up(const Job& job, const Stage& stage, const PoseInCells& pose, int row,
                                int corner) {
   const float4 raw = job.scan[row];

@@ -1,4 +1,4 @@
-// Three-vectors, and adding up 32 sums at once.
+// Three-vectors, deskewing, and adding up 32 sums at once.
 #include "compute/grid.cuh"
 
 __device__ inline float3 operator+(float3 a, float3 b) { return {a.x + b.x, a.y + b.y, a.z + b.z}; }
@@ -10,6 +10,14 @@ __device__ inline float3 cross(float3 a, float3 b) {
 }
 __device__ inline float3 vector(const float* v) { return {v[0], v[1], v[2]}; }
 __device__ inline void store(float3 a, float* v) { v[0] = a.x, v[1] = a.y, v[2] = a.z; }
+
+// Returns exp(lag twist) point, to the third order.
+__device__ inline float3 deskew(float3 point, float lag, const float* twist) {
+  const float3 spin = vector(twist + 3);
+  const float3 first = lag * (vector(twist) + cross(spin, point));
+  const float3 second = lag / 2 * cross(spin, first);
+  return point + first + second + lag / 3 * cross(spin, second);
+}
 
 // Leaves in each lane the warp's total of the sum with that lane's number, in 31 shuffles.
 __device__ inline float transpose_sums(float (&sums)[32]) {
