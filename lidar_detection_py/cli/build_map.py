@@ -110,8 +110,7 @@ def _faults(built: "BuiltMap", trajectory: "Trajectory | None", min_coverage: fl
         faults.append(built.damage)
     if built.broken:
         faults.append(f"{len(built.broken)} scans cannot be read; the first: {built.broken[0]}")
-    # Odometry's own faults have already said where its poses end.
-    if built.coverage < min_coverage and not built.survey.faults:
+    if built.coverage < min_coverage:
         spans = describe_spans(trajectory or built.trajectory, built.scans)
         faults.append(
             f"the poses span {built.coverage:.0%} of the scans: {spans}; see --min-coverage"

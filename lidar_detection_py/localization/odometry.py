@@ -96,7 +96,8 @@ class LidarOdometry:
         guess = scan.sensor_pose(self.T_local_base @ predicted.T_previous_current)
         T_last = scan.sensor_pose(self.T_local_base)
         voxels = self.local_map.voxels()
-        fits = swung_fits(self._matcher, voxels, scan.prepared, T_last, guess, predicted.reach)
+        limits = predicted.reach, predicted.seconds
+        fits = swung_fits(self._matcher, voxels, scan.prepared, T_last, guess, *limits)
         return next((fit for fit in fits if _is_sound(fit, _SURE_OVERLAP)), None)
 
     def search(self, scan: MountedScan, predicted: Step) -> Fit | None:

@@ -12,6 +12,7 @@ from lidar_detection_py.localization.hypotheses import find_ground
 _Z = np.array([0.0, 0.0, 1.0])
 # Towards the faces and the edges of a cube. Any plane faces within 36 degrees of one of them.
 _DIRECTIONS = [d for d in itertools.product((0, 1, -1), repeat=3) if 0 < np.abs(d).sum() < 3]
+_MOST_POINTS = 60_000
 _NEAR = 12.0  # metres around the sensor in which the floor is looked for
 _CELL = 0.25  # metres: one point in each, so that a count is an area
 _ON_PLANE = 0.08  # metres
@@ -53,6 +54,7 @@ def find_floor(points: np.ndarray, up: np.ndarray | None) -> Plane | None:
         points: (N, 3) points around the sensor, in its frame.
         up: Roughly where up is, if that is known.
     """
+    points = points[:: len(points) // _MOST_POINTS + 1]
     ranges = np.linalg.norm(points, axis=1)
     points = points[ranges <= max(_NEAR, np.percentile(ranges, 25))]
     sample = points[one_per_cell(points, _CELL)[0]]

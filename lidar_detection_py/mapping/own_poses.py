@@ -78,6 +78,7 @@ class _Surveyor:
             min_range=ranges[0], max_range=min(ranges[1], 2000), max_points=_KEYFRAME_POINTS
         )
         self._prepare = ScanPreparer(self._config, device)
+        self._sifter = sifter_for(device)
         self._scout = Sieve(1000, 0.5, *ranges)
         self._current: _Attempt | None = None
         self._longest: _Attempt | None = None
@@ -147,7 +148,7 @@ class _Surveyor:
 
     def _fit_resolution(self, sweep: Sweep) -> None:
         """Choose the voxels' size by how far away the scene's surfaces are."""
-        points = sifter_for("cpu").sift(as_points(sweep.points), None, self._scout).on_host
+        points = self._sifter.sift(as_points(sweep.points), None, self._scout).on_host
         if not len(points):
             return
         wanted = np.median(np.linalg.norm(points[:, :3], axis=1)) / _CELLS_TO_SURFACE
@@ -178,6 +179,12 @@ class _Surveyor:
             faults.append(
                 f"odometry broke after {', '.join(self._breaks[:3])}{more}; "
                 f"the map holds only the longest stretch, from {first} to {last}"
+            )
+        if leaps := [scan for scan in stretch.followed if scan.is_leap]:
+            more = f" and {len(leaps) - 1} later ones" if len(leaps) > 1 else ""
+            faults.append(
+                f"{self._name_of(leaps[0])}{more} had too little in common with the scans before, "
+                "so the map may be bent there; turn more slowly, or record more scans a second"
             )
         if span := _longest_open_span(stretch.followed):
             faults.append(
@@ -233,7 +240,7 @@ def _level_frame(attempt: _Attempt, start: Placement) -> tuple[np.ndarray, str]:
     T_map_sensor[2, 3] = floor.height / (floor.normal @ up)
     tilt = math.degrees(math.acos(np.clip(up[2], -1, 1)))
     note = (
-        f"{T_map_sensor[2, 3]:.2f} m under the lidar, which starts {tilt:.0f} degrees from upright"
+        f"{T_map_sensor[2, 3]:.2f} m under the lidar, which starts {tilt:.1f} degrees from upright"
     )
     return T_map_sensor @ T_sensor_local, note
 

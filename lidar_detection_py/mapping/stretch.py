@@ -21,6 +21,7 @@ from lidar_detection_py.localization.motion import (
 from lidar_detection_py.localization.ndt.fit import Fit
 from lidar_detection_py.localization.odometry import LidarOdometry
 from lidar_detection_py.localization.scans import MountedScan
+from lidar_detection_py.localization.swings import metres_off
 from lidar_detection_py.mapping.loops import LoopCloser
 from lidar_detection_py.mapping.sweeps import Placement
 
@@ -33,6 +34,13 @@ _OPEN_DRIFT = 0.1  # of the distance, along a direction that the scene leaves op
 _STEADY = 0.15  # seconds in which a hand's turn does not change by much
 _SWING = 0.3  # seconds in which a hand can turn farther than alignment reaches
 _EXPECTED = 1.0  # metres from the prediction
+_DEVIATIONS = 3.0  # of the prediction, beyond which a fit is a jump
+_JUMP_SCORE = 0.6
+_THIN_SCORE = 0.3  # so little is in common with the last scans that it must fit well
+_THIN_OVERLAP = 0.72
+_LONGEST_BLIND = 0.75  # seconds
+_LEAST_SHARED_VIEW = math.radians(40)
+_SECTOR = math.radians(2)
 _SPEED_STEP = 0.5  # metres between two guesses of the first step
 _SURPRISE = 0.85  # of the usual overlap score: below it, a better fit is looked for
 _IDENTITY = np.eye(4)
@@ -48,6 +56,7 @@ class Followed(NamedTuple):
     T_local_base: np.ndarray  # in the middle of the sweep
     twist: np.ndarray  # the sensor's, as alignment found it
     is_open: bool  # nothing measured its motion in some direction
+    is_leap: bool  # it has so little in common with the scans before it that its pose is a guess
     node: int  # the latest in the pose graph
 
 
@@ -69,6 +78,7 @@ class Stretch:
         self._motion = MotionModel(gyro, _TOP_SPEED)
         self._first_keyframes: list[Keyframe] = []
         self._last_scan: MountedScan | None = None
+        self._has_missed = False  # the last scan got no pose
         self._reach = 1.0
         self._drift = 0.0
         self._usual_overlap = 0.7
@@ -82,7 +92,7 @@ class Stretch:
         self.odometry.set_scene(resolution, is_wide=resolution >= _WIDE_RESOLUTION)
 
     def follow(self, number: int, nanoseconds: int, scan: MountedScan, now: Instant) -> bool:
-        """Find a scan's pose. Return False, and change nothing, if it has none."""
+        """Find a scan's pose. Return False if it has none."""
         predicted = self._motion.predict(now)
         if now.duration:
             scan = scan.moving_at(twist_of_part(predicted.twist, scan.T_base_sensor))
@@ -90,18 +100,21 @@ class Stretch:
         if self.followed:
             fit = self._align(scan, predicted)
             if fit is None:
+                self._has_missed = True
                 return False
             if fit.degenerate and len(self.followed) == 1 and now.T_odom_base is None:
                 fit = self._align_at_any_speed(scan, fit, predicted)
             if len(self.followed) == 1 and now.duration:
                 fit = self._align_deskewed(scan, fit, predicted)
             scan = scan.moving_at(fit.twist)
+        is_leap = fit is not None and self._is_leap(scan, fit, predicted)
+        self._has_missed = False
         self._advance(scan, now, predicted, fit)
 
         is_open = fit is not None and fit.degenerate and now.T_odom_base is None
         pose = scan.T_base_sensor, self.odometry.T_local_base, scan.prepared.twist
         node = len(self.graph.map_poses) - 1
-        self.followed.append(Followed(number, nanoseconds, now, *pose, is_open, node))
+        self.followed.append(Followed(number, nanoseconds, now, *pose, is_open, is_leap, node))
         return True
 
     def finish(self) -> dict[int, Placement]:
@@ -134,15 +147,32 @@ class Stretch:
         else:
             attempts = [odometry.align, align_roughly, odometry.align_swung, odometry.search]
 
+        T_last = scan.sensor_pose(odometry.T_local_base)
+        possible = max(_EXPECTED, _DEVIATIONS * float(np.abs(predicted.bias[:3]).max()))
         doubtful = []
         for attempt in attempts:
             fit = attempt(scan, predicted)
-            if fit and fit.overlap_score >= _SURPRISE * self._usual_overlap:
-                return fit
-            # A poorer fit is believed only where it was expected.
-            if fit and transforms.separation(fit.T_map_scan, guess)[0] <= _EXPECTED:
+            if fit is None or (fit.score < _THIN_SCORE and fit.overlap_score < _THIN_OVERLAP):
+                continue
+            metres = metres_off(fit, T_last, guess)
+            # One corner of a room fits the next, so a jump must be the only explanation.
+            is_proven = attempt == odometry.search and fit.score >= _JUMP_SCORE
+            if fit.overlap_score >= _SURPRISE * self._usual_overlap:
+                if metres <= possible or is_proven:
+                    return fit
+            elif metres <= _EXPECTED:  # a poorer fit is believed only where it was expected
                 doubtful.append(fit)
         return max(doubtful, key=lambda fit: fit.overlap_score, default=None)
+
+    def _is_leap(self, scan: MountedScan, fit: Fit, predicted: Step) -> bool:
+        """Return whether a scan follows a lost one, or is turned almost out of the last's view."""
+        if predicted.seconds <= _SWING:
+            return False
+        if self._has_missed and predicted.seconds > _LONGEST_BLIND:
+            return True
+        T_last = scan.sensor_pose(self.odometry.T_local_base)
+        _, turn = transforms.separation(fit.T_map_scan, T_last)
+        return fit.score < _JUMP_SCORE and _view_of(scan, T_last) - turn < _LEAST_SHARED_VIEW
 
     def _align_at_any_speed(self, scan: MountedScan, fit: Fit, predicted: Step) -> Fit:
         """Try each speed along an open direction. A motorway's few poles do not pull from afar."""
@@ -233,3 +263,9 @@ class Stretch:
             return scan.twist
         motion = transforms.inverse(before.T_local_base) @ after.T_local_base
         return twist_of_part(transforms.log(motion) / seconds, scan.T_base_sensor)
+
+
+def _view_of(scan: MountedScan, T_level_sensor: np.ndarray) -> float:
+    """Return the radians of the horizon in which a scan has points."""
+    x, y, _ = T_level_sensor[:3, :3] @ scan.prepared.cloud.on_host[:, :3].T
+    return _SECTOR * len(np.unique(np.arctan2(y, x) // _SECTOR))

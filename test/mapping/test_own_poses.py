@@ -142,9 +142,8 @@ def test_the_office_walk_at_10_and_2_hz(device, shared, step):
     assert rmse(poses_of(list(zip(stamps, scans, strict=True)), device), np.array(poses)) < 0.08
 
 
-@pytest.mark.parametrize(("view", "period"), [(360, 0.1), (120, 0)])
-def test_a_sensor_that_is_swung_by_60_degrees(device, office, view, period):
-    rng = np.random.default_rng(0)
+def swung(office, view, period, seed):
+    rng = np.random.default_rng(seed)
     times = np.arange(0, 9, 0.5)
     yaws = np.radians(np.cumsum(rng.choice([-60, -45, 20, 60], len(times))))
     nods = rng.uniform(-0.12, 0.12, (2, len(times)))
@@ -154,8 +153,21 @@ def test_a_sensor_that_is_swung_by_60_degrees(device, office, view, period):
         return at(stamp - 5, np.sin(stamp) / 2, yaw=yaw, roll=roll, pitch=pitch)
 
     lidar = dataclasses.replace(INDOOR_LIDAR, view=view, elevations=(-35, 35), period=period)
-    scans, poses = walk(office, lidar, pose_at, times[:-1])
-    assert rmse(poses_of(scans, device), poses) < 0.05
+    return walk(office, lidar, pose_at, times[:-1])
+
+
+@pytest.mark.parametrize(
+    ("view", "period", "seed", "error"),
+    [(360, 0.1, 0, 0.05), (120, 0, 0, 0.05), (120, 0.1, 1, 0.15)],
+)
+def test_a_sensor_that_is_swung_by_60_degrees(device, office, view, period, seed, error):
+    scans, poses = swung(office, view, period, seed)
+    assert rmse(poses_of(scans, device), poses) < error
+
+
+def test_a_sensor_that_is_swung_out_of_its_own_view_is_no_success(office):
+    scans, _ = swung(office, 70, 0, 1)
+    assert "too little in common" in build(scans, keep_moving=True).survey.faults[0]
 
 
 def test_a_hallway_with_16_beams():
@@ -232,7 +244,7 @@ def test_the_devices_agree_and_the_gpu_repeats_itself(cupy, monkeypatch, room):
     )
     np.testing.assert_array_equal(gpu.points, again.points)
     assert len(cpu.removed) > 100
-    for ours, theirs, share in [(gpu.points, cpu.points, 0.995), (gpu.removed, cpu.removed, 0.95)]:
+    for ours, theirs, share in [(gpu.points, cpu.points, 0.995), (gpu.removed, cpu.removed, 0.98)]:
         assert len(ours) == pytest.approx(len(theirs), rel=1 - share)
         assert np.mean(KDTree(theirs).query(ours)[0] < 1e-3) > share
 

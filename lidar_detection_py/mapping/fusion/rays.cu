@@ -3,10 +3,20 @@
 
 constexpr float HALF_TURN = 3.14159265f;
 
+// Returns atan2 as cpu.py does, so that both devices give a point the same pixel.
+__device__ float angle_of(float y, float x) {
+  const float ratio = fminf(fabsf(x), fabsf(y)) / (fmaxf(fabsf(x), fabsf(y)) + 1e-30f);
+  const float square = ratio * ratio;
+  float angle = ratio * (0.995354f + square * (-0.288679f + 0.079331f * square));
+  if (fabsf(y) > fabsf(x)) angle = HALF_TURN / 2 - angle;
+  if (x < 0) angle = HALF_TURN - angle;
+  return y < 0 ? -angle : angle;
+}
+
 // Returns the column and the row of a direction.
 __device__ int2 pixel_of(float3 p) {
-  const int column = (atan2f(p.y, p.x) + HALF_TURN) * PIXELS_PER_RADIAN;
-  const int row = (atan2f(p.z, hypotf(p.x, p.y)) + HALF_TURN / 2) * PIXELS_PER_RADIAN;
+  const int column = (angle_of(p.y, p.x) + HALF_TURN) * PIXELS_PER_RADIAN;
+  const int row = (angle_of(p.z, hypotf(p.x, p.y)) + HALF_TURN / 2) * PIXELS_PER_RADIAN;
   return {min(column, COLUMNS - 1), min(row, ROWS - 1)};
 }
 
