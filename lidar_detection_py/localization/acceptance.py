@@ -4,13 +4,16 @@ No threshold on one score tells right from wrong: indoors, a wrong place may sco
 one at the map's edge 0.3. So the less else speaks for a pose, the more is asked of its fit.
 """
 
+import enum
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.localization.hypotheses import Area
 from lidar_detection_py.localization.ndt.fit import Fit
+from lidar_detection_py.localization.scans import MountedScan
 from lidar_detection_py.localization.search import Place
 
 FEWEST_POINTS = 50
@@ -21,10 +24,21 @@ FIRM_OVERLAP = 0.7
 _FIRM = 1.3  # times min_score
 _NARROW_SCORE = 0.7  # needed to start from a narrow view, which more places resemble
 _NARROW_MISFIT = 0.115
-_MOST_NARROW_MISFIT = 0.2
-_RICH_VIEW = 550  # non-ground inliers: more surface than the corner of a room has
+_MOST_CONFLICT = 0.12
+_NO_CONFLICT = 0.085  # as at the right place on a real map
+_CORNER_VIEW = 400  # non-ground inliers, as from the corner of a room
+_RICH_VIEW = 550
+_VAST_VIEW = 1000
 _UNRIVALLED = 0.6  # the runner-up's share of the score
+_LEAST_LEAD = 40  # non-ground inliers
 _SECTORS = 12
+
+
+class Verdict(enum.Enum):
+    CONTRADICTED = enum.auto()  # it fits the voxels, but not the map's points
+    COMMON = enum.auto()  # the view is narrow and other places fit it in part, as with a corner
+    LIKELY = enum.auto()
+    CLEAR = enum.auto()  # this one scan settles it
 
 
 def is_supported(fit: Fit, min_score: float) -> bool:
@@ -38,6 +52,13 @@ def is_firm(fit: Fit, min_score: float) -> bool:
     return fit.converged and fit.score >= _FIRM * min_score and fit.overlap_score >= FIRM_OVERLAP
 
 
+def is_scant(fit: Fit, scan: MountedScan) -> bool:
+    """Whether the view is so narrow and bare that a fault of the map could fill it unnoticed."""
+    if fit.inliers >= _RICH_VIEW:
+        return False
+    return not _is_all_round(scan.prepared.cloud.on_host[:, :3] @ fit.T_map_scan[:3, :3].T)
+
+
 def is_plausible(fit: Fit, min_score: float) -> bool:
     """Enough for a place that was searched for, once several viewpoints agree on it."""
     return fit.converged and fit.score >= min_score and fit.overlap_score >= 0.9 * _GOOD_OVERLAP
@@ -46,7 +67,7 @@ def is_plausible(fit: Fit, min_score: float) -> bool:
 def is_clear(
     place: Place, points: np.ndarray, R_level_sensor: np.ndarray, min_score: float
 ) -> bool:
-    """Enough for a place that was searched for, from this one scan alone."""
+    """Enough for a place that was searched for, from this one scan alone, if nothing conflicts."""
     fit = place.fit
     if not is_plausible(fit, min_score):
         return False
@@ -54,20 +75,49 @@ def is_clear(
     if _is_all_round(points @ R_level_sensor.T):
         return fit.score >= _FIRM * min_score or is_unrivalled
     is_rich = fit.inliers >= _RICH_VIEW
-    is_best = place.misfit <= _NARROW_MISFIT and place.runner_up < 1
+    is_best = place.misfit <= _NARROW_MISFIT and _leads(place)
     return fit.score >= _NARROW_SCORE and (is_unrivalled or is_rich or is_best)
 
 
-def is_common(place: Place, points: np.ndarray, R_level_sensor: np.ndarray) -> bool:
-    """Whether the view is narrow and other places fit it in part, as with the corner of a room."""
-    return place.runner_up >= _UNRIVALLED and not _is_all_round(points @ R_level_sensor.T)
+def judge(
+    place: Place,
+    points: np.ndarray,
+    R_level_sensor: np.ndarray,
+    min_score: float,
+    conflict_of: Callable[[Fit], float],
+) -> Verdict:
+    """Return how far a place that was searched for can be believed.
+
+    Args:
+        place: The only one left.
+        points: Those that were searched for.
+        R_level_sensor: Their tilt.
+        min_score: The setting.
+        conflict_of: Compares them with the map's points, which is slow.
+    """
+    fit = place.fit
+    is_narrow = not _is_all_round(points @ R_level_sensor.T)
+    clear = is_clear(place, points, R_level_sensor, min_score)
+    if fit.inliers < _VAST_VIEW and (is_narrow or not clear):
+        conflict = conflict_of(fit)
+        if conflict > _allowed_conflict(fit):
+            return Verdict.CONTRADICTED
+        clear |= conflict <= _NO_CONFLICT and fit.score >= _FIRM * min_score and _leads(place)
+    if clear:
+        return Verdict.CLEAR
+    return Verdict.COMMON if is_narrow and place.runner_up >= _UNRIVALLED else Verdict.LIKELY
 
 
-def is_contradicted(place: Place, points: np.ndarray, R_level_sensor: np.ndarray) -> bool:
-    """Whether too much of a narrow view speaks against a place for it to count as a witness."""
-    if place.fit.inliers >= _RICH_VIEW and place.fit.score >= _GOOD_OVERLAP:
+def refutes_rivals(places: list[Place], conflict_of: Callable[[Fit], float]) -> bool:
+    """Whether the map's points bear out the first of several places, and none of the others."""
+    first, *rivals = places
+    if first.fit.inliers >= _VAST_VIEW or not _leads(first):
         return False
-    return place.misfit > _MOST_NARROW_MISFIT and not _is_all_round(points @ R_level_sensor.T)
+    least = conflict_of(first.fit)
+    allowed = _allowed_conflict(first.fit)
+    if least > allowed:
+        return False
+    return all(conflict_of(rival.fit) > max(allowed, 2 * least) for rival in rivals)
 
 
 def nearest(places: list[Place], area: Area) -> Place | None:
@@ -80,6 +130,16 @@ def nearest(places: list[Place], area: Area) -> Place | None:
 def is_within(T_a: np.ndarray, T_b: np.ndarray, metres: float, radians: float) -> bool:
     distance, angle = transforms.separation(T_a, T_b)
     return distance <= metres and angle <= radians
+
+
+def _allowed_conflict(fit: Fit) -> float:
+    """The more surface fits, the less likely is chance, and so the more may have changed."""
+    return _MOST_CONFLICT * max(1, fit.inliers / _CORNER_VIEW)
+
+
+def _leads(place: Place) -> bool:
+    """Whether a place explains a piece of furniture more than any other does."""
+    return place.fit.inliers * (1 - place.runner_up) >= _LEAST_LEAD
 
 
 def _is_all_round(points: np.ndarray) -> bool:

@@ -82,9 +82,11 @@ class Belief(NamedTuple):
         covariance = kept @ self.covariance @ kept.T + gain * (2 - gain) * fix.covariance
         return Belief(transforms.shifted(self.T_map_base, motion), covariance, self.T_map_rival)
 
-    def with_rival(self) -> "Belief":
-        """Return the belief with this pose kept in mind, before a correction that may be wrong."""
-        return self._replace(T_map_rival=self.T_map_base) if self.T_map_rival is None else self
+    def with_rival(self, T_map_rival: np.ndarray | None = None) -> "Belief":
+        """Return the belief with a pose kept in mind, by default its own, unless one already is."""
+        if self.T_map_rival is not None:
+            return self
+        return self._replace(T_map_rival=self.T_map_base if T_map_rival is None else T_map_rival)
 
     def without_close_rival(self) -> "Belief":
         """Return the belief without a rival that has come too near to matter."""

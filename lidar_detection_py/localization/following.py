@@ -9,6 +9,7 @@ from lidar_detection_py.localization import acceptance
 from lidar_detection_py.localization.belief import Belief
 from lidar_detection_py.localization.config import LocalizerConfig
 from lidar_detection_py.localization.covariance import Fix, deviation_of, fix_of, misfit_covariance
+from lidar_detection_py.localization.creep import CreepWatch
 from lidar_detection_py.localization.maps.rays import piercing_share
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 from lidar_detection_py.localization.motion import Step
@@ -24,6 +25,7 @@ _SMOOTH = 0.1  # metres by which a correction may move the points, beyond twice 
 _FIRM_SCORE_DROP = 0.88  # of the usual score
 _SCORE_DROP = 0.8
 _LOCKED = 0.35  # metres of standard deviation, within which no look-alike can hide
+_DRIFTED = 0.15  # metres of standard deviation, beyond which large corrections are expected
 _ALL_MAPPED = 0.9  # a score
 _VAGUE = 0.09  # metres: a fix with a larger standard deviation could slip unnoticed
 _PIERCING_NOISE = 0.02
@@ -54,6 +56,7 @@ class Follower:
         self._odometry = odometry
         self._config = config
         self._relocator = Relocator(matcher, config)
+        self._creep = CreepWatch()
         self._usual_score = first.score
         self._usual_correction = 0.0
         self._is_firm = acceptance.is_firm(first, config.min_score)
@@ -87,6 +90,7 @@ class Follower:
                 direct
                 and is_locked
                 and self._is_beyond_doubt(direct)
+                and not acceptance.is_scant(direct, scan)
                 and self._is_smooth(direct, scan, expected)
             ):
                 return self._take(scan, direct, belief, predicted)
@@ -224,9 +228,19 @@ class Follower:
             self._is_coasting = True
             return Progress(belief, belief, step.T_previous_current, odometry_fit, False)
 
-        belief, published = self._corrected(belief, fix)
+        corrected, published = self._corrected(belief, fix)
+        if belief.deviation > _DRIFTED or odometry_fit.degenerate:
+            self._creep.forget()
+        else:
+            poses = step.T_previous_current, belief.T_map_base, corrected.T_map_base
+            rival = self._creep.note(*poses, fix.fit.reach)
+            if rival is not None:
+                corrected = corrected.with_rival(rival)
+                published = published.with_rival(rival)
         self._note_fix(fix.fit)
-        return Progress(belief, widened(published, fix.fit), step.T_previous_current, fix.fit, True)
+        return Progress(
+            corrected, widened(published, fix.fit), step.T_previous_current, fix.fit, True
+        )
 
     def _corrected(self, belief: Belief, fix: Fix) -> tuple[Belief, Belief]:
         """Return the belief to go on from, and the one to publish."""

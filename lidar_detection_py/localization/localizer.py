@@ -202,6 +202,8 @@ class Localizer:
         walls = rng.uniform(-1, 5, (3, 1000, 3)) * (1 - np.eye(3))[:, None] - np.eye(3)[:, None]
         corner = walls.reshape(-1, 3)
         trial = Localizer(corner, device=self.device)
+        assert trial.map
+        trial.map.shown_points()
         trial.set_pose(_IDENTITY, radius=0)
         for stamp, dtype in enumerate([np.float32, np.float64]):
             points = corner[::8].astype(dtype)

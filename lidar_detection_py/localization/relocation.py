@@ -10,7 +10,9 @@ import numpy as np
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.localization import acceptance
+from lidar_detection_py.localization.acceptance import Verdict
 from lidar_detection_py.localization.config import LocalizerConfig
+from lidar_detection_py.localization.conflict import conflict_of
 from lidar_detection_py.localization.hypotheses import Area
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 from lidar_detection_py.localization.motion import Step
@@ -134,22 +136,26 @@ class Relocator:
         rays = scan.prepared.deskewed() if joined else None
         where = area or R_level_sensor
         places = find_places(self._matcher, voxel_map, sought, where, is_possible, rays)
+
+        def conflict(fit: Fit) -> float:
+            own_rays = scan.prepared.moving_at(fit.twist).deskewed() if rays is None else rays
+            return conflict_of(self._matcher, voxel_map, sought, fit, own_rays)
+
         outcome, place = self._choose(places, hint, area)
+        if outcome.is_ambiguous and acceptance.refutes_rivals(places, conflict):
+            places = places[:1]
+            outcome, place = self._choose(places, hint, area)
         if place:
             fit = place.fit
             if joined:
                 fit = self._matcher.refine(voxel_map, scan.prepared, fit.T_map_scan)
-            is_clear = acceptance.is_clear(place, points, R_level_sensor, self._config.min_score)
-            is_clear = is_clear and not needs_viewpoints
-            if acceptance.is_contradicted(place, points, R_level_sensor):
-                is_new_view = False
-            is_common = acceptance.is_common(place, points, R_level_sensor)
-            needed = _WITNESSES_IF_COMMON if is_common and not is_clear else _WITNESSES
+            min_score = self._config.min_score
+            verdict = acceptance.judge(place, points, R_level_sensor, min_score, conflict)
+            if needs_viewpoints and verdict is Verdict.CLEAR:
+                verdict = Verdict.LIKELY
             # Scans are joined after unclear searches, and among many, a clear one may be chance.
-            if is_clear and not joined:
-                needed = 1
-            outcome = self._weigh(scan, fit, hint, is_clear, is_new_view, needed)
-            is_partial = not is_clear and place.fit.overlap_score < _WHOLE_OVERLAP
+            outcome = self._weigh(scan, fit, hint, verdict, is_new_view, may_settle=not joined)
+            is_partial = verdict is not Verdict.CLEAR and place.fit.overlap_score < _WHOLE_OVERLAP
             outcome = outcome._replace(is_unique=len(places) == 1, is_partial=is_partial)
         else:
             self._candidate = None
@@ -188,11 +194,11 @@ class Relocator:
         scan: MountedScan,
         fit: Fit,
         hint: Hint | None,
-        is_clear: bool,
+        verdict: Verdict,
         is_new_view: bool,
-        needed: int,
+        may_settle: bool,
     ) -> Outcome:
-        """Believe a place at once, or count it as one of the `needed` witnesses."""
+        """Believe a place at once, or count it as one of several witnesses."""
         T_map_base = scan.base_pose(fit)
         is_near = not hint or acceptance.is_within(T_map_base, hint.T_map_base, hint.reach, math.pi)
         is_given = (
@@ -200,9 +206,16 @@ class Relocator:
             and hint.may_take_nearest
             and _bears_out(fit, hint.area(scan, math.inf), self._config.min_score)
         )
-        if is_near and (needed == 1 or is_given):
+        is_clear = verdict is Verdict.CLEAR
+        if is_near and ((is_clear and may_settle) or is_given):
             return Outcome(fit)
+        if verdict is Verdict.CONTRADICTED:
+            self._candidate = None
+            return Outcome(
+                None, "the scan fits one place, but differs from the map there in detail"
+            )
 
+        needed = _WITNESSES_IF_COMMON if verdict is Verdict.COMMON else _WITNESSES
         candidate = self._candidate
         if candidate and acceptance.is_within(
             T_map_base,
@@ -215,7 +228,7 @@ class Relocator:
                 needed = max(needed, candidate.needed)
         else:
             witnesses = 1
-        if witnesses >= max(needed, _WITNESSES) and fit.converged and not fit.degenerate:
+        if witnesses >= needed and fit.converged and not fit.degenerate:
             return Outcome(fit)
         self._candidate = _Candidate(T_map_base, witnesses=witnesses, needed=needed)
         self._is_urgent = is_clear

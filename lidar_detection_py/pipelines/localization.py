@@ -10,7 +10,6 @@ from lidar_detection_py.localization import Estimate, Localizer
 from lidar_detection_py.localization.autoware import autoware_scores
 from lidar_detection_py.localization.maps.tiles import TiledMap
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
-from lidar_detection_py.localization.maps.walls import shown_points
 from lidar_detection_py.messages import Fields, clouds, geometry
 from lidar_detection_py.messages.protocols import (
     Imu,
@@ -259,7 +258,7 @@ class LocalizationPipeline(Pipeline):
         """Return the loaded map as (N, 3) points to look at, with dense walls."""
         if not self._voxel_map:
             return np.zeros((0, 3))
-        return shown_points(self._voxel_map)
+        return self._voxel_map.shown_points()
 
     @property
     def _voxel_map(self) -> VoxelMap | None:

@@ -161,13 +161,23 @@ def test_walking_into_a_displaced_half_of_the_map(device, view):
     [
         pytest.param(sweep.town, 406, 50, id="a turned map is metres off"),
         pytest.param(sweep.town, 551, 50, id="a bend while coasting"),
-        pytest.param(sweep.rooms, 594, 0, id="a corner like a mapped one"),
-        pytest.param(sweep.rooms, 799, 0, id="a narrow view that fits two places"),
+        pytest.param(sweep.rooms, 799, 0, id="a corner like a mapped one"),
+        pytest.param(sweep.rooms, 1009, 0, id="the same from many viewpoints"),
+        pytest.param(sweep.rooms, 1031, 50, id="a displaced part comes into view bit by bit"),
     ],
 )
 def test_maps_that_fit_well_in_the_wrong_place(device, place, seed, right):
     tally = sweep.run(place, seed, device)
     assert (tally.right, tally.wrong) == (right, 0)
+
+
+@pytest.mark.parametrize(("cut", "view", "index"), [(1, 120, 173), (7, 70, 163), (9, 70, 180)])
+def test_one_narrow_scan_of_a_corner_that_the_map_lacks(device, cut, view, index):
+    """Each fits a mapped corner's voxels, with a score of 0.8 or more."""
+    walk = sweep.rooms()
+    scan = sweep.narrowed(walk.scans[index], view)
+    part = sweep.damaged(walk.map, "cut", walk.poses, scan, np.random.default_rng([cut, 7]))
+    assert not Localizer(part, device=device).update(scan, 0.0).ok
 
 
 def squared_distances(estimates, poses):

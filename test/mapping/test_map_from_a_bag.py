@@ -15,7 +15,6 @@ from small_world import run
 from lidar_detection_py.clouds import read_points
 from lidar_detection_py.core import transforms
 from lidar_detection_py.localization import Localizer
-from lidar_detection_py.localization.maps.walls import shown_points
 from lidar_detection_py.mapping import occupancy, output
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.pipelines.topics import CLOUD_TYPE, IMU_TYPE, TF_TYPE
@@ -142,7 +141,7 @@ def test_bad_options_are_refused(bag, tmp_path, capsys, words, cause):
 
 
 def test_the_shown_map_has_dense_walls_and_a_sparse_floor(office):
-    x, y, z = shown_points(Localizer(office[1], device="cpu").map).T
+    x, y, z = Localizer(office[1], device="cpu").map.shown_points().T
     wall = np.sort(x[(np.abs(y - 2.4) < 0.05) & (x > 1) & (x < 7) & (z > 0.5) & (z < 2.5)])
     assert np.diff(wall).max() < 0.1
     assert np.count_nonzero((np.abs(x) < 5) & (np.abs(y) < 2)) < 100

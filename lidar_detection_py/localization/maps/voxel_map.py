@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from lidar_detection_py.clouds.cpu import bounds
 from lidar_detection_py.clouds.files import MAX_FILE_POINTS
@@ -23,6 +24,7 @@ from lidar_detection_py.localization.maps.layout import (
     SLOT,
     VOXEL,
 )
+from lidar_detection_py.localization.maps.walls import is_upright
 
 _FEWEST_VOXELS = 3
 _MOST_SAMPLED = 400_000
@@ -45,7 +47,7 @@ class VoxelMap:
     resolution: float  # the finest voxel's edge, in metres
     slots: Array  # the hash table. On the GPU, these two are the bytes of their structs.
     voxels: Array
-    # Some of the points, as float32 from the origin, since voxels are too coarse to look at.
+    # Some of the points, as float32 from the origin, since voxels are too coarse for some uses.
     sample: np.ndarray | None = None
 
     @functools.cached_property
@@ -64,6 +66,28 @@ class VoxelMap:
         cells = (slots["key"][:, None] >> AXIS_BITS * np.arange(2, -1, -1)) % 2**AXIS_BITS - BIAS
         means = self.origin + (cells + voxels["mean"]) * self.resolution
         return Surface(means, voxels["normal"].copy())
+
+    @functools.cached_property
+    def upright_sample(self) -> np.ndarray:
+        """The sample's points on walls, poles and furniture."""
+        assert self.sample is not None
+        return self.sample[is_upright(self.sample)]
+
+    def shown_points(self) -> np.ndarray:
+        """Return (N, 3) points to look at: those of upright things, and the mean of each voxel.
+
+        Floors and ceilings stay sparse, so that they hide nothing.
+        """
+        return np.concatenate([self.surface.means, self.upright_sample + self.origin])
+
+    @functools.cached_property
+    def sample_trees(self) -> tuple[KDTree, KDTree]:
+        """The sample, for finding nearest points in space and in plan."""
+        assert self.sample is not None
+        return (
+            KDTree(self.sample, balanced_tree=False),
+            KDTree(self.sample[:, :2], balanced_tree=False),
+        )
 
     @functools.cached_property
     def ground(self) -> np.ndarray:
@@ -128,7 +152,7 @@ def _offsets(points: np.ndarray, origin: np.ndarray) -> np.ndarray:
     offsets = np.empty(points.shape, np.float32)
     for axis in range(3):  # NumPy is slow over rows of three
         np.subtract(points[:, axis], origin[axis : axis + 1], out=offsets[:, axis])
-    return offsets
+    return offsets[np.isfinite(offsets.sum(axis=1))]
 
 
 def _units_problem(points: np.ndarray) -> str:

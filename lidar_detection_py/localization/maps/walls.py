@@ -7,24 +7,11 @@ import numpy as np
 from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.localization.maps.cpu import free_slots, key_of, slot_of
 from lidar_detection_py.localization.maps.layout import EMPTY
-from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 
 _CELL = 0.25  # metres
 _LAYERS = 62  # bits of a column. Heights wrap round.
 _WINDOW = 4  # layers above and below a point
 _FEWEST_FILLED = 5  # of those, which is more than a beam or a duct under a ceiling fills
-
-
-def shown_points(voxel_map: VoxelMap) -> np.ndarray:
-    """Return (N, 3) points to look at: those of upright things, and the mean of each voxel.
-
-    Floors and ceilings stay sparse, so that they hide nothing.
-    """
-    means = voxel_map.surface.means
-    if voxel_map.sample is None:
-        return means
-    sample = voxel_map.sample[np.isfinite(voxel_map.sample.sum(axis=1))]
-    return np.concatenate([means, sample[is_upright(sample)] + voxel_map.origin])
 
 
 def is_upright(points: np.ndarray) -> np.ndarray:
