@@ -75,5 +75,5 @@ def _seen_through_share(
     )
     is_in_view = np.isfinite(angles[:, -1])
     beyond = ray_lengths[around[is_in_view]].min(axis=1) - ranges[rows[is_in_view]]
-    unhidden = np.count_nonzero(beyond > -_MARGIN)
-    return np.count_nonzero(beyond > _MARGIN) / max(unhidden, 1)
+    unhidden = beyond[beyond > -_MARGIN]
+    return float(np.mean(unhidden > _MARGIN)) if len(unhidden) else 0.0

@@ -36,7 +36,7 @@ _SWING = 0.3  # seconds in which a hand can turn farther than alignment reaches
 _EXPECTED = 1.0  # metres from the prediction
 _DEVIATIONS = 3.0  # of the prediction, beyond which a fit is a jump
 _JUMP_SCORE = 0.6
-_THIN_SCORE = 0.3  # so little is in common with the last scans that it must fit well
+_THIN_SCORE = 0.3
 _THIN_OVERLAP = 0.72
 _LONGEST_BLIND = 0.75  # seconds
 _LEAST_SHARED_VIEW = math.radians(40)
@@ -152,7 +152,7 @@ class Stretch:
         doubtful = []
         for attempt in attempts:
             fit = attempt(scan, predicted)
-            if fit is None or (fit.score < _THIN_SCORE and fit.overlap_score < _THIN_OVERLAP):
+            if fit is None or (predicted.seconds > _SWING and _is_thin(fit)):
                 continue
             metres = metres_off(fit, T_last, guess)
             # One corner of a room fits the next, so a jump must be the only explanation.
@@ -263,6 +263,11 @@ class Stretch:
             return scan.twist
         motion = transforms.inverse(before.T_local_base) @ after.T_local_base
         return twist_of_part(transforms.log(motion) / seconds, scan.T_base_sensor)
+
+
+def _is_thin(fit: Fit) -> bool:
+    """Return whether a scan has little in common with the last ones, and even that fits poorly."""
+    return fit.score < _THIN_SCORE and fit.overlap_score < _THIN_OVERLAP
 
 
 def _view_of(scan: MountedScan, T_level_sensor: np.ndarray) -> float:

@@ -24,6 +24,8 @@ class Builder:
     def build(self, points: np.ndarray, recipe: np.ndarray) -> tuple[cp.ndarray, cp.ndarray, int]:
         recipe = by_value(recipe)
         with self._device, self._stream:
+            if len(points) <= _CHUNK:  # as odometry's are: uploaded once, for every pass
+                points = cp.asarray(points)
             slots, count = _claim_slots(points, recipe)
             moments = cp.zeros((count, MOMENTS), np.int64)
             voxels = cp.zeros((count, VOXEL.itemsize), np.uint8)
