@@ -59,7 +59,7 @@ setup(
             "onnxruntime-gpu[cuda,cudnn]>=1.21,<1.27; platform_machine != 'aarch64'",
         ],
         "suite": ["cryptography", "distributed>=2024.8"],
-        "test": ["evo", "kiss-icp", "onnx", "pytest", "shapely>=2", "small_gicp"],
+        "test": ["evo", "kiss-icp", "onnx", "pypatchworkpp", "pytest", "shapely>=2", "small_gicp"],
     },
     entry_points={
         "console_scripts": [

@@ -19,6 +19,7 @@ SECTIONS = {
     "accuracy": "convergence, search, covariance and the starter model",
     "robustness": "wrong poses in 20,000 scans on damaged maps; coasting; covariance",
     "tracking": "HOTA on KITTI, velocities on the simulated drive, time and memory",
+    "obstacles": "obstacles without a model, against Patchwork++ with grid clustering",
     "mapping": "building a map with no poses, against KISS-ICP",
     "replay": "one long bag of full scans through both pipelines",
     "suite": "200 short bags as a suite, against a shell loop",

@@ -5,6 +5,8 @@ from lidar_detection_py.detection.config import DecoderConfig, DetectorConfig
 from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
 from lidar_detection_py.detection.decode.heads import SparseTensors, sparsify
 from lidar_detection_py.detection.detector import Detector
+from lidar_detection_py.detection.obstacles.config import ObstacleConfig
+from lidar_detection_py.detection.obstacles.detector import ObstacleDetector, Obstacles
 from lidar_detection_py.detection.pillars import Pillarizer, Pillars
 
 __all__ = [
@@ -13,6 +15,9 @@ __all__ = [
     "Detections",
     "Detector",
     "DetectorConfig",
+    "ObstacleConfig",
+    "ObstacleDetector",
+    "Obstacles",
     "Pillarizer",
     "Pillars",
     "SparseTensors",

@@ -285,7 +285,20 @@ class DecoderConfig(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DetectorConfig(DecoderConfig):
+class BodyConfig(Settings):
+    """The robot's own body, which no detector is to report."""
+
+    body_box: tuple[float, ...] = setting(
+        (), "The robot's lowest x, y, z and highest x, y, z in its base frame. Points in it go."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_box("body_box", self.body_box)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorConfig(BodyConfig, DecoderConfig):
     """The settings of a whole model: how points become pillars, and how the networks run."""
 
     point_features: int | tuple[str, ...] = setting(
@@ -356,9 +369,6 @@ class DetectorConfig(DecoderConfig):
         when="Raise it if the lidar sees its own vehicle. Lower it on a small robot.",
         at_least=0,
     )
-    body_box: tuple[float, ...] = setting(
-        (), "The robot's lowest x, y, z and highest x, y, z in its base frame. Points in it go."
-    )
     cloud_capacity: int = setting(
         2_000_000,
         "The most points in a frame, past sweeps included.",
@@ -377,7 +387,6 @@ class DetectorConfig(DecoderConfig):
         super().__post_init__()
         if self.pillar_grid[0] * self.pillar_grid[1] > 4 * MAX_CELLS:
             raise InputError(f"the grid of {self.pillar_grid} is past {4 * MAX_CELLS:,} pillars")
-        _check_box("body_box", self.body_box)
         names = self.feature_names
         if not 0 < len(names) <= MAX_FEATURES or not set(names) <= set(FEATURES):
             raise InputError(

@@ -23,6 +23,7 @@ _SIDE = 2 * math.ceil(_CELLS_PER_ROOT_METRE * math.sqrt(_REACH)) + 2
 
 _TRIPLES = 1024  # the most that are drawn
 _CANDIDATES = 96  # the most planes that are scored
+_FEWEST_CANDIDATES = 32  # enough where the ground is ample
 _REFINEMENTS = 3
 _STEEPEST = math.tan(math.radians(52))
 _HIGHEST = 0.5  # metres above the origin: a cloud in the base frame has the ground near z = 0
@@ -30,6 +31,7 @@ _TOLERANCE = 0.1  # metres to either side of the plane
 _BELOW_PENALTY = 0.5  # tables and roofs have points beneath them, and the ground has few
 
 _FEWEST_VOTES = 3.0
+_AMPLE_VOTES = 20.0  # more than walls give, so this is ground even if it is rolling
 _SIGNIFICANCE = 1.4  # standard deviations by which a surface outvotes the layers next to it
 _NARROWEST = 0.15  # metres: the standard deviation of the inliers, across their main direction
 
@@ -82,19 +84,31 @@ def find_ground(
 
 def fit_plane(rows: Array, T_target_sensor: np.ndarray) -> GroundPlane | None:
     """As `find_ground`, for arguments that are already checked."""
-    if not isinstance(rows, np.ndarray):
-        from lidar_detection_py.detection.obstacles.cuda import sample_on_host
-
-        rows = sample_on_host(rows, _SAMPLE)
-    R_target_sensor = np.ascontiguousarray(T_target_sensor[:3, :3])
-    sample = np.empty((4, _SAMPLE), np.float32)  # x, y, z and votes
-    count = _take_sample(rows, R_target_sensor, sample)
+    sample, count = _sample_of(rows, T_target_sensor)
     slope_x, slope_y, level = _fit(sample, count)
     if math.isnan(level):
         return None
     length = math.hypot(slope_x, slope_y, 1)
     normal = np.array([-slope_x / length, -slope_y / length, 1 / length])
-    return GroundPlane(normal @ R_target_sensor, -level / length)
+    return GroundPlane(normal @ T_target_sensor[:3, :3], -level / length)
+
+
+def plane_below(rows: Array, T_target_sensor: np.ndarray) -> GroundPlane:
+    """Stand in for unseen ground: level in the target frame, and below nearly all points."""
+    sample, count = _sample_of(rows, T_target_sensor)
+    stray = count // 50
+    lowest = np.partition(sample[2, :count], stray)[stray] if count else 0
+    return GroundPlane(T_target_sensor[2, :3], max(-float(lowest), 0))
+
+
+def _sample_of(rows: Array, T_target_sensor: np.ndarray) -> tuple[np.ndarray, int]:
+    """Return a sample's x, y, z and room for its votes, as rows, and how many points it has."""
+    if not isinstance(rows, np.ndarray):
+        from lidar_detection_py.detection.obstacles.cuda import sample_on_host
+
+        rows = sample_on_host(rows, _SAMPLE)
+    sample = np.empty((4, _SAMPLE), np.float32)
+    return sample, _take_sample(rows, T_target_sensor[:3, :3].copy(), sample)
 
 
 @for_any_rows
@@ -106,9 +120,9 @@ def _take_sample(points: np.ndarray, R: np.ndarray, sample: np.ndarray) -> int:
     # A loop of its own, with no branch on the points, lets their cache misses overlap.
     for j in range(picks):
         # One from each stretch, and not always its first, which could be the same beam each time.
-        start = j * total // picks
-        end = (j + 1) * total // picks
-        i = start + (scramble(j) * (end - start) >> 32)
+        start = j * total // _SAMPLE
+        end = (j + 1) * total // _SAMPLE
+        i = start + (scramble(j) * (end - start) >> 32) if total > _SAMPLE else j
         for axis in range(3):
             sample[axis, j] = points[i, axis]
     count = 0
@@ -143,7 +157,9 @@ def _fit(sample: np.ndarray, count: int) -> tuple[float, float, float]:
             best = plane
             best_score = score
         candidates += 1
-        if candidates == _CANDIDATES:
+        if candidates == _CANDIDATES or (
+            candidates >= _FEWEST_CANDIDATES and best_score > _AMPLE_VOTES
+        ):
             break
     for _ in range(_REFINEMENTS):
         best = _refined(sample, count, best)
@@ -163,16 +179,18 @@ def _share_votes(sample: np.ndarray, count: int, seeds: np.ndarray) -> int:
     lowest = np.empty(_SIDE * _SIDE, np.int32)
     for i in range(count):
         squared_range = sample[0, i] ** 2 + sample[1, i] ** 2
-        scale = _CELLS_PER_ROOT_METRE / math.sqrt(math.sqrt(squared_range + np.float32(0.01)))
+        scale = np.float32(_CELLS_PER_ROOT_METRE) / np.sqrt(
+            np.sqrt(squared_range + np.float32(0.01))
+        )
         cell = int(sample[0, i] * scale + _SIDE / 2) * _SIDE + int(sample[1, i] * scale + _SIDE / 2)
         if sizes[cell] == 0 or sample[2, i] < sample[2, lowest[cell]]:
             lowest[cell] = i
         sizes[cell] += 1
         cells[i] = cell
-        sample[3, i] = 1 + squared_range / _NEAR**2
+        sample[3, i] = 1 + squared_range * _NEAR**-2
     seed_count = 0
     for i in range(count):
-        sample[3, i] = 1 / (sample[3, i] * sizes[cells[i]])
+        sample[3, i] = np.float32(1) / (sample[3, i] * np.float32(sizes[cells[i]]))
         seeds[seed_count] = i
         seed_count += lowest[cells[i]] == i
     return seed_count
@@ -204,6 +222,12 @@ def _could_be_ground(plane: tuple[float, float, float]) -> bool:
     return a * a + b * b < _STEEPEST**2 and c < _HIGHEST
 
 
+@jit(inline="always")
+def _closeness(height: np.float32) -> np.float32:
+    """Return 1 on the plane, and less than 0 past the tolerance."""
+    return np.float32(1) - height * height * np.float32(_TOLERANCE**-2)
+
+
 @jit(fastmath=FAST)
 def _score(sample: np.ndarray, count: int, plane: tuple[float, float, float]) -> float:
     """Return the votes of the points on the plane, less a penalty for those below it."""
@@ -214,7 +238,7 @@ def _score(sample: np.ndarray, count: int, plane: tuple[float, float, float]) ->
     score = zero
     for i in range(count):
         height = sample[2, i] - a * sample[0, i] - b * sample[1, i] - c
-        closeness = np.float32(1) - height * height * np.float32(_TOLERANCE**-2)
+        closeness = _closeness(height)
         least = np.float32(-_BELOW_PENALTY) if height < zero else zero
         score += sample[3, i] * (closeness if closeness > least else least)
     return float(score)
@@ -225,14 +249,17 @@ def _refined(
     sample: np.ndarray, count: int, plane: tuple[float, float, float]
 ) -> tuple[float, float, float]:
     """Return the least-squares plane of the inliers, or NaN if they lie along a line."""
-    a, b, c = plane
-    votes = sx = sy = sz = sxx = sxy = syy = sxz = syz = 0.0
+    a = np.float32(plane[0])
+    b = np.float32(plane[1])
+    c = np.float32(plane[2])
+    zero = np.float32(0)
+    votes = sx = sy = sz = sxx = sxy = syy = sxz = syz = zero
     for i in range(count):
         x = sample[0, i]
         y = sample[1, i]
         z = sample[2, i]
-        closeness = 1 - ((z - a * x - b * y - c) / _TOLERANCE) ** 2
-        vote = sample[3, i] * closeness if closeness > 0 else 0.0
+        closeness = _closeness(z - a * x - b * y - c)
+        vote = sample[3, i] * (closeness if closeness > zero else zero)
         votes += vote
         sx += vote * x
         sy += vote * y
@@ -253,7 +280,8 @@ def _refined(
     determinant = xx * yy - xy * xy
     a = (xz * yy - yz * xy) / determinant
     b = (yz * xx - xz * xy) / determinant
-    return a, b, (sz - a * sx - b * sy) / votes
+    c = (sz - a * sx - b * sy) / votes
+    return np.float64(a), np.float64(b), np.float64(c)
 
 
 @jit(fastmath=FAST)
@@ -266,4 +294,6 @@ def _is_surface(sample: np.ndarray, count: int, plane: tuple[float, float, float
         distance = abs(sample[2, i] - a * sample[0, i] - b * sample[1, i] - c)
         on += sample[3, i] if distance < _TOLERANCE else 0.0
         beside += sample[3, i] if _TOLERANCE <= distance < 3 * _TOLERANCE else 0.0
+    if on >= _AMPLE_VOTES:
+        return True
     return on >= _FEWEST_VOTES and on - beside >= _SIGNIFICANCE * math.sqrt(on + beside)

@@ -1,0 +1,224 @@
+// The ground under each patch. The twin of cpu_ground.py. One warp works on each patch.
+#include "compute/grid.cuh"
+#include "detection/obstacles/layout.py"
+
+struct Scene { FIELDS(Scene) };
+struct Patch { FIELDS(Patch) };
+struct Column { FIELDS(Column) };
+struct Member { FIELDS(Member) };
+struct Piece { FIELDS(Piece) };
+struct Bounds { FIELDS(Bounds) };
+struct Counts { FIELDS(Counts) };
+struct Job { FIELDS(Job) };
+
+constexpr u64 NO_KEY = ~0ull;
+constexpr float FAR = 1e9f;
+
+#define FOR_EACH_PATCH(k, job) \
+  for (int k = warp_index(), count = job.counts->patches; k < count; k += warp_count())
+
+// One coordinate of a point after a transform, given that row of its matrix.
+__device__ inline float transformed(const float* row, float x, float y, float z) {
+  return row[0] * x + row[1] * y + row[2] * z + row[3];
+}
+
+__device__ inline int patch_of(int cell) {
+  return cell / COLUMN_SIDE / PATCH_WIDTH * PATCH_SIDE + cell % COLUMN_SIDE / PATCH_WIDTH;
+}
+
+// A key that sorts by the value, and then by the index, which is its low half.
+__device__ inline u64 sort_key(float value, int index) {
+  const unsigned bits = __float_as_uint(value);
+  return (u64)(bits >> 31 ? ~bits : bits | 0x80000000u) << 32 | index;
+}
+
+// Returns the index in the warp's least key, or NONE if all are NO_KEY.
+__device__ inline int warp_best(u64 key) {
+  for (int step = 16; step; step /= 2) key = min(key, __shfl_xor_sync(ALL_LANES, key, step));
+  return (int)key;
+}
+
+__device__ inline float length_of(float x, float y) { return sqrtf(x * x + y * y); }
+
+__device__ inline float distance(const Patch& a, const Patch& b) {
+  return length_of(b.x - a.x, b.y - a.y);
+}
+
+// Shares the patches up to `window` from one among the lanes, and visits those with points.
+template <int window, class Visit>
+__device__ inline void for_neighbours(const Patch* patches, int index, Visit visit) {
+  constexpr int side = 2 * window + 1;
+#pragma unroll
+  for (int k = lane(); k < side * side; k += 32) {
+    const int other = index + (k / side - window) * PATCH_SIDE + k % side - window;
+    const Patch patch = patches[other];
+    if (patch.footing != EMPTY) visit(patch, other);
+  }
+}
+
+// Moves the points to the level frame, and finds their cells and each patch's lowest point.
+__device__ void level_points(const Job& job) {
+  const Scene& scene = job.scene;
+  int in_reach = 0;
+  FOR_EACH(i, job.points.rows) {
+    const float x = job.points(i, 0), y = job.points(i, 1), z = job.points(i, 2);
+    const float squared_range = x * x + y * y + z * z;
+    bool is_in_body = true;
+    for (const auto& row : scene.body) is_in_body &= fabsf(transformed(row, x, y, z)) <= 1;
+    if (is_in_body || !(squared_range > scene.min_squared_range && squared_range < REACH * REACH)) {
+      job.cells[i] = NONE;
+      continue;
+    }
+    const auto& T = scene.T_level_sensor;
+    const float4 p{transformed(T[0], x, y, z), transformed(T[1], x, y, z), transformed(T[2], x, y, z)};
+    const float scale = GRID_SCALE / sqrtf(length_of(p.x, p.y) + GRID_CORE);
+    const int cell = int(p.y * scale + COLUMN_SIDE / 2) * COLUMN_SIDE + int(p.x * scale + COLUMN_SIDE / 2);
+    job.levelled[i] = p;
+    job.cells[i] = cell;
+    u64* lowest = &job.lowest[patch_of(cell)];
+    if (sort_key(p.z, i) < __ldcg(lowest)) atomicMin(lowest, sort_key(p.z, i));
+    ++in_reach;
+  }
+  in_reach = rank_threads(in_reach).total;
+  if (threadIdx.x == 0) atomicAdd(&job.counts->points, in_reach);
+}
+
+// Gives each patch its lowest point, and finds whether a surface rises from it.
+__device__ void start_patches(const Job& job) {
+  FOR_EACH(i, job.points.rows) {
+    if (job.cells[i] == NONE) continue;
+    const int index = patch_of(job.cells[i]);
+    const int lowest = (int)job.lowest[index];
+    const float4 p = job.levelled[i], foot = job.levelled[lowest];
+    Patch& patch = job.patches[index];
+    if (i == lowest) {
+      patch.x = p.x;
+      patch.y = p.y;
+      patch.z = p.z;
+      patch.footing = RAISED;
+      job.used_patches[atomicAdd(&job.counts->patches, 1)] = index;
+    }
+    const float rise = p.z - foot.z;
+    const bool is_steep = length_of(p.x - foot.x, p.y - foot.y) < UPRIGHT_LEAN * rise;
+    if (is_steep && rise > job.scene.min_height && rise < UPRIGHT_HEIGHT) patch.is_upright = 1;
+  }
+}
+
+// Tells a reflection in a wet road or a shiny floor: few patches near it are as low.
+__device__ bool is_sunken(const Patch* patches, int index, float min_height) {
+  const Patch patch = patches[index];
+  if (fabsf(patch.z) < ON_PLANE * min_height) return false;
+  int alike = 0, above = 0;
+  for_neighbours<SUNKEN_WINDOW>(patches, index, [&](const Patch& other, int) {
+    const float limit = STEP * min_height + STEEPEST * distance(patch, other);
+    alike += fabsf(other.z - patch.z) <= limit;
+    // What is above the dominant plane may be an obstacle, and proves nothing.
+    above += other.z - patch.z > limit && other.z < ON_PLANE * min_height;
+  });
+  return warp_sum(above - alike) >= 0;
+}
+
+// Returns how far a smooth surface leads from a patch, in one direction of the grid.
+__device__ float run_length(const Patch* patches, int start, int forward, int sideways, float step) {
+  int index = start;
+  float length = 0;
+  for (int steps = 0; steps < RUN_STEPS && length < LONG_RUN; ++steps) {
+    const Patch patch = patches[index];
+    int smoothest = NONE;
+    float least_rise = FAR;
+    for (int turn = -1; turn <= 1; ++turn) {
+      const Patch other = patches[index + forward + turn * sideways];
+      const float rise = fabsf(other.z - patch.z);
+      if (other.footing != EMPTY && rise < fminf(least_rise, step + RUN_SLOPE * distance(patch, other))) {
+        smoothest = index + forward + turn * sideways;
+        least_rise = rise;
+      }
+    }
+    if (smoothest == NONE) break;
+    index = smoothest;
+    length = distance(patches[start], patches[index]);
+    if (patches[index].is_upright) return fmaxf(length, LONG_RUN / 2);
+  }
+  return length;
+}
+
+// Tells ground from the top or underside of an obstacle.
+__device__ bool is_seed(const Patch* patches, int index, float min_height) {
+  const Patch patch = patches[index];
+  if (fabsf(patch.z) < ON_PLANE * min_height) return true;
+  const float reach = length_of(patch.x, patch.y);
+  if (patch.is_upright || patch.z > fmaxf(LOWEST_CEILING, STEEPEST * reach)) return false;
+  const float step = STEP * min_height;
+  bool is_gentle = patch.z < step + PLANE_ERROR * reach;
+  bool is_too_steep = false;
+  for_neighbours<WINDOW>(patches, index, [&](const Patch& other, int) {
+    if (other.footing == SUNKEN) return;
+    const float rise = patch.z - other.z - step;
+    is_too_steep |= rise > STEEPEST * distance(patch, other);
+    is_gentle &= rise <= GENTLE * distance(patch, other);
+  });
+  if (__any_sync(ALL_LANES, is_too_steep)) return false;
+  if (__all_sync(ALL_LANES, is_gentle) || reach > RUN_REACH) return true;
+  // Lanes 0 and 1 run both ways along x, and lanes 2 and 3 along y.
+  const int forward = lane() & 2 ? PATCH_SIDE : 1, sideways = lane() & 2 ? 1 : PATCH_SIDE;
+  const float length = run_length(patches, index, lane() & 1 ? -forward : forward, sideways, step);
+  return __any_sync(ALL_LANES, length + __shfl_xor_sync(ALL_LANES, length, 1) >= LONG_RUN);
+}
+
+__device__ int nearest_seed(const Patch* patches, int index, float min_height) {
+  const Patch patch = patches[index];
+  if (patch.footing == SEED) return index;
+  u64 nearest = NO_KEY;
+  for_neighbours<WINDOW>(patches, index, [&](const Patch& other, int at) {
+    const bool is_overhead = other.z - patch.z > STEP * min_height + STEEPEST * distance(patch, other);
+    if (other.footing == SEED && (patch.footing == SUNKEN || !is_overhead))
+      nearest = min(nearest, sort_key(distance(patch, other), at));
+  });
+  return warp_best(nearest);
+}
+
+// Returns the steepest slope from a seed to those next to it.
+__device__ float slope_at(const Patch* patches, int index) {
+  const Patch seed = patches[index];
+  float slope = 0;
+  for_neighbours<1>(patches, index, [&](const Patch& other, int) {
+    if (other.footing == SEED) slope = fabsf(other.z - seed.z) / (distance(seed, other) + SHORT_BASE);
+  });
+  for (int step = 16; step; step /= 2) slope = fmaxf(slope, __shfl_xor_sync(ALL_LANES, slope, step));
+  return fminf(slope, STEEPEST);
+}
+
+// Neither of these two changes a footing in a way that the same stage can tell.
+__device__ void mark_sunken(const Job& job) {
+  FOR_EACH_PATCH(k, job) {
+    const int index = job.used_patches[k];
+    if (is_sunken(job.patches, index, job.scene.min_height) && !lane()) job.patches[index].footing = SUNKEN;
+  }
+}
+
+__device__ void mark_seeds(const Job& job) {
+  FOR_EACH_PATCH(k, job) {
+    const int index = job.used_patches[k];
+    if (job.patches[index].footing == SUNKEN) continue;
+    if (is_seed(job.patches, index, job.scene.min_height) && !lane()) job.patches[index].footing = SEED;
+  }
+}
+
+// Gives each patch the highest ground that the nearest seed leads one to expect.
+__device__ void place_ground(const Job& job) {
+  FOR_EACH_PATCH(k, job) {
+    Patch& patch = job.patches[job.used_patches[k]];
+    const int nearest = nearest_seed(job.patches, job.used_patches[k], job.scene.min_height);
+    float slope = 0;
+    float ground = fminf(0, patch.z - 2 * job.scene.min_height);  // if there is none in sight
+    if (nearest != NONE) {
+      const Patch& seed = job.patches[nearest];
+      slope = slope_at(job.patches, nearest);
+      ground = seed.z + slope * fminf(distance(patch, seed), LONGEST_RISE);
+      if (patch.footing == RAISED) ground = fminf(ground, patch.z);
+    }
+    if (lane()) continue;
+    patch.ground = ground;
+    patch.slope = slope;
+  }
+}
