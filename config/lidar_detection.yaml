@@ -90,6 +90,9 @@
     ## objects carry it. When to change it: Leave it to the model's folder. With tensors as input,
     ## match your network.
     # has_twist: false
+    ## The robot's lowest x, y, z and highest x, y, z in its base frame. Points in it go. When to
+    ## change it:
+    # body_box: false
     ## The encoder's input features for each point: a list of names, or the size of one of
     ## Autoware's sets (9, 10, or 11 with intensity). When to change it: Leave it to the model's
     ## folder. With tensors as input, match your network.
@@ -125,9 +128,6 @@
     ## sensor is mounted on. When to change it: Raise it if the lidar sees its own vehicle. Lower it
     ## on a small robot.
     # min_range: 1.0
-    ## The robot's lowest x, y, z and highest x, y, z in its base frame. Points in it go. When to
-    ## change it:
-    # body_box: false
     ## The most points in a frame, past sweeps included. When to change it: Your clouds are refused
     ## as too large.
     # cloud_capacity: 2000000
@@ -135,9 +135,23 @@
     ## fp32, fp16. When to change it: Use fp16 if the detector is too slow, and fp32 to match the
     ## CPU's results.
     # precision: fp32
+    ## Anything lower than this counts as ground, in metres. When to change it: Lower it to 0.1 on a
+    ## smooth floor. Raise it in long grass.
+    obstacle_min_height: 0.25
+    ## What hangs this many metres above the ground is no obstacle. When to change it: Set it a
+    ## little above the height of your robot, if that is taller.
+    obstacle_clearance: 2.0
+    ## Points closer to the sensor are no obstacle, in metres. When to change it: Raise it, or set
+    ## body_box, if the lidar sees its own vehicle.
+    obstacle_min_range: 0.3
     ## The model that detects objects in clouds: a folder, hf://owner/name to download, or starter.
-    ## When to change it: Set it unless another node sends the network's tensors.
+    ## When to change it: Set it to get classes. Without it, the node finds obstacles or decodes
+    ## tensors.
     # model: ''
+    ## Whether to find obstacles by removing the ground and clustering. With a model, it adds what
+    ## the network missed. Their class is UNKNOWN. When to change it: Launch files and replay turn
+    ## it on if they have neither a model nor tensors.
+    obstacles: false
     ## Parameter files of Autoware's lidar_centerpoint. They override the model's own settings. When
     ## to change it: You replace Autoware's detector and want to keep its tuning.
     # autoware_params: ''
@@ -145,7 +159,8 @@
     ## it is the cloud's frame. When to change it: The lidar is tilted, or at another height than in
     ## the training data.
     # target_frame: ''
-    ## The frame in which body_box is given. When to change it: Your robot's frame has another name.
+    ## The frame in which body_box is given. For obstacles, it also tells which way is up. When to
+    ## change it: Your robot's frame has another name.
     # base_frame: base_link
     ## Whether to track the objects and publish their ids and velocities. When to change it: Turn it
     ## off if another node does the tracking.

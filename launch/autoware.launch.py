@@ -56,7 +56,7 @@ def nodes(arguments):
     launched = []
     if arguments["map"]:
         launched.append(localizer(arguments))
-    if arguments["model"]:
+    if arguments["model"] or launching.is_true(arguments["obstacles"]):
         launched.append(detector(arguments))
     if not launched:
         raise ValueError("give map:= for the localizer, model:= for the detector, or both")
@@ -70,6 +70,7 @@ def generate_launch_description():
         "one_process",
         map=("", "pointcloud_map.pcd, or the folder of its tiles."),
         model=("", "A lidar_centerpoint model folder."),
+        obstacles=("", "Add what the model missed, as UNKNOWN. It also works with no model."),
         ndt_params=("", "ndt_scan_matcher.param.yaml."),
         centerpoint_params=("", "centerpoint_common.param.yaml."),
         device=("cuda", "auto, cuda or cpu."),

@@ -13,4 +13,11 @@ def nodes(arguments):
 
 
 def generate_launch_description():
-    return launching.describe(nodes, *launching.DETECTOR, *launching.LOCALIZER, "one_process")
+    return launching.describe(
+        nodes,
+        *launching.DETECTOR,
+        *launching.LOCALIZER,
+        "one_process",
+        # Static points need a network, since obstacles include the walls.
+        tensors=("/tensors", "The topic of a CenterPoint head's tensors."),
+    )

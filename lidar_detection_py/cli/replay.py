@@ -28,6 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a model folder, hf://owner/name to download, or starter: detects from clouds",
     )
     add(
+        "--obstacles",
+        action=argparse.BooleanOptionalAction,
+        help="find obstacles with no model, or add what the model missed; default: only if there "
+        "is neither a model nor tensors",
+    )
+    add(
         "--initial-pose",
         nargs="+",
         metavar="N",
@@ -67,6 +73,10 @@ class Request:
 
         _warn_of_foreign_files(arguments.config)
         detector = _parameters(arguments, DETECTOR.node, "model", "target_frame")
+        if arguments.obstacles is not None:
+            detector["obstacles"] = arguments.obstacles
+        elif detector.get("obstacles") is False:  # as in any copy of the default parameter file
+            del detector["obstacles"]
         localizer = _parameters(arguments, LOCALIZER.node, "map", "base_frame")
         if arguments.initial_pose:
             localizer["initial_pose"] = numbers_in(" ".join(arguments.initial_pose))

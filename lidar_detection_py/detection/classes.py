@@ -5,6 +5,7 @@ import re
 
 # The values of autoware_perception_msgs/ObjectClassification.
 LABELS = ("UNKNOWN", "CAR", "TRUCK", "BUS", "TRAILER", "MOTORCYCLE", "BICYCLE", "PEDESTRIAN")
+UNKNOWN = LABELS[0]  # the class of obstacles
 
 # What KITTI, nuScenes, Waymo and Argoverse call the same thing, the usual name first.
 SYNONYMS = (

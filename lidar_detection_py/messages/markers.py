@@ -5,6 +5,7 @@ import struct
 from collections.abc import Sequence
 
 from lidar_detection_py.detection import Detections
+from lidar_detection_py.detection.classes import UNKNOWN
 from lidar_detection_py.messages import cdr
 from lidar_detection_py.messages.objects import colour_of
 
@@ -76,16 +77,21 @@ class Drawing:
     def add_object(
         self, number: int, box: Numbers, colour: Numbers, label: str, velocity: Numbers | None
     ) -> None:
-        """Add a box in an RGB colour, with its heading, its label and any velocity (x, y)."""
+        """Add a box in an RGB colour, with any velocity (x, y), its label and its heading.
+
+        An obstacle has an empty label, and gets no heading either: there are hundreds of them.
+        """
         x, y, z, length, width, height, yaw = box
         solid = (*colour, 1.0)
         top = z + height / 2
         self.add("boxes", number, CUBE, (length, width, height), (*colour, 0.5), (x, y, z), yaw)
-        above = (x, y, top + _LABEL_HEIGHT)
-        self.add("labels", number, TEXT, (0, 0, _LABEL_HEIGHT), _WHITE, above, text=label)
         if velocity is not None and math.hypot(*velocity) > _SLOWEST_ARROW:
             in_a_second = [(x, y, z), (x + velocity[0], y + velocity[1], z)]
             self.add("velocities", number, ARROW, (0.15, 0.4, 0), solid, points=in_a_second)
+        if not label:
+            return
+        above = (x, y, top + _LABEL_HEIGHT)
+        self.add("labels", number, TEXT, (0, 0, _LABEL_HEIGHT), _WHITE, above, text=label)
         # A chevron on the roof, with its tip at the front.
         chevron = [(0, width / 2, 0), (length / 2, 0, 0), (0, -width / 2, 0)]
         self.add("headings", number, LINE_STRIP, (0.15, 0, 0), _WHITE, (x, y, top), yaw, chevron)
@@ -104,7 +110,8 @@ def of_detections(nanoseconds: int, frame: str, found: Detections) -> bytes:
         if label not in colours:
             colours[label] = colour_of(found, i)
         velocity = None if found.velocities is None else found.velocities[i].tolist()
-        text = f"{found.class_names[label]} {score:.2f}"
+        name = found.class_names[label]
+        text = "" if name == UNKNOWN else f"{name} {score:.2f}"
         drawing.add_object(i, box, colours[label], text, velocity)
     return drawing.serialized()
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lidar_detection_py.detection import Detections
-from lidar_detection_py.detection.classes import LABELS, autoware_label
+from lidar_detection_py.detection.classes import LABELS, UNKNOWN, autoware_label
 from lidar_detection_py.messages import cdr
 from lidar_detection_py.messages.geometry import Fields, vector
 from lidar_detection_py.tracking import Tracks
@@ -17,6 +17,7 @@ _COLOURS = (
     (0.8, 0.8, 0.8), (0.12, 0.56, 1.0), (0.58, 0.4, 0.9), (0.0, 0.75, 0.75),
     (0.65, 0.45, 0.3), (0.9, 0.4, 0.7), (0.3, 0.8, 0.3), (1.0, 0.55, 0.1),
 )  # fmt: skip
+_OBSTACLE_COLOUR = (0.9, 0.25, 0.25)
 _VEHICLES = ("CAR", "TRUCK", "BUS", "TRAILER")
 _SIGN_UNKNOWN = 1
 
@@ -58,7 +59,7 @@ def autoware_objects(header: Fields, found: Detections, has_twist: bool) -> Fiel
             "has_position_covariance": found.variances is not None,
             "orientation_availability": _SIGN_UNKNOWN if LABELS[label] in _VEHICLES else 0,
         }
-        if has_twist and found.velocities is not None:
+        if has_twist and found.velocities is not None and np.isfinite(found.velocities[i]).all():
             variances = (0, 0) if found.variances is None else found.variances[i, 7:]
             twist = twist_fields(found.boxes[i, 6], found.velocities[i], np.diag(variances))
             kinematics |= {
@@ -80,6 +81,8 @@ def autoware_objects(header: Fields, found: Detections, has_twist: bool) -> Fiel
 def colour_of(found: Detections | Tracks, index: int) -> tuple[float, float, float]:
     """Return the RGB colour, from 0 to 1, of one object's class."""
     label = found.labels[index]
+    if found.class_names[label] == UNKNOWN:
+        return _OBSTACLE_COLOUR
     return _COLOURS[autoware_label(found.class_names[label]) or label % len(_COLOURS)]
 
 

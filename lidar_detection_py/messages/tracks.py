@@ -6,6 +6,7 @@ import uuid
 import numpy as np
 
 from lidar_detection_py.detection.autoware import LABELS, autoware_label
+from lidar_detection_py.detection.classes import UNKNOWN
 from lidar_detection_py.messages import clouds, objects
 from lidar_detection_py.messages.geometry import Fields, vector
 from lidar_detection_py.messages.markers import LINE_STRIP, Drawing
@@ -78,7 +79,10 @@ def markers(nanoseconds: int, frame: str, tracks: Tracks, trails: Trails) -> byt
     for i, number in enumerate(tracks.ids.tolist()):
         colour = objects.colour_of(tracks, i)
         velocity = tracks.velocities[i].tolist()
-        label = f"{tracks.class_names[tracks.labels[i]]} {number}\n{math.hypot(*velocity):.1f} m/s"
+        name = tracks.class_names[tracks.labels[i]]
+        label = f"{name} {number}\n{math.hypot(*velocity):.1f} m/s"
+        if name == UNKNOWN and tracks.is_stationary[i]:
+            label = ""
         drawing.add_object(number, tracks.boxes[i].tolist(), colour, label, velocity)
         trail = trails[number]
         if len(trail) > 1:

@@ -18,6 +18,7 @@ from lidar_detection_py.messages.protocols import PointCloud2
 from lidar_detection_py.messages.tensors import tensors_from_message
 from lidar_detection_py.pipelines.blindness import refuse_if_covered
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
+from lidar_detection_py.pipelines.obstacles import ObstacleStage, with_unknown
 from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.pipeline import Pipeline
 from lidar_detection_py.pipelines.static_points import FrameObjects, StaticPoints
@@ -25,9 +26,13 @@ from lidar_detection_py.pipelines.topics import AUTOWARE_OBJECTS, MARKERS, OBJEC
 from lidar_detection_py.pipelines.tracking import Tracking
 from lidar_detection_py.pipelines.transform_tree import MissingTransformError, TransformTree
 
+_NO_OBJECTS = Detections(
+    np.zeros((0, 7), np.float32), np.zeros(0, np.float32), np.zeros(0, int), ()
+)
+
 
 class DetectionPipeline(Pipeline):
-    """Decodes a head's tensors and, if the settings name a model, detects from clouds.
+    """Decodes a head's tensors, or finds a model's objects, obstacles or both in clouds.
 
     Args:
         config: The settings.
@@ -47,13 +52,17 @@ class DetectionPipeline(Pipeline):
         self.config = config
         self.device = choose_device(config.device)
         self._detector: Detector | None = None
+        self._decoder: BoxDecoder | None = None
         if config.model:
             network = load(find_model(config.model), config, self.device)
             self.health.values["provider"] = network.provider
             self._detector = Detector(network, config, self.device)
             self._decoder = self._detector.decoder
-        else:
+        elif not config.obstacles:
             self._decoder = BoxDecoder(config, self.device)
+        self._obstacles: ObstacleStage | None = None
+        if config.obstacles:
+            self._obstacles = ObstacleStage(config, self.device, outlet, self.health)
         self._static_points = StaticPoints(config.static_margin, frames, outlet, self.health)
         self.tracking: Tracking | None = None
         if config.track_objects:
@@ -61,9 +70,22 @@ class DetectionPipeline(Pipeline):
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        return self._decoder.class_names
+        names = self._decoder.class_names if self._decoder else ()
+        return with_unknown(names) if self._obstacles else names
 
     def warm_up(self) -> None:
+        if self._decoder:
+            self._warm_up_decoder(self._decoder)
+        point = np.array([(*self.config.point_cloud_range[:3], 1)], np.float32)
+        ops.points_in_boxes(point[:, :3], np.ones((1, 7), np.float32))
+        if self._detector:
+            self._detector.detect(point)
+        if self._obstacles:
+            self._obstacles.warm_up()
+        if self.tracking:
+            self.tracking.warm_up()
+
+    def _warm_up_decoder(self, decoder: BoxDecoder) -> None:
         config = self.config
         tasks = []
         for classes in config.task_sizes or (len(config.class_names),):
@@ -72,22 +94,22 @@ class DetectionPipeline(Pipeline):
             task["heatmap"] = np.full((classes, *config.grid), -20, np.float32)
             task["heatmap"][:, 0, :2] = 20  # two boxes that overlap, so that NMS runs too
             tasks.append(task)
-        self._decoder.decode(tasks)
-        point = np.array([(*config.point_cloud_range[:3], 1)], np.float32)
-        ops.points_in_boxes(point[:, :3], np.ones((1, 7), np.float32))
-        if self._detector:
-            self._detector.detect(point)
-        if self.tracking:
-            self.tracking.warm_up()
+        decoder.decode(tasks)
 
     def reconfigure(self, config: DetectorNodeConfig) -> None:
         """Take settings in which only the live ones have changed, between two frames."""
         self.config = config
-        self._decoder.config = config
+        if self._decoder:
+            self._decoder.config = config
         self._static_points.margin = config.static_margin
 
     def on_tensors(self, message: PointCloud2) -> Detections:
         """Decode a head that is packed as a PointCloud2, and publish its objects."""
+        if self._decoder is None:
+            raise InputError(
+                "tensors arrive, but this node finds obstacles in clouds; to decode them, launch "
+                "with tensors:= and their topic, or set obstacles to false"
+            )
         detections = self._decoder.decode(tensors_from_message(message, self.config.grid))
         stamp = geometry.nanoseconds_of(message.header)
         found = FrameObjects(stamp, geometry.frame_of(message.header.frame_id), detections)
@@ -98,13 +120,33 @@ class DetectionPipeline(Pipeline):
         return detections
 
     def on_cloud(self, message: PointCloud2) -> Detections | None:
-        """Detect and publish. With no model, return None: the cloud only gives static points."""
-        if self._detector is None:
+        """Detect and publish. If only tensors give objects, return None: it gives static points."""
+        if not self.config.detects_in_clouds:
             self._static_points.add_cloud(message)
             return None
-        found = self._detect(self._detector, message)
+        cloud = clouds.cloud_from_message(message)
+        refuse_if_covered(clouds.xyz_of(cloud))
+        stamp = geometry.seconds_of(message.header)
+        sensor_frame = geometry.frame_of(message.header.frame_id)
+        target_frame = self.config.target_frame or sensor_frame
+        T_target_sensor = self._frames.lookup(target_frame, sensor_frame, stamp, may_hold=True)
+        T_base_sensor = self._mounting(sensor_frame, stamp)
+
+        classified = _NO_OBJECTS
+        if self._detector:
+            classified = self._detect(
+                self._detector, cloud, sensor_frame, stamp, T_target_sensor, T_base_sensor
+            )
+        detections = classified
+        if self._obstacles:
+            detections = self._obstacles.add_to(
+                classified, message, T_target_sensor, T_base_sensor, self.config.max_objects
+            )
+
+        found = FrameObjects(geometry.nanoseconds_of(message.header), target_frame, detections)
         self._publish(found)
-        self._static_points.publish(message, found)
+        if self._detector:  # most obstacles are walls and trees, which the static points must keep
+            self._static_points.publish(message, found._replace(detections=classified))
         if self.tracking:
             self.tracking.update(found)
         return found.detections
@@ -112,32 +154,33 @@ class DetectionPipeline(Pipeline):
     def publish_debug(self, stamp: int, milliseconds: float) -> None:
         self._publish_number(PROCESSING_TIME, stamp, milliseconds)
 
-    def _detect(self, detector: Detector, message: PointCloud2) -> FrameObjects:
-        cloud = clouds.cloud_from_message(message)
-        points = clouds.xyz_of(cloud)
-        refuse_if_covered(points)
-        stamp = geometry.seconds_of(message.header)
-        sensor_frame = geometry.frame_of(message.header.frame_id)
-        target_frame = self.config.target_frame or sensor_frame
-        T_target_sensor = self._frames.lookup(target_frame, sensor_frame, stamp, may_hold=True)
+    def _detect(
+        self,
+        detector: Detector,
+        cloud: np.ndarray,
+        sensor_frame: str,
+        stamp: float,
+        T_target_sensor: np.ndarray,
+        T_base_sensor: np.ndarray | None,
+    ) -> Detections:
         T_world_sensor = self._sweep_pose(sensor_frame, stamp)
         intensity = clouds.single_field(cloud, "intensity", "reflectivity")
         self._check_intensity(intensity)
         detections = detector.detect(
-            points,
+            clouds.xyz_of(cloud),
             stamp,
             T_world_sensor,
             T_target_sensor,
             intensity,
             elongation=clouds.single_field(cloud, "elongation"),
-            T_base_sensor=self._mounting(sensor_frame, stamp),
+            T_base_sensor=T_base_sensor,
         )
         if not detections.pillars:  # a blind sensor must not read as a clear road
             raise InputError("the cloud has no point inside point_cloud_range and past min_range")
         self.health.values |= {"points": len(cloud), "pillars": detections.pillars}
         dropped = detections.dropped_pillars
         self.health.note("pillars", f"max_pillars dropped {dropped}", when=dropped)
-        return FrameObjects(geometry.nanoseconds_of(message.header), target_frame, detections)
+        return detections
 
     def _check_intensity(self, intensity: np.ndarray | None) -> None:
         """Warn if the lidar's intensity is on quite another scale than the model's."""
@@ -155,15 +198,18 @@ class DetectionPipeline(Pipeline):
         self.health.note("intensity", text, when=not usual / 200 < top < 3 * usual)
 
     def _mounting(self, sensor_frame: str, stamp: float) -> np.ndarray | None:
-        """Return T_base_sensor for body_box, or None to take the objects' frame as the base."""
-        if not self.config.body_box:
+        """Return T_base_sensor, or None to take the objects' frame as the base."""
+        has_body = bool(self.config.body_box)
+        if not has_body and not self._obstacles:
             return None
         try:
+            # Obstacles alone need no mounting, so a bare lidar must not wait for one.
             mounting = self._frames.lookup(
-                self.config.base_frame, sensor_frame, stamp, may_hold=True
+                self.config.base_frame, sensor_frame, stamp, may_hold=True, may_wait=has_body
             )
         except MissingTransformError as error:
-            self.health.note("body", f"body_box is taken in the objects' frame: {error}")
+            problem = f"body_box is taken in the objects' frame: {error}"
+            self.health.note("body", problem, when=has_body)
             return None
         self.health.clear("body")
         return mounting

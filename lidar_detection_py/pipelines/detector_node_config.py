@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lidar_detection_py.core.settings import setting
 from lidar_detection_py.detection import (
     DetectorConfig,
+    ObstacleConfig,
     read_autoware_settings,
 )
 from lidar_detection_py.detection.models import find_model, read_model_settings
@@ -13,12 +14,18 @@ from lidar_detection_py.pipelines.node_config import NodeConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class DetectorNodeConfig(DetectorConfig, NodeConfig):
+class DetectorNodeConfig(ObstacleConfig, DetectorConfig, NodeConfig):
     model: str = setting(
         "",
         "The model that detects objects in clouds: a folder, hf://owner/name to download, or "
         "starter.",
-        when="Set it unless another node sends the network's tensors.",
+        when="Set it to get classes. Without it, the node finds obstacles or decodes tensors.",
+    )
+    obstacles: bool = setting(
+        False,
+        "Whether to find obstacles by removing the ground and clustering. With a model, it adds "
+        "what the network missed. Their class is UNKNOWN.",
+        when="Launch files and replay turn it on if they have neither a model nor tensors.",
     )
     autoware_params: str | tuple[str, ...] = setting(
         "",
@@ -33,7 +40,7 @@ class DetectorNodeConfig(DetectorConfig, NodeConfig):
     )
     base_frame: str = setting(
         "base_link",
-        "The frame in which body_box is given.",
+        "The frame in which body_box is given. For obstacles, it also tells which way is up.",
         when="Your robot's frame has another name.",
     )
     track_objects: bool = setting(
@@ -54,6 +61,11 @@ class DetectorNodeConfig(DetectorConfig, NodeConfig):
         at_least=0,
         live=True,
     )
+
+    @property
+    def detects_in_clouds(self) -> bool:
+        """Whether each cloud gives objects. Otherwise only tensors do."""
+        return bool(self.model) or self.obstacles
 
     @classmethod
     def of(cls, parameters: Mapping[str, object]) -> "DetectorNodeConfig":

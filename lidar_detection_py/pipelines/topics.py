@@ -19,6 +19,7 @@ TF_STATIC = "/tf_static"
 OBJECTS = "~/output/objects"
 MARKERS = "~/output/markers"
 STATIC_POINTS = "~/output/static_points"
+OBSTACLE_POINTS = "~/output/obstacle_points"
 AUTOWARE_OBJECTS = "~/output/autoware_objects"
 TRACKS = "~/output/tracks"
 TRACK_VELOCITIES = "~/output/track_velocities"
@@ -122,7 +123,7 @@ _TENSORS = Input(
     "on_tensors",
     Delivery.FRAME,
     depth=5,
-    argument=LaunchArgument("The topic of a CenterPoint head's tensors.", "/tensors"),
+    argument=LaunchArgument("The topic of a CenterPoint head's tensors, such as /tensors."),
 )
 _IMU = Input(
     "imu",
@@ -172,6 +173,7 @@ DETECTOR = Wiring(
         OBJECTS: Output("vision_msgs/msg/Detection3DArray"),
         MARKERS: Output("visualization_msgs/msg/MarkerArray"),
         STATIC_POINTS: Output(CLOUD_TYPE),
+        OBSTACLE_POINTS: Output(CLOUD_TYPE),
         AUTOWARE_OBJECTS: Output("autoware_perception_msgs/msg/DetectedObjects"),
         PROCESSING_TIME: Output(f"{_DEBUG_TYPES}/Float64Stamped"),
         TRACKS: Output("vision_msgs/msg/Detection3DArray"),

@@ -90,8 +90,8 @@ def _localize(localizer: LocalizationPipeline, outcome: Outcome) -> None:
 
 def _detect(detector: DetectionPipeline, outcome: Outcome) -> None:
     if outcome.cloud:
-        # Without a model, the cloud only waits for its tensors, which is not worth timing.
-        with outcome.attempt("detector_ms" if detector.config.model else ""):
+        # A cloud that only waits for its tensors is not worth timing.
+        with outcome.attempt("detector_ms" if detector.config.detects_in_clouds else ""):
             outcome.found = detector.on_cloud(outcome.cloud)
     if outcome.tensors:
         with outcome.attempt("detector_ms"):

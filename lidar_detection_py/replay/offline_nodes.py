@@ -41,7 +41,8 @@ class OfflineNodes:
 
     Args:
         recording: What they will be fed.
-        detector: The detector node's parameters. It runs if they name a model, or on tensors.
+        detector: The detector node's parameters. With neither a model nor tensors, it finds
+            obstacles, unless they turn that off.
         localizer: The localizer node's parameters. It runs if they name a map.
         has_bag: Whether anything reads the outbox.
         loaded: The maps and networks of earlier runs.
@@ -62,7 +63,9 @@ class OfflineNodes:
         self.localizer: LocalizationPipeline | None = None
         self.detector: DetectionPipeline | None = None
         self._reversed_links: set[base_frame.Link] = set()
-        if detector.get("model") or TENSORS in recording.counts:
+        has_network = bool(detector.get("model")) or TENSORS in recording.counts
+        detector = {"obstacles": not has_network, **detector}
+        if has_network or detector["obstacles"]:
             config = DetectorNodeConfig.of(detector)
             outlet = _Outlet(self, DETECTOR)
             self.detector = DetectionPipeline(config, self.tf_tree, outlet, loaded.network)
@@ -71,10 +74,14 @@ class OfflineNodes:
             self.localizer = self._new_localizer(recording, localizer, loaded)
             self.all.append(OfflineNode(LOCALIZER, self.localizer))
         if not self.all:
-            raise InputError("the recording has no tensors, so give a map, a model or both")
-        self.uses_tensors = bool(self.detector and not self.detector.config.model)
+            raise InputError(
+                "the recording has no tensors, and obstacles are off; give a map or a model"
+            )
+        self.uses_tensors = bool(self.detector and not self.detector.config.detects_in_clouds)
         if CLOUD not in recording.counts and (self.localizer or not self.uses_tensors):
-            raise InputError("the recording has tensors, but no cloud for the map or the model")
+            raise InputError(
+                "the recording has tensors, but no cloud for the map, the model or obstacles"
+            )
 
     def deliver(self, record: Record) -> None:
         """Hand a message that is no frame to each pipeline that has that input.

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from lidar_detection_py.detection import Detections
+from lidar_detection_py.detection.classes import UNKNOWN
 from lidar_detection_py.localization.maps.walls import is_upright
 from lidar_detection_py.messages.objects import colour_of
 from lidar_detection_py.pipelines.tracking import Tracked
@@ -118,7 +119,12 @@ def _draw_boxes(axes: Axes, found: Detections) -> None:
     for index, box in enumerate(found.boxes):
         name = found.class_names[found.labels[index]]
         label = None if name in labelled else name.lower()
-        axes.plot(*outline(box).T, color=colour_of(found, index), linewidth=1.5, label=label)
+        line = outline(box)
+        width = 1.5
+        if name == UNKNOWN:  # an obstacle has no front to mark, and there are many
+            line = line[:-1]
+            width = 0.7
+        axes.plot(*line.T, color=colour_of(found, index), linewidth=width, label=label)
         labelled.add(name)
     for text in axes.legend(loc="upper right").get_texts():
         text.set_parse_math(False)  # class names are the user's text

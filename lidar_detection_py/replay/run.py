@@ -35,7 +35,7 @@ class Replay:
 
     Args:
         recording: What to play.
-        detector: The detector node's parameters. It runs if they name a model, or on tensors.
+        detector: The detector node's parameters.
         localizer: The localizer node's parameters. It runs if they name a map.
         out: Where the result goes.
         loaded: The maps and networks of earlier runs, to use again.
@@ -148,7 +148,7 @@ class Replay:
         sensor = geometry.frame_of(header.frame_id)
         detector = self._nodes.detector
         target = sensor
-        if detector and detector.config.model:
+        if detector and detector.config.detects_in_clouds:
             target = detector.config.target_frame or sensor
         with contextlib.suppress(InputError):  # the frame's row has it, and a later scan will do
             points = points_from_message(outcome.cloud)

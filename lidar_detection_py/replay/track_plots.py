@@ -4,10 +4,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from lidar_detection_py.core import transforms
+from lidar_detection_py.detection.classes import UNKNOWN
 from lidar_detection_py.messages.objects import colour_of
 from lidar_detection_py.pipelines.tracking import Tracked
+from lidar_detection_py.tracking import Tracks
 
 _SLOWEST_ARROW = 0.5  # m/s
+_MOST_OBSTACLES = 15
+_SMALLEST_OBSTACLE = 0.4  # metres long
 # A box of size 1 from above, with a tick at its front.
 _OUTLINE = np.array([(1, 0), (1, 1), (-1, 1), (-1, -1), (1, -1), (1, 0), (0.4, 0)]) / 2
 
@@ -22,7 +26,8 @@ def outline(box: np.ndarray) -> np.ndarray:
 def draw_tracks(axes: Axes, tracked: Tracked) -> None:
     """Draw each track's id, its trail, and an arrow to where it will be in a second."""
     tracks = tracked.beside_objects()
-    for index, number in enumerate(tracks.ids.tolist()):
+    for index in _worth_drawing(tracks):
+        number = int(tracks.ids[index])
         colour = colour_of(tracks, index)
         trail = transforms.apply(tracked.T_objects_tracks, np.array(tracked.trails[number]))
         axes.plot(trail[:, 0], trail[:, 1], ":", color=colour, linewidth=1.2)
@@ -33,3 +38,12 @@ def draw_tracks(axes: Axes, tracked: Tracked) -> None:
         if np.hypot(vx, vy) > _SLOWEST_ARROW:
             axes.arrow(x, y, vx, vy, color=colour, head_width=0.8, length_includes_head=True)
         axes.annotate(str(number), (x, y), (0, 6), textcoords="offset points", fontsize=8)
+
+
+def _worth_drawing(tracks: Tracks) -> list[int]:
+    """Return all tracks with a class, and of the hundreds of obstacles the nearest that move."""
+    is_obstacle = np.array([tracks.class_names[label] == UNKNOWN for label in tracks.labels], bool)
+    is_large = tracks.boxes[:, 3] >= _SMALLEST_OBSTACLE
+    moving = np.flatnonzero(is_obstacle & is_large & ~tracks.is_stationary)
+    nearest = moving[np.hypot(*tracks.boxes[moving, :2].T).argsort()[:_MOST_OBSTACLES]]
+    return [*np.flatnonzero(~is_obstacle), *nearest]

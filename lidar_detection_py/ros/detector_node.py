@@ -26,7 +26,9 @@ class DetectorNode(PipelineNode[DetectorNodeConfig, DetectionPipeline]):
         return DetectionPipeline(config, frames, outlet)
 
     def _main_topics(self, config: DetectorNodeConfig) -> set[str]:
-        return {TENSORS, CLOUD} if config.model else {TENSORS}
+        if config.model:
+            return {TENSORS, CLOUD}
+        return {CLOUD} if config.obstacles else {TENSORS}
 
     def _on_settings(self, config: DetectorNodeConfig) -> None:
         self._submit("settings", functools.partial(self.pipeline.reconfigure, config))

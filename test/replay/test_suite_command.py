@@ -144,7 +144,7 @@ def test_the_change_from_a_baseline_is_measured(home, do):
     np.save(home / "map.npy", small_world.yard(40_000) + np.float32([0.2, 0, 0]))
     case = do("{recording: monday, baseline: before, max_error: 0.1}")
     assert case.status is Status.FAILED
-    assert case.change == Change(pytest.approx(0.2, abs=0.01), lost_poses=0)
+    assert case.change == Change(pytest.approx(0.2, abs=0.01), lost_poses=0, objects=0)
 
 
 def test_what_no_suite_wrote_is_kept(home, do, capsys):

@@ -24,7 +24,9 @@ def node_command(name, *parameters):
 
 
 def test_bad_input_is_named_and_survived(launch, probe, device, yard_map, rng):
-    launch("lidar_detection", 2, map=yard_map, device=device, tf_mode="map_base")
+    launch(
+        "lidar_detection", 2, map=yard_map, device=device, tf_mode="map_base", tensors="/tensors"
+    )
     points = small_world.scan(0)
     poses = probe.inbox("/localizer_node/output/pose", POSE_TYPE)
     objects = probe.inbox("/detector_node/output/objects", OBJECTS_TYPE)
@@ -76,7 +78,7 @@ def test_under_overload_the_newest_frame_wins(launch, probe, drive):
 
 
 def test_the_doctor_names_what_is_wrong(launch, probe, yard_map):
-    launch("lidar_detection", 2, map=yard_map, tf_mode="map_base")
+    launch("lidar_detection", 2, map=yard_map, tf_mode="map_base", tensors="/tensors")
     send, send_tf = probe.sender("/points", reliable=False), probe.sender("/tf", TF_TYPE)
     probe.node.create_subscription(interface(CLOUD_TYPE), "/points", lambda _: None, 1)
     command = [sys.executable, "-m", "lidar_detection_py.cli", "doctor", "--live", "4"]

@@ -33,6 +33,7 @@ def test_the_drive_through_both_nodes(launch, probe, device, drive, kitti_map):
         device=device,
         tf_mode="map_base",
         config=config,
+        tensors="/tensors",
     )
     poses = probe.inbox("/localizer_node/output/pose", POSE_TYPE)
     objects = probe.inbox("/detector_node/output/objects", OBJECTS_TYPE)
@@ -109,7 +110,7 @@ def test_dense_tensors_with_reliability_overridden(launch, probe, device, tmp_pa
         "    circle_nms_distance: 1",
     ]
     config.write_bytes("\r\n".join(lines).encode())
-    launch("detector", device=device, config=config)
+    launch("detector", device=device, config=config, tensors="/tensors")
     objects, send = (
         probe.inbox("/detector_node/output/objects", OBJECTS_TYPE),
         probe.sender("/tensors"),
@@ -119,7 +120,7 @@ def test_dense_tensors_with_reliability_overridden(launch, probe, device, tmp_pa
 
 
 def test_markers_static_points_and_live_thresholds(launch, probe, rng):
-    launch("detector", namespace="front")
+    launch("detector", namespace="front", tensors="/tensors")
     objects = probe.inbox("/front/detector_node/output/objects", OBJECTS_TYPE)
     markers = probe.inbox(
         "/front/detector_node/output/markers", "visualization_msgs/msg/MarkerArray"

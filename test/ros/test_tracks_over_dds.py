@@ -16,7 +16,7 @@ from lidar_detection_py.simulation import render_head
 
 
 def test_a_car_ahead_gets_an_id_a_velocity_and_a_trail(launch, probe):
-    launch("detector", device="cpu")
+    launch("detector", device="cpu", tensors="/tensors")
     output = "/detector_node/output"
     objects = probe.inbox(f"{output}/objects", OBJECTS_TYPE)
     tracks = probe.inbox(f"{output}/tracks", OBJECTS_TYPE)

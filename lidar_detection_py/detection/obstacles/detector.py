@@ -10,15 +10,14 @@ from lidar_detection_py.clouds import as_points
 from lidar_detection_py.clouds.sieve import body_transform
 from lidar_detection_py.compute.device import ArrayInput, Device, PointsInput, as_floats, to_host
 from lidar_detection_py.core import transforms
+from lidar_detection_py.detection.classes import UNKNOWN
 from lidar_detection_py.detection.decode.decoder import Detections
 from lidar_detection_py.detection.obstacles.bounds import boxes_of
 from lidar_detection_py.detection.obstacles.config import ObstacleConfig
 from lidar_detection_py.detection.obstacles.layout import LAYER, SCENE, Backend
 from lidar_detection_py.detection.obstacles.plane import GroundPlane, fit_plane, plane_below
 
-CLASS_NAME = "UNKNOWN"
-
-_MOST_KNOWN = 10_000
+_MOST_KNOWN = 100_000
 _IDENTITY = np.eye(4)
 _NO_BOXES = np.zeros((0, 7), np.float32)
 
@@ -40,7 +39,7 @@ class ObstacleDetector:
         device: "auto", "cuda" or "cpu".
     """
 
-    class_names = (CLASS_NAME,)
+    class_names = (UNKNOWN,)
 
     def __init__(self, config: ObstacleConfig | None = None, device: str = "auto") -> None:
         self.config = config or ObstacleConfig()

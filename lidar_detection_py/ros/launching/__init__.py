@@ -4,7 +4,7 @@ A launch file is a function from its arguments to a list of `NodePlan`s. `descri
 arguments, starts the planned nodes and RViz, and looks after their ends.
 """
 
-from lidar_detection_py.ros.launching.arguments import DETECTOR, LOCALIZER
+from lidar_detection_py.ros.launching.arguments import DETECTOR, LOCALIZER, is_true
 from lidar_detection_py.ros.launching.description import describe
 from lidar_detection_py.ros.launching.plans import detector, localizer, player
 from lidar_detection_py.ros.launching.processes import scratch_folder
@@ -14,6 +14,7 @@ __all__ = [
     "LOCALIZER",
     "describe",
     "detector",
+    "is_true",
     "localizer",
     "player",
     "scratch_folder",

@@ -30,6 +30,11 @@ ARGUMENTS: dict[str, Declaration] = {
         "",
         "To detect from clouds: a model folder, hf://owner/name to download, or starter.",
     ),
+    "obstacles": (
+        "",
+        "Find obstacles with no model, or add what the model missed. By default, true only with "
+        "neither model:= nor tensors:=.",
+    ),
     "target_frame": ("", "The frame that the model was trained in."),
     "map": (None, "A point-cloud map, or a folder of Autoware's tiles."),
     "initial_pose": ("", "[x, y, yaw], [x, y, z, roll, pitch, yaw] or [x, y, z, qx, qy, qz, qw]."),
@@ -64,7 +69,7 @@ COMMON = (
     "respawn",
     "rviz",
 )
-DETECTOR = (*DETECTOR_PARAMETERS, *_topic_arguments(topics.DETECTOR))
+DETECTOR = (*DETECTOR_PARAMETERS, "obstacles", *_topic_arguments(topics.DETECTOR))
 LOCALIZER = (*LOCALIZER_PARAMETERS, *_topic_arguments(topics.LOCALIZER))
 
 

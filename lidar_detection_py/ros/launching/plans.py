@@ -19,6 +19,7 @@ from lidar_detection_py.ros.launching.arguments import (
 Remappings = Mapping[str, str]  # from a node's own name for a topic or service to the system's
 
 PLAYER = "player_node"
+_USUAL_TENSORS = "/tensors"
 
 
 class NodePlan(NamedTuple):
@@ -45,7 +46,17 @@ def detector(
     arguments: Arguments, remappings: Remappings | None = None, **defaults: object
 ) -> NodePlan:
     """Plan a detector. `remappings` win over the arguments, and those over `defaults`."""
-    return _plan(topics.DETECTOR, arguments, DETECTOR_PARAMETERS, remappings or {}, defaults)
+    tensors = arguments.get("tensors")
+    # Tensors that nobody announced are still heard, so that the node can say what to do.
+    arguments = {**arguments, "tensors": tensors or _USUAL_TENSORS}
+    plan = _plan(topics.DETECTOR, arguments, DETECTOR_PARAMETERS, remappings or {}, defaults)
+    if choice := arguments.get("obstacles"):
+        obstacles = is_true(choice)
+    elif tensors or plan.parameters.get("model") or plan.parameters.get("autoware_params"):
+        return plan
+    else:
+        obstacles = True
+    return plan._replace(parameters={**plan.parameters, "obstacles": obstacles})
 
 
 def localizer(

@@ -1,0 +1,97 @@
+"""The detector's stage for obstacles: alone, or for what a network has missed."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.detection import Detections, ObstacleDetector
+from lidar_detection_py.detection.classes import UNKNOWN
+from lidar_detection_py.detection.obstacles.layout import REACH
+from lidar_detection_py.messages import clouds, geometry
+from lidar_detection_py.messages.protocols import PointCloud2
+from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
+from lidar_detection_py.pipelines.health import Health
+from lidar_detection_py.pipelines.outlet import Outlet
+from lidar_detection_py.pipelines.topics import OBSTACLE_POINTS
+
+_MOST_TILT = 30  # degrees between the ground and the boxes' frame
+# Beside a network's own variances: of a box's seven numbers, then of its unknown velocity.
+_VARIANCES = (0.1,) * 7 + (100.0,) * 2
+
+
+def with_unknown(class_names: tuple[str, ...]) -> tuple[str, ...]:
+    """Return a model's classes and, unless it has it, that of obstacles."""
+    return class_names if UNKNOWN in class_names else (*class_names, UNKNOWN)
+
+
+class ObstacleStage:
+    """Finds each cloud's obstacles, and publishes their points."""
+
+    def __init__(
+        self, config: DetectorNodeConfig, device: str, outlet: Outlet, health: Health
+    ) -> None:
+        self._detector = ObstacleDetector(config, device)
+        self._outlet = outlet
+        self._health = health
+
+    def warm_up(self) -> None:
+        self._detector.detect(np.ones((1, 3), np.float32))
+
+    def add_to(
+        self,
+        objects: Detections,
+        message: PointCloud2,
+        T_target_sensor: np.ndarray,
+        T_base_sensor: np.ndarray | None,
+        max_objects: int,
+    ) -> Detections:
+        """Return the objects, followed by the cloud's obstacles that lie in none of them.
+
+        Raises:
+            InputError: The cloud has no usable point, which must not read as a clear road.
+        """
+        points = clouds.xyz_of(clouds.cloud_from_message(message))
+        obstacles = self._detector.detect(
+            points,
+            T_target_sensor=T_target_sensor,
+            T_base_sensor=T_base_sensor,
+            known_boxes=objects.boxes,
+        )
+        if not obstacles.points_in_reach:
+            raise InputError(f"the cloud has no point between obstacle_min_range and {REACH:g} m")
+        if self._outlet.wants(OBSTACLE_POINTS):
+            frame = geometry.frame_of(message.header.frame_id)
+            header = geometry.header(geometry.nanoseconds_of(message.header), frame)
+            self._outlet.send(
+                OBSTACLE_POINTS, clouds.some_points(message, header, obstacles.is_obstacle)
+            )
+
+        ground = obstacles.ground
+        height = round(ground.height, 2) if ground else "no ground in sight"
+        self._health.values |= {"points": len(points), "sensor_height": height}
+        if ground:
+            is_tilted = T_target_sensor[2, :3] @ ground.normal < math.cos(math.radians(_MOST_TILT))
+            problem = "the boxes' frame is far from level, so they fit badly; set target_frame"
+            self._health.note("tilt", problem, when=is_tilted)
+        return _joined(objects, obstacles, max_objects)
+
+
+def _joined(objects: Detections, obstacles: Detections, max_objects: int) -> Detections:
+    class_names = with_unknown(objects.class_names)
+    count = min(len(obstacles), max(max_objects - len(objects), 0))
+
+    def extended(rows: np.ndarray | None, row: tuple[float, ...]) -> np.ndarray | None:
+        return None if rows is None else np.vstack([rows, np.tile(row, (count, 1))])
+
+    return dataclasses.replace(
+        objects,
+        boxes=np.vstack([objects.boxes, obstacles.boxes[:count]]),
+        scores=np.concatenate([objects.scores, obstacles.scores[:count]]),
+        labels=np.concatenate([objects.labels, np.full(count, class_names.index(UNKNOWN))]),
+        class_names=class_names,
+        velocities=extended(objects.velocities, (math.nan, math.nan)),
+        variances=extended(objects.variances, _VARIANCES),
+        overflow=objects.overflow + len(obstacles) - count,
+    )
