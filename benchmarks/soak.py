@@ -1,4 +1,4 @@
-"""Both pipelines on 100,000 frames of changing size, with map swaps."""
+"""The localizer, the decoder and obstacles on 100,000 frames of changing size, with map swaps."""
 
 import tempfile
 
@@ -54,6 +54,7 @@ def rows():
         np.save(file.name, drive.map)
         localization = LocalizationPipeline(LocalizerNodeConfig(map=file.name), tree, Nobody())
     detection = DetectionPipeline(DetectorNodeConfig(), tree, Nobody())
+    obstacles = DetectionPipeline(DetectorNodeConfig(obstacles=True), tree, Nobody())
     heads = [tensor_message(objects) for objects in (0, 3, 10, 30, 100)]
     clouds = [sample_bags.cloud(0, scan) for scan in drive.scans]
     there_and_back = [*range(len(clouds)), *range(len(clouds) - 2, 0, -1)]
@@ -70,6 +71,7 @@ def rows():
         if not localization.on_cloud(cloud).ok:
             lost += 1
         detection.on_tensors(heads[frame % len(heads)])
+        obstacles.on_cloud(cloud)
 
         done = frame + 1
         if done % 500 == 0:

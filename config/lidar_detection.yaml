@@ -90,8 +90,8 @@
     ## objects carry it. When to change it: Leave it to the model's folder. With tensors as input,
     ## match your network.
     # has_twist: false
-    ## The robot's lowest x, y, z and highest x, y, z in its base frame. Points in it go. When to
-    ## change it:
+    ## Points in this box are dropped: lowest x, y, z, then highest x, y, z, in the base frame. When
+    ## to change it: The lidar sees parts of its own robot.
     # body_box: false
     ## The encoder's input features for each point: a list of names, or the size of one of
     ## Autoware's sets (9, 10, or 11 with intensity). When to change it: Leave it to the model's

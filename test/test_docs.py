@@ -19,6 +19,14 @@ def test_the_librarys_examples_run():
     assert names["fit"].converged
 
 
+def test_the_example_of_obstacles_runs():
+    names = {}
+    exec(
+        re.findall(r"```python\n(.*?)```", (ROOT / "docs/obstacles.md").read_text(), re.S)[0], names
+    )
+    assert names["found"].ground.height == pytest.approx(1.8, abs=0.05)
+
+
 def test_the_python_reference_is_current():
     written = write_reference.PAGE.read_text(encoding="utf-8")
     assert written == write_reference.page(), "run tools/write_reference.py"

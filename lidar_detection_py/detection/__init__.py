@@ -1,7 +1,7 @@
 """From points, or from the outputs of a CenterPoint head, to objects."""
 
 from lidar_detection_py.detection.autoware import read_autoware_settings
-from lidar_detection_py.detection.config import DecoderConfig, DetectorConfig
+from lidar_detection_py.detection.config import BodyConfig, DecoderConfig, DetectorConfig
 from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
 from lidar_detection_py.detection.decode.heads import SparseTensors, sparsify
 from lidar_detection_py.detection.detector import Detector
@@ -10,6 +10,7 @@ from lidar_detection_py.detection.obstacles.detector import ObstacleDetector, Ob
 from lidar_detection_py.detection.pillars import Pillarizer, Pillars
 
 __all__ = [
+    "BodyConfig",
     "BoxDecoder",
     "DecoderConfig",
     "Detections",

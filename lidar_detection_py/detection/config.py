@@ -289,7 +289,9 @@ class BodyConfig(Settings):
     """The robot's own body, which no detector is to report."""
 
     body_box: tuple[float, ...] = setting(
-        (), "The robot's lowest x, y, z and highest x, y, z in its base frame. Points in it go."
+        (),
+        "Points in this box are dropped: lowest x, y, z, then highest x, y, z, in the base frame.",
+        when="The lidar sees parts of its own robot.",
     )
 
     def __post_init__(self) -> None:

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection import Detections, ObstacleDetector
 from lidar_detection_py.detection.classes import UNKNOWN
@@ -17,6 +18,8 @@ from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.topics import OBSTACLE_POINTS
 
 _MOST_TILT = 30  # degrees between the ground and the boxes' frame
+# A camera's optical frame has z forward and y down (REP 103).
+_T_BODY_OPTICAL = transforms.from_xyz_rpy(roll=-math.pi / 2, yaw=-math.pi / 2)
 # Beside a network's own variances: of a box's seven numbers, then of its unknown velocity.
 _VARIANCES = (0.1,) * 7 + (100.0,) * 2
 
@@ -53,6 +56,10 @@ class ObstacleStage:
             InputError: The cloud has no usable point, which must not read as a clear road.
         """
         points = clouds.xyz_of(clouds.cloud_from_message(message))
+        frame = geometry.frame_of(message.header.frame_id)
+        has_body = bool(self._detector.config.body_box)
+        if T_base_sensor is None and frame.endswith("optical_frame") and not has_body:
+            T_base_sensor = _T_BODY_OPTICAL
         obstacles = self._detector.detect(
             points,
             T_target_sensor=T_target_sensor,
@@ -62,7 +69,6 @@ class ObstacleStage:
         if not obstacles.points_in_reach:
             raise InputError(f"the cloud has no point between obstacle_min_range and {REACH:g} m")
         if self._outlet.wants(OBSTACLE_POINTS):
-            frame = geometry.frame_of(message.header.frame_id)
             header = geometry.header(geometry.nanoseconds_of(message.header), frame)
             self._outlet.send(
                 OBSTACLE_POINTS, clouds.some_points(message, header, obstacles.is_obstacle)

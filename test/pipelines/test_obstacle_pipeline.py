@@ -63,6 +63,15 @@ def test_tf_tells_that_a_lidar_hangs_upside_down():
     assert found.boxes[0] == pytest.approx(CAR, abs=0.3)
 
 
+def test_an_optical_frame_has_y_down_even_without_tf():
+    cloud, _ = scan()
+    x, y, z = clouds.points_from_message(cloud).T
+    optical = sample_bags.cloud(1, np.column_stack([-y, -z, x]), "depth_optical_frame")
+    pipeline, _ = pipeline_with()
+    assert len(pipeline.on_cloud(optical)) == 2
+    assert "set target_frame" in pipeline.health.report()["tilt"].text
+
+
 def test_keeps_the_largest_obstacles_within_max_objects():
     found = pipeline_with(max_objects=1)[0].on_cloud(scan()[0])
     assert (len(found), found.overflow) == (1, 1)

@@ -24,11 +24,18 @@ _NO_BOXES = np.zeros((0, 7), np.float32)
 
 @dataclass(slots=True)
 class Obstacles(Detections):
-    """The obstacles of one frame. Those with the most points come first, and score highest."""
+    """The `Detections` of one frame's obstacles. Those with the most points score highest.
 
-    is_obstacle: np.ndarray = field(kw_only=True)  # for each point of the cloud
-    ground: GroundPlane | None = field(kw_only=True)  # None if the scan shows no ground
-    points_in_reach: int = field(kw_only=True)  # 0 tells a blind sensor from a clear road
+    Attributes:
+        is_obstacle: For each point of the cloud, whether it lies on an obstacle.
+        ground: The dominant plane, with its `normal` in the cloud's frame and the `height` of that
+            frame above it. None if the scan shows no ground.
+        points_in_reach: How many points were used. 0 tells a blind sensor from a clear road.
+    """
+
+    is_obstacle: np.ndarray = field(kw_only=True)
+    ground: GroundPlane | None = field(kw_only=True)
+    points_in_reach: int = field(kw_only=True)
 
 
 class ObstacleDetector:
