@@ -64,8 +64,9 @@ def test_a_suite_on_a_running_cluster_equals_single_runs(home, capsys):
     single = home / "single"
     options = ("--map", home / "map.npy", "--initial-pose", "0 0 0", "--out", single)
     assert run("replay", home / "monday", *options) == 0
+    pages_at = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
     with distributed.LocalCluster(
-        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        n_workers=1, threads_per_worker=1, host="127.0.0.1", **pages_at
     ) as cluster:
         address = cluster.scheduler_address
         assert run("suite", "fleet/suite.yaml", "--out", "out", "--scheduler", address) == 1

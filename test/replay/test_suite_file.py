@@ -1,8 +1,10 @@
 """A suite's YAML file, as people write it."""
 
+import contextlib
 import math
 from pathlib import Path
 
+import fuzz
 import pytest
 
 from lidar_detection_py.cli.suite_file import read_suite
@@ -50,6 +52,19 @@ def test_an_earlier_suite_is_the_baseline_of_runs_with_none(read):
     text = "runs: [a, {recording: b, baseline: mine}, {recording: new, poses: new.tum}]"
     runs = read(text, baselines=Path("/before"))
     assert [run.arguments.baseline for run in runs] == [Path("/before/a"), Path("mine"), None]
+
+
+def test_a_damaged_file_is_read_or_refused(tmp_path, rng):
+    text = b"""defaults: &d {map: m.pcd, no_bag: true, config: [a.yaml], range: 40}
+runs:
+  - {<<: *d, recording: a/b, initial_pose: [1, 2, 3], name: n, baseline: ~/b}
+  - c.mcap
+"""
+    for _ in range(fuzz.COUNT):
+        (tmp_path / "suite.yaml").write_bytes(fuzz.corrupt(rng, text))
+        with contextlib.suppress(InputError):
+            for run in read_suite(tmp_path / "suite.yaml", tmp_path / "out"):
+                assert run.arguments.out.resolve().parent == tmp_path / "out"
 
 
 @pytest.mark.parametrize(

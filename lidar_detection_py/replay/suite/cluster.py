@@ -8,9 +8,10 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
+from typing import Any
 
 import dask
-from distributed import Client, Future, KilledWorker, LocalCluster
+from distributed import Client, Future, KilledWorker, LocalCluster, Nanny
 
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.replay.suite import worker
@@ -34,6 +35,17 @@ logging.getLogger("distributed").propagate = False
 logging.getLogger("distributed").handlers = [logging.NullHandler()]
 
 
+class _LoopbackNanny(Nanny):
+    """Older Dask opens a worker's HTTP port to the network, unless it is given an address.
+
+    LocalCluster takes that address as the wish for a dashboard.
+    """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options |= {"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
+        super().__init__(*arguments, **options)
+
+
 @contextlib.contextmanager
 def local_cluster(workers: int) -> Iterator[Client]:
     """Yield the client of new workers on this machine.
@@ -45,6 +57,8 @@ def local_cluster(workers: int) -> Iterator[Client]:
         dask.config.set(_LOCAL_SETTINGS),
         LocalCluster(
             n_workers=workers,
+            worker_class=_LoopbackNanny,
+            processes=True,
             threads_per_worker=1,
             host=_LOOPBACK,
             security=True,
