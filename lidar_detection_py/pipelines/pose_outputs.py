@@ -42,10 +42,11 @@ class PoseOutputs:
         serialized = cdr.pose_with_covariance(stamp, frame, estimate.T_map_base, covariance)
         self._outlet.send(POSE, serialized)
         header = geometry.header(stamp, frame)
-        pose = geometry.pose(estimate.T_map_base)
         if self._outlet.wants(POSE_STAMPED):
+            pose = geometry.pose(estimate.T_map_base)
             self._outlet.send(POSE_STAMPED, {"header": header, "pose": pose})
         if self._outlet.wants(ODOMETRY):
+            pose = geometry.pose(estimate.T_map_base)
             twist = {
                 "linear": geometry.vector(estimate.twist[:3]),
                 "angular": geometry.vector(estimate.twist[3:]),

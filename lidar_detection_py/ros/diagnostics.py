@@ -71,10 +71,14 @@ class Diagnostics:
         else:
             self._health.clear(subject)
             return True
+        self.bad_input(subject, cause, lasting)
+        return False
+
+    def bad_input(self, subject: str, cause: str, lasting: bool) -> None:
+        """Report and count input that cannot be used, as `attempt` does."""
         note = self._health.note if lasting else self._health.note_once
         note(subject, f"{subject}: {cause}", ERROR)
         self._health.count("bad_inputs")
-        return False
 
     def expect_frames(self, topic: str) -> None:
         """Add a topic, by its full name, to those of which one must not fall silent."""

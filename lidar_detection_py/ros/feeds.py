@@ -7,7 +7,7 @@ publisher offers and, while there is no publisher, in both, so that no first mes
 
 import collections
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rclpy.node import Node
 from rclpy.qos import QoSPolicyKind, ReliabilityPolicy
@@ -15,7 +15,8 @@ from rclpy.qos_overriding_options import QoSOverridingOptions
 from rclpy.subscription import Subscription, SubscriptionEventCallbacks
 
 from lidar_detection_py.compute.mirror import Mirror
-from lidar_detection_py.messages import cdr, geometry
+from lidar_detection_py.messages.protocols import PointCloud2
+from lidar_detection_py.messages.serialized_clouds import read_cloud
 from lidar_detection_py.pipelines.topics import Delivery, Handler, Input, Message
 from lidar_detection_py.ros.conversion import interface
 from lidar_detection_py.ros.listener import Unexecuted, listen
@@ -26,9 +27,18 @@ if TYPE_CHECKING:
 
 _POLL = 0.1  # seconds between looks at the publishers
 _REMEMBERED = 32  # messages whose second copy may still come
+_HEADER_BYTES = 256  # of a frame's CDR: enough for its stamp and its frame_id
 _BUT_RELIABILITY = QoSOverridingOptions(
     [kind for kind in OVERRIDABLE.policy_kinds if kind != QoSPolicyKind.RELIABILITY]
 )
+
+
+class Frame(NamedTuple):
+    """A cloud or a head's tensors, as all nodes of a process share it."""
+
+    serialized: bytes
+    message: PointCloud2
+    mirror: Mirror
 
 
 class _Feed:
@@ -85,12 +95,9 @@ class _Feed:
         for handler in self.handlers:
             handler(message)
 
-    def _is_second_copy(self, message: Message, reliable: bool) -> bool:
+    def _is_second_copy(self, message: bytes, reliable: bool) -> bool:
         """A reliable publisher reaches both subscriptions."""
-        if self._raw:
-            identity = cdr.header_of(message)
-        else:
-            identity = geometry.nanoseconds_of(message.header), message.header.frame_id
+        identity = message[:_HEADER_BYTES]
         if (identity, not reliable) in self._recent:
             self._recent.remove((identity, not reliable))
             return True
@@ -107,10 +114,14 @@ class Feeds:
 
     def __init__(self) -> None:
         self._feeds: dict[Hashable, _Feed] = {}
-        self._mirrored: tuple[Message, Mirror] | None = None
+        self._frame: Frame | None = None
 
     def add(self, node: Node, entry: Input, handler: Handler, raw: bool = False) -> None:
-        """Have `handler` called with each message of a node's input; if `raw`, with its CDR."""
+        """Have `handler` called with each message of a node's input.
+
+        It gets a frame's CDR, for `frame_of`, and that of other messages if they are to be `raw`.
+        """
+        raw = raw or entry.delivery is Delivery.FRAME
         topic = node.resolve_topic_name(entry.topic)
         given = node.get_parameters_by_prefix(f"qos_overrides.{topic}.subscription")
         overrides = frozenset((policy, parameter.value) for policy, parameter in given.items())
@@ -133,11 +144,11 @@ class Feeds:
 
         thread.submit("deliver", deliver)
 
-    def mirror_of(self, message: Message) -> Mirror:
-        """Return the one Mirror of a PointCloud2 that is being delivered."""
-        if self._mirrored is None or self._mirrored[0] is not message:
-            self._mirrored = message, Mirror(message.data)
-        return self._mirrored[1]
+    def frame_of(self, serialized: bytes) -> Frame:
+        """Return the one Frame of the message that is being delivered, or raise InputError."""
+        if self._frame is None or self._frame.serialized is not serialized:
+            self._frame = Frame(serialized, read_cloud(serialized), Mirror(serialized))
+        return self._frame
 
     def _update(self) -> None:
         for feed in self._feeds.values():

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from rclpy.node import Node
 
 from lidar_detection_py.compute.mirror import Mirror
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.pipelines.pipeline import Pipeline
 from lidar_detection_py.pipelines.topics import Delivery, Input, Message
@@ -49,9 +50,14 @@ class Inputs:
         elif entry.delivery is Delivery.QUEUED:
             self._worker.submit(entry.topic, lambda: self._handle(entry, message))
         else:
-            self._submit_frame(entry, message, feeds.mirror_of(message))
+            self._submit_frame(entry, feeds, message)
 
-    def _submit_frame(self, entry: Input, message: Message, mirror: Mirror) -> None:
+    def _submit_frame(self, entry: Input, feeds: Feeds, serialized: bytes) -> None:
+        try:
+            _, message, mirror = feeds.frame_of(serialized)
+        except InputError as error:
+            self._diagnostics.bad_input(entry.topic, str(error), lasting=True)
+            return
         is_main = entry.topic in self._main_topics
         if is_main:
             self._diagnostics.frame_arrived(entry.topic, message.header)

@@ -41,7 +41,7 @@ class ViewNode(WorkerNode):
         feeds = Feeds()
         for entry in (INPUTS[topics.TF], INPUTS[topics.TF_STATIC]):
             feeds.add(self, entry, functools.partial(frames.add_message, is_static=entry.latched))
-        feeds.add(self, INPUTS[topics.CLOUD], self._on_scan, raw=True)
+        feeds.add(self, INPUTS[topics.CLOUD], self._on_scan)
         for name, output in topics.VIEW_MARKERS.items():
             entry = _input(name, _OUTPUTS[output])
             feeds.add(self, entry, functools.partial(self._on_markers, output), raw=True)
@@ -51,7 +51,10 @@ class ViewNode(WorkerNode):
 
     def _on_scan(self, scan: bytes) -> None:
         self._has_scans = True
-        stamp, frame = cdr.header_of(scan)
+        try:
+            stamp, frame = cdr.header_of(scan)
+        except InputError:  # the other nodes report it
+            return
         self._backlogs[topics.VIEW_SCAN].add(stamp, scan)
         self._send(self._tree.at_scan(stamp, frame))
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import small_world
 from harness import OBJECTS_TYPE, PATIENCE, POSE_TYPE, cloud, exchange, pose, tf
+from rclpy.serialization import serialize_message
 from test_nodes import CAR
 
 from lidar_detection_py.detection import DecoderConfig
@@ -37,6 +38,8 @@ def test_bad_input_is_named_and_survived(launch, probe, device, yard_map, rng):
     scan.width += 5
     send(scan)
     probe.status("localizer_node", "bytes")
+    send(serialize_message(scan)[:40])
+    probe.status("localizer_node", "cut short")
     send_tensors(pack_tensors(head | {"dim": head["dim"] * np.nan}, scan.header))
     assert probe.status("detector_node", "NaN")[0] == 2
     assert objects.empty()
