@@ -1,13 +1,10 @@
 """How right the results are, on the best device."""
 
-import tempfile
-
 import numpy as np
 import reference_data
 from scipy.stats import chi2
 
 from benchmarks.inputs import check_pose, dataset
-from lidar_detection_py import cli
 from lidar_detection_py.clouds import read_points
 from lidar_detection_py.core import transforms
 from lidar_detection_py.localization import Localizer, Ndt
@@ -19,7 +16,6 @@ def rows():
     yield single_scans()
     yield utm()
     yield coverage()
-    print_starter_scores()
 
 
 def convergence():
@@ -80,10 +76,3 @@ def coverage():
         squared_distances.append(error @ np.linalg.solve(estimate.covariance[:3, :3], error))
     share = np.mean(np.array(squared_distances) < chi2.ppf(0.95, 3))
     return f"On a simulated lap, the 95% ellipsoid holds the truth for {share:.1%} of scans"
-
-
-def print_starter_scores():
-    scans = str(dataset.objects)
-    with tempfile.TemporaryDirectory() as out:
-        cli.main(["replay", scans, "--model", "starter", "--no-bag", "--out", out])
-        cli.main(["evaluate", out, "--boxes", f"{scans}/boxes.csv", "--range", "40"])

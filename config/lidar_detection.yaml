@@ -128,6 +128,10 @@
     ## sensor is mounted on. When to change it: Raise it if the lidar sees its own vehicle. Lower it
     ## on a small robot.
     # min_range: 1.0
+    ## Each cloud is moved so that its fitted ground plane is at z = 0 before the network sees it.
+    ## Objects are still given in the target frame. When to change it: Set it for a model that was
+    ## trained with the ground at z = 0, as the starter was.
+    # level_ground: false
     ## The most points in a frame, past sweeps included. When to change it: Your clouds are refused
     ## as too large.
     # cloud_capacity: 2000000

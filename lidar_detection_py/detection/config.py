@@ -371,6 +371,12 @@ class DetectorConfig(BodyConfig, DecoderConfig):
         when="Raise it if the lidar sees its own vehicle. Lower it on a small robot.",
         at_least=0,
     )
+    level_ground: bool = setting(
+        False,
+        "Each cloud is moved so that its fitted ground plane is at z = 0 before the network sees "
+        "it. Objects are still given in the target frame.",
+        when="Set it for a model that was trained with the ground at z = 0, as the starter was.",
+    )
     cloud_capacity: int = setting(
         2_000_000,
         "The most points in a frame, past sweeps included.",

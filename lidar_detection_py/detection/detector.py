@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lidar_detection_py.compute.device import ArrayInput, Device, PointsInput, choose_device
+from lidar_detection_py.core import transforms
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
 from lidar_detection_py.detection.decode.heads import Tensors
+from lidar_detection_py.detection.levelling import find_level_frame, in_target_frame
 from lidar_detection_py.detection.models import find_model, read_model_settings
 from lidar_detection_py.detection.networks.loading import load_network
 from lidar_detection_py.detection.pillars import Pillarizer, Pillars
@@ -72,7 +74,8 @@ class Detector:
             points: (N, 3) in the sensor's frame, or with the intensity as a fourth column.
             stamp: In seconds. Earlier clouds join this one if all came with a stamp and a pose.
             T_world_sensor: The sensor's 4 x 4 pose in any fixed frame.
-            T_target_sensor: To the frame that the model was trained in. The default is no change.
+            T_target_sensor: To the frame that the model was trained in, or with `level_ground` to
+                any frame whose z is roughly up. The default is no change.
             intensity: (N,), in place of the fourth column. Only some models use it.
             elongation: (N,), in place of a fifth column, for models trained on Waymo. Default: 0.
             T_base_sensor: To the frame of `body_box`. The default is the target frame.
@@ -80,7 +83,15 @@ class Detector:
         Returns:
             The objects in the target frame, best first.
         """
+        T_level_target = None
         with self._device.working_on(points):
+            if self.config.level_ground:
+                T_target_sensor = _or_identity(T_target_sensor)
+                T_level_target = find_level_frame(points, T_target_sensor)
+                if T_base_sensor is None:
+                    T_base_sensor = T_target_sensor
+                if T_level_target is not None:
+                    T_target_sensor = T_level_target @ T_target_sensor
             pillars = self._pillarize(
                 points, stamp, T_world_sensor, T_target_sensor, intensity, elongation, T_base_sensor
             )
@@ -90,6 +101,8 @@ class Detector:
             is_own_vehicle = _carry(found.boxes, sensor)
             if is_own_vehicle.any():
                 found = found.where(~is_own_vehicle)
+        if T_level_target is not None:
+            found = in_target_frame(found, T_level_target)
         return dataclasses.replace(found, pillars=pillars.count, dropped_pillars=pillars.dropped)
 
     def _run_network(self, pillars: Pillars) -> Tensors:
@@ -97,6 +110,12 @@ class Detector:
         if above := getattr(self.network, "above", None):
             return above(pillars, self.decoder.lowest_logit)
         return self.network(pillars)
+
+
+def _or_identity(T_target_sensor: ArrayLike | None) -> np.ndarray:
+    if T_target_sensor is None:
+        return np.eye(4)
+    return transforms.checked(T_target_sensor, "T_target_sensor")
 
 
 def _carry(boxes: np.ndarray, sensor: np.ndarray) -> np.ndarray:

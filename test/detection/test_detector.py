@@ -1,3 +1,4 @@
+import labelled_scans
 import numpy as np
 import oracles
 import pytest
@@ -6,10 +7,6 @@ import reference_data
 from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import BoxDecoder, Detector, DetectorConfig, Pillarizer
 from lidar_detection_py.detection.models import STARTER
-from lidar_detection_py.evaluation import metrics
-from lidar_detection_py.evaluation.objects import Objects
-from lidar_detection_py.evaluation.scans import scan_key
-from lidar_detection_py.recordings.labels import read_objects
 
 pytest.importorskip("onnxruntime")
 
@@ -19,20 +16,12 @@ def starter(device):
     return Detector.load("starter", device)
 
 
-def test_the_starter_finds_the_labelled_cars(starter, dataset):
-    labelled, rows = read_objects(dataset.objects / "boxes.csv"), []
-    cars = labelled.where(np.isin(labelled.classes, ["CAR", "VAN"]))
-    for file in (dataset.objects / "scans").iterdir():
-        found = starter.detect(reference_data.read_bin(file))
-        for i in np.flatnonzero(found.labels == 0):
-            rows.append((scan_key(file.name), "CAR", found.boxes[i], found.scores[i]))
-    detected = Objects(*map(np.array, zip(*rows, strict=True)))
-    assert (
-        metrics.box_scores(
-            detected, cars._replace(classes=np.full(len(cars.scans), "CAR")), max_range=40
-        ).ap
-        > 0.8
-    )
+def test_the_starter_finds_the_labelled_road_users(starter, dataset):
+    scores = labelled_scans.Scores(starter, labelled_scans.from_folder(dataset.objects))
+    assert scores.of("CAR").ap > 0.9
+    assert scores.of("PEDESTRIAN").ap > 0.45
+    # The simulated town's cars have little to tell their front by.
+    assert scores.facing_right() > (0.8 if dataset.is_real else 0.6)
     assert sum(file.stat().st_size for file in STARTER.iterdir()) < 5e6
 
 

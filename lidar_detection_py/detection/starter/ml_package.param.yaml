@@ -3,6 +3,7 @@
   ros__parameters:
     encoder_onnx_path: pts_voxel_encoder.onnx
     head_onnx_path: pts_backbone_neck_head.onnx
+    level_ground: true
     densification_params:
       num_past_frames: 0
     post_process_params:
@@ -11,8 +12,8 @@
       class_names: [CAR, TRUCK, BUS, BICYCLE, PEDESTRIAN]
       point_feature_size: 4
       max_voxel_size: 40000
-      point_cloud_range: [-51.2, -51.2, -4.0, 51.2, 51.2, 5.0]
-      voxel_size: [0.32, 0.32, 9.0]
+      point_cloud_range: [-51.2, -51.2, -4.0, 51.2, 51.2, 4.0]
+      voxel_size: [0.32, 0.32, 8.0]
       downsample_factor: 2
       encoder_in_feature_size: 9
       has_variance: false
