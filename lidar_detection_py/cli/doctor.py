@@ -12,10 +12,10 @@ from collections.abc import Mapping, Sequence
 
 from lidar_detection_py import __version__
 from lidar_detection_py.cli import terminal
-from lidar_detection_py.compute import caches, gpus
+from lidar_detection_py.compute import caches, cudnn, gpus
 from lidar_detection_py.core.errors import InputError
 
-_SHOWN = ("numpy", "numba", "scipy", "cupy", "onnxruntime", "open3d", "rosbags")
+_SHOWN = ("numpy", "numba", "scipy", "cupy", "nvidia-cudnn", "onnxruntime", "open3d", "rosbags")
 _RUNTIMES = {"onnxruntime", "onnxruntime-gpu"}
 # The distributions that the package needs, each with a module that loads its extensions.
 _NUMERICS = {"numpy": "numpy", "numba": "lidar_detection_py.compute.jit", "scipy": "scipy.spatial"}
@@ -75,6 +75,10 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.live:
         problems += _inspect_ros(arguments.live)
     commands = remedies(versions, driver if gpu_problem else 0, bool(ros), list(broken))
+    if not gpu_problem and not _has_cudnn():
+        problems.append("cuDNN 9 cannot be loaded, so models run slowly")
+        cuda = gpus.load_cupy().cuda.runtime.runtimeGetVersion() // 1000
+        commands.append(shlex.join([sys.executable, "-m", "pip", "install", *_cudnn_for(cuda)]))
 
     findings = [("Problem", text) for text in problems] + [("Run", text) for text in commands]
     terminal.print_rows(rows + (findings or [("No problem", "")]))
@@ -104,6 +108,7 @@ def remedies(
         limit = "<14" if has_ros or major < 12 else ""
         wanted.append(f"cupy-cuda{major}x{limit}")
         wanted += [f"nvidia-cuda-nvrtc-cu{major}", f"nvidia-cuda-runtime-cu{major}"]
+        wanted += _cudnn_for(major)
     numpy_version = tuple(map(int, versions.get("numpy", "0.0").split(".")[:2]))
     if cuda or numpy_version < (1, 26) or any(name in _NUMERICS for name in broken):
         commands.append([*pip, "install", "--upgrade", *wanted])
@@ -117,6 +122,20 @@ def remedies(
     if others:
         commands.append([*pip, "install", "--upgrade", *others, numpy])
     return [shlex.join(command) for command in commands]
+
+
+def _cudnn_for(cuda: int) -> list[str]:
+    """Return the distributions that bring cuDNN. A Jetson has its own."""
+    is_jetson = "tegra" in platform.release()
+    return ["cuda-pathfinder>=1.8", *([] if is_jetson else [f"nvidia-cudnn-cu{cuda}>=9.5,<10"])]
+
+
+def _has_cudnn() -> bool:
+    try:
+        cudnn.library()
+    except cudnn.CudnnError:
+        return False
+    return True
 
 
 def _installed_versions() -> dict[str, str]:

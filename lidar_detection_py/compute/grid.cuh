@@ -8,6 +8,8 @@ constexpr unsigned ALL_LANES = 0xffffffffu;
 
 #define FIELDS(name) name##_FIELDS  // the members of a struct that Python defines
 #define KERNEL extern "C" __global__ __launch_bounds__(THREADS) void
+// The same, with registers for so many blocks on each multiprocessor.
+#define KERNEL_FOR(blocks) extern "C" __global__ __launch_bounds__(THREADS, blocks) void
 #define FOR_EACH(i, count) \
   for (int i = blockIdx.x * THREADS + threadIdx.x; i < (count); i += gridDim.x * THREADS)
 

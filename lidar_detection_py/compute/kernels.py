@@ -5,7 +5,6 @@ import importlib
 import math
 import re
 import struct
-from collections.abc import Callable
 from typing import Any
 
 import cupy as cp
@@ -100,29 +99,35 @@ class Kernel:
 
     def __call__(self, blocks: int | tuple[int, int], *args: object) -> None:
         """Launch a row or a grid of blocks, of THREADS threads each, on the current stream."""
-        function, _ = self._load()
+        function, _ = self.load()
         function(blocks if isinstance(blocks, tuple) else (blocks,), (THREADS,), args)
 
     def together(self, blocks: int, *args: object) -> None:
         """Launch up to `blocks` blocks that all run at once, and so may wait for each other."""
-        function, resident = self._load()
+        function, resident = self.load()
         function((min(blocks, resident),), (THREADS,), args, enable_cooperative_groups=True)
 
+    def on(self, blocks: int, argument: Struct) -> None:
+        """As a call, for a kernel that takes one struct, without CuPy's look at arguments."""
+        cp.cuda.driver.launchKernel(*self._arguments(blocks, argument), 0)
+
     def together_on(self, blocks: int, argument: Struct) -> None:
-        """As `together`, for a kernel that takes one struct, without CuPy's look at arguments."""
-        function, resident = self._load()
+        """As `together`, in the manner of `on`."""
+        cp.cuda.driver.launchCooperativeKernel(*self._arguments(blocks, argument, is_together=True))
+
+    def _arguments(
+        self, blocks: int, argument: Struct, is_together: bool = False
+    ) -> tuple[int, ...]:
+        function, resident = self.load()
         cp.cuda.runtime.setDevice(cp.cuda.runtime.getDevice())  # gives a new thread its context
-        shape = (min(blocks, resident), 1, 1, THREADS, 1, 1)
-        stream = cp.cuda.get_current_stream()
-        cp.cuda.driver.launchCooperativeKernel(
-            function.ptr, *shape, 0, stream.ptr, argument.address
-        )
+        shape = (min(blocks, resident) if is_together else blocks, 1, 1, THREADS, 1, 1)
+        return function.ptr, *shape, 0, cp.cuda.get_current_stream().ptr, argument.address
 
     def resident_blocks(self) -> int:
         """Return how many blocks fill the current GPU."""
-        return self._load()[1]
+        return self.load()[1]
 
-    def _load(self) -> tuple["cp.cuda.Function", int]:
+    def load(self) -> tuple["cp.cuda.Function", int]:
         """Return the function on the current GPU, and how many of its blocks to run at once."""
         device = cp.cuda.runtime.getDevice()
         if device not in self._loaded:
@@ -165,17 +170,6 @@ def synchronize() -> None:
     cp.cuda.get_current_stream().synchronize()
 
 
-def captured(launch: Callable[[], None]) -> "cp.cuda.Graph":
-    """Return a graph of the launches that a function queues, without running them."""
-    with cp.cuda.Stream(non_blocking=True) as stream:
-        stream.begin_capture()
-        try:
-            launch()
-        finally:
-            graph = stream.end_capture()
-    return graph
-
-
 class Pinned:
     """Host memory that kernels read and write in place, which saves a copy call each way."""
 
@@ -201,14 +195,17 @@ class Upload:
         # The bytes from its first number to its last.
         steps = zip(array.shape, array.strides, strict=True)
         span = array.itemsize + sum([(count - 1) * stride for count, stride in steps])
+        start = array.ctypes.data
         is_readable = array.flags.aligned and min(array.strides) >= 0
-        if is_readable and (address := mirror.address_of(array.ctypes.data, span)):
+        if is_readable and (address := mirror.address_of(start, span)):
             return _table(address, array)
         if not is_readable or span > 4 * array.nbytes:
             array = array.copy()
+            start = array.ctypes.data
             span = array.nbytes
         if span > self._buffer.size:
             self._buffer = cp.empty(span + span // 4, np.uint8)
-        self._buffer.data.copy_from_host_async(array.ctypes.data, span)
+        described = _table(self._buffer.data.ptr, array)
         self._source = array  # must outlive the copy
-        return _table(self._buffer.data.ptr, array)
+        self._buffer.data.copy_from_host_async(start, span)
+        return described

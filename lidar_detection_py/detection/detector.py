@@ -1,6 +1,6 @@
 """The whole chain from points to objects."""
 
-import dataclasses
+import math
 import os
 from collections.abc import Callable
 
@@ -9,11 +9,14 @@ from numpy.typing import ArrayLike
 
 from lidar_detection_py.compute.device import ArrayInput, Device, PointsInput, choose_device
 from lidar_detection_py.core import transforms
+=======
+from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
 from lidar_detection_py.detection.decode.heads import Tensors
 from lidar_detection_py.detection.levelling import find_level_frame, in_target_frame
 from lidar_detection_py.detection.models import find_model, read_model_settings
+from lidar_detection_py.detection.networks.fused import FUSED
 from lidar_detection_py.detection.networks.loading import load_network
 from lidar_detection_py.detection.pillars import Pillarizer, Pillars
 
@@ -92,24 +95,28 @@ class Detector:
                     T_base_sensor = T_target_sensor
                 if T_level_target is not None:
                     T_target_sensor = T_level_target @ T_target_sensor
-            pillars = self._pillarize(
-                points, stamp, T_world_sensor, T_target_sensor, intensity, elongation, T_base_sensor
-            )
-            found = self.decoder.decode(self._run_network(pillars))
+            cloud = points, stamp, T_world_sensor, T_target_sensor, intensity, elongation
+            pillars = self._pillarize(*cloud, T_base_sensor, wait=False)
+            found = self._find_objects(pillars)
+            found.pillars = pillars.count
+            found.dropped_pillars = pillars.dropped
         if self.config.min_range:
-            sensor = np.zeros(3) if T_target_sensor is None else np.asarray(T_target_sensor)[:3, 3]
-            is_own_vehicle = _carry(found.boxes, sensor)
+            sensor = np.zeros(3)
+            if T_target_sensor is not None:
+                sensor[:] = np.asarray(T_target_sensor)[:3, 3]
+            is_own_vehicle = _carry(np.ascontiguousarray(found.boxes), sensor)
             if is_own_vehicle.any():
                 found = found.where(~is_own_vehicle)
         if T_level_target is not None:
             found = in_target_frame(found, T_level_target)
-        return dataclasses.replace(found, pillars=pillars.count, dropped_pillars=pillars.dropped)
+        return found
 
-    def _run_network(self, pillars: Pillars) -> Tensors:
-        # A fused network can skip the boxes that the decoder will not read.
-        if above := getattr(self.network, "above", None):
-            return above(pillars, self.decoder.lowest_logit)
-        return self.network(pillars)
+    def _find_objects(self, pillars: Pillars) -> Detections:
+        # A fused network queues behind the pillars, and skips the boxes that score too low.
+        if getattr(self.network, "provider", None) == FUSED:
+            return self.network.detect(pillars, self.decoder)  # type: ignore[attr-defined]
+        pillars.wait()  # the network may have a stream of its own
+        return self.decoder.decode(self.network(pillars))
 
 
 def _or_identity(T_target_sensor: ArrayLike | None) -> np.ndarray:
@@ -118,11 +125,16 @@ def _or_identity(T_target_sensor: ArrayLike | None) -> np.ndarray:
     return transforms.checked(T_target_sensor, "T_target_sensor")
 
 
+@jit(short_loops=True)
 def _carry(boxes: np.ndarray, sensor: np.ndarray) -> np.ndarray:
     """Return, for each box, whether the sensor lies in it or stands on its roof."""
-    dx, dy, dz = (sensor - boxes[:, :3]).T
-    length, width, height, yaw = boxes[:, 3:].T
-    cosine, sine = np.cos(yaw), np.sin(yaw)
-    is_within_length = np.abs(dx * cosine + dy * sine) <= length / 2
-    is_within_width = np.abs(dy * cosine - dx * sine) <= width / 2
-    return is_within_length & is_within_width & (np.abs(dz) <= height / 2 + _HIGHEST_MAST)
+    carries = np.empty(len(boxes), np.bool_)
+    for i in range(len(boxes)):
+        x, y, z, length, width, height, yaw = boxes[i]
+        dx = sensor[0] - x
+        dy = sensor[1] - y
+        is_within_length = abs(dx * math.cos(yaw) + dy * math.sin(yaw)) <= length / 2
+        is_within_width = abs(dy * math.cos(yaw) - dx * math.sin(yaw)) <= width / 2
+        is_within_height = abs(sensor[2] - z) <= height / 2 + _HIGHEST_MAST
+        carries[i] = is_within_length and is_within_width and is_within_height
+    return carries

@@ -4,7 +4,6 @@ import concurrent.futures
 import logging
 
 import numpy as np
-import oracles
 import pytest
 
 pytest.importorskip("onnx")
@@ -41,6 +40,7 @@ def load(request, monkeypatch):
         assert detector.network.format == request.param
         return detector
 
+    monkeypatch.setattr("lidar_detection_py.detection.networks.fused.weights._LEAST_WIDENED", 10**6)
     monkeypatch.setattr(cuda, "load", in_format)
     return load_fused
 
@@ -76,10 +76,11 @@ def test_cuda_skips_only_the_boxes_that_the_decoder_ignores(tmp_path, load, hot_
     expected = detector.decoder.decode(whole)
 
     tensors_of(detector, sample_centerpoints.cloud(detector.config, seed=1))  # leaves other boxes
-    found = detector.decoder.decode(detector.network.above(pillars, detector.decoder.lowest_logit))
-    assert bool(len(found)) == bool(hot_cells)
-    np.testing.assert_array_equal(found.scores, expected.scores)
-    oracles.assert_same_boxes(found.boxes, expected.boxes, 2e-3, 2e-3)
+    for _ in range(2):  # the second time, it expects that many
+        found = detector.detect(points)
+        assert bool(len(found)) == bool(hot_cells)
+        np.testing.assert_array_equal(found.scores, expected.scores)
+        np.testing.assert_array_equal(found.boxes, expected.boxes)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import sample_models
 from lidar_detection_py.detection import Detector, Pillarizer
 from lidar_detection_py.detection.models import find_model
 from lidar_detection_py.detection.networks.exports import standard_encoder, standard_head
-from lidar_detection_py.detection.networks.fused import schedule
+from lidar_detection_py.detection.networks.fused import schedule, weights
 from lidar_detection_py.detection.networks.fused.encoder_steps import EncoderKernel
 from lidar_detection_py.detection.networks.fused.encoder_tracing import trace_encoder
 from lidar_detection_py.detection.networks.fused.head_tracing import trace_head
@@ -58,7 +58,8 @@ def assert_as_onnx_runtime(folder, points, number_format, tolerance=None):
         {"neck": 24, "width": 6, "style": "tile", "pillars": 4000, "ending": "Log"},
     ],
 )
-def test_the_tasks_give_onnx_runtimes_tensors(tmp_path, options, number_format):
+def test_the_tasks_give_onnx_runtimes_tensors(tmp_path, monkeypatch, options, number_format):
+    monkeypatch.setattr(weights, "_LEAST_WIDENED", 5000)
     plan = assert_as_onnx_runtime(
         sample_centerpoints.write(tmp_path, **options), None, number_format
     )

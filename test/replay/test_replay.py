@@ -306,6 +306,7 @@ def test_the_doctor_gives_the_mending_command(capsys):
     remove, install = doctor.remedies({"numpy": "1.26.4", "cupy-cuda13x": "14.0.0"}, 12, True, [])
     assert remove.endswith("uninstall -y cupy-cuda13x")
     assert "'cupy-cuda12x<14'" in install
+    assert "nvidia-cudnn-cu12" in install
     both = {"numpy": "2.1.0", "onnxruntime": "1.26.0", "onnxruntime-gpu": "1.23.2"}
     remove, install = doctor.remedies(both, 0, False, [])
     assert remove.endswith("uninstall -y onnxruntime onnxruntime-gpu")

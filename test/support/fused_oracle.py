@@ -71,8 +71,15 @@ class Machine:
         self.store(self.schedule.canvas, canvas)
         self.grid = self.model.branches[0].layer.shape[2:]
         self.cells = every_cell = np.arange(np.prod(self.grid))
+        aside = []  # they run as late as they may
         for task in self.schedule.on_grid:
-            self.run(task)
+            if getattr(task, "is_aside", False):
+                aside.append(task)
+            elif isinstance(task, schedule.Rejoin):
+                while aside:
+                    self.run(aside.pop())
+            else:
+                self.run(task)
         for first in range(0, len(every_cell), schedule.PATCHES):
             self.cells = np.resize(every_cell[first:], schedule.PATCHES)
             for task in self.schedule.on_patches:
@@ -112,14 +119,18 @@ class Machine:
         if hasattr(task, "source") and hasattr(task, "target"):
             assert not np.shares_memory(self.stored(task.source), self.stored(task.target))
         match task:
-            case schedule.Convolve(source, target, layer):
+            case schedule.Convolve(source, target, _):
+                if self.format == Format.HALF:
+                    task = weights.widened(task, is_quick_to_multiply=True)
+                layer = task.layer
                 kernel, bias, factors = weights.stored_weights(task, self.format)
                 sums = convolve(self.stored(source), kernel, layer.strides, layer.pads)
                 sums = sums + bias if factors is None else (sums * factors + bias) / SPLIT_SCALE
+                sums = sums.reshape(target.patches, target.rows, target.columns, target.channels)
                 self.store(target, sums.clip(0) if layer.has_relu else sums)
             case schedule.Upconvolve(source, target, layer, first_channel):
                 by_lane = weights.fragments(layer, source.channels).transpose(
-                    0, 2, 4, 3, 5, 1, 6, 7
+                    np.argsort(weights.FRAGMENT_AXES)
                 )
                 sums = self.load(source) @ by_lane.reshape(-1, source.channels).T.astype("f4")
                 sums = shuffled(sums, layer.factor) + layer.bias

@@ -63,15 +63,15 @@ def encoder(path, width, style="expand", pillars="pillars"):
 def head(path, width, grid, task_sizes, downsample, neck, ending=None):
     """SECOND's backbone and neck, and CenterHead. `ending` is an operator after each `dim`."""
     network = Layers(canvas=[1, width, *grid])
-    first = network.block("canvas", width, 32)
-    second = network.block(network.add("Pad", first, [0, 0, 1, 1] * 2), 32, 64, stride=2, pad=0)
-    third = network.block(second, 64, 20, stride=2)
+    first = network.block("canvas", width, 64)
+    second = network.block(network.add("Pad", first, [0, 0, 1, 1] * 2), 64, 128, stride=2, pad=0)
+    third = network.block(second, 128, 20, stride=2)
     third = network.add("Relu", network.add("Add", third, network.convolve(third, 20, 20)))
-    third = network.block(third, 20, 32, size=1, pad=0)
+    third = network.block(third, 20, 256, size=1, pad=0)
     levels = [
-        network.block(first, 32, neck, stride=downsample, size=downsample, pad=0),
-        network.enlarge(second, 64, neck, 2 // downsample),
-        network.enlarge(third, 32, neck, 4 // downsample),
+        network.block(first, 64, neck, stride=downsample, size=downsample, pad=0),
+        network.enlarge(second, 128, neck, 2 // downsample),
+        network.enlarge(third, 256, neck, 4 // downsample),
     ]
     shared = network.block(network.add("Concat", *levels, axis=1), 3 * neck, 16)
     outputs = []

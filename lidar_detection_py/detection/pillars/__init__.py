@@ -1,7 +1,9 @@
 """From points to the pillar features that CenterPoint's encoders take."""
 
 import collections
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -34,17 +36,33 @@ class Pillars:
 
     Attributes:
         padded: (max_pillars, points_per_pillar, features), zero where unused.
-        count: The number of pillars in use.
-        dropped: The number of pillars dropped because of `max_pillars`.
         index_of_cell: (rows, columns): the index of the pillar in each cell, or -1.
     """
 
     padded: Array
-    count: int
-    dropped: int
     index_of_cell: Array
+    _wait: Callable[[], int]  # until they are complete. It gives the number of occupied cells.
     _backend: Backend
     _device: Device
+
+    @functools.cached_property
+    def _occupied(self) -> int:
+        with self._device.as_current():
+            return self._wait()
+
+    def wait(self) -> None:
+        """Return when the device has made them. Only pillars made without `wait` need this."""
+        _ = self._occupied
+
+    @property
+    def count(self) -> int:
+        """The number of pillars in use."""
+        return min(self._occupied, len(self.padded))
+
+    @property
+    def dropped(self) -> int:
+        """The number of pillars dropped because of `max_pillars`."""
+        return self._occupied - self.count
 
     @property
     def features(self) -> Array:
@@ -97,8 +115,13 @@ class Pillarizer:
         intensity: ArrayInput | None = None,
         elongation: ArrayInput | None = None,
         T_base_sensor: ArrayLike | None = None,
+        wait: bool = True,
     ) -> Pillars:
-        """Return the pillars of a cloud. The arguments are those of `Detector.detect`."""
+        """Return the pillars of a cloud. The other arguments are those of `Detector.detect`.
+
+        Without `wait`, a GPU may still be at work, on the current stream. Call the pillars'
+        `wait`, or read their `count`, on that stream and before the next frame.
+        """
         T_target = _IDENTITY
         if T_target_sensor is not None:
             T_target = transforms.checked(T_target_sensor, "T_target_sensor")
@@ -113,9 +136,10 @@ class Pillarizer:
                 self._past.clear()
             else:
                 sweeps += self._join_past(sweeps[0], stamp, T_world_sensor)
-            padded, index_of_cell, occupied = self._backend.gather(sweeps)
-        count = min(occupied, self.config.max_pillars)
-        return Pillars(padded, count, occupied - count, index_of_cell, self._backend, self._device)
+            pillars = Pillars(*self._backend.gather(sweeps), self._backend, self._device)
+        if wait:
+            pillars.wait()
+        return pillars
 
     def _join_past(self, newest: Sweep, stamp: float, T_world_sensor: ArrayLike) -> list[Sweep]:
         """Return the earlier sweeps that go with the newest, and keep it for later frames."""

@@ -1,6 +1,7 @@
 """Pillars in Numba."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class Backend(layout.Backend):
         _drop_own_body(packed, rules)
         return Packed(packed, elongation)
 
-    def gather(self, sweeps: list[Sweep]) -> tuple[np.ndarray, np.ndarray, int]:
+    def gather(self, sweeps: list[Sweep]) -> tuple[np.ndarray, np.ndarray, Callable[[], int]]:
         points = _join(sweeps)
         cells = _find_cells(points, self._low, self._high, self._size, self._grid)
         max_pillars, slots, _ = self._features.shape
@@ -63,7 +64,7 @@ class Backend(layout.Backend):
             self._order,
             self._features,
         )
-        return self._features, index_of_cell, occupied
+        return self._features, index_of_cell, lambda: occupied
 
     def scatter(self, encoded: Array, index_of_cell: np.ndarray) -> np.ndarray:
         canvas = np.zeros((1, encoded.shape[1], *index_of_cell.shape), np.float32)

@@ -1,5 +1,7 @@
 """Pillars on the GPU, in buffers that are kept."""
 
+from collections.abc import Callable
+
 import cupy as cp
 import numpy as np
 
@@ -10,17 +12,18 @@ from lidar_detection_py.compute.kernels import (
     Struct,
     Upload,
     blocks_for,
+    by_value,
     synchronize,
 )
-from lidar_detection_py.compute.layout import MAX_BLOCKS
+from lidar_detection_py.compute.layout import MAX_BLOCKS, WARPS
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.pillars import layout
-from lidar_detection_py.detection.pillars.layout import INTAKE, JOB, PLACE, Packed, Sweep
+from lidar_detection_py.detection.pillars.layout import JOB, PLACE, Packed, Sweep
 
-_INTAKE_BYTES = np.dtype((np.void, INTAKE.itemsize))  # CuPy passes plain bytes the quickest
+_MOST_WRITING_BLOCKS = 1024
 
-_pack = Kernel("detection/pillars/pillars.cu", "pack")
 _gather = Kernel("detection/pillars/pillars.cu", "gather")
+_write_pillars = Kernel("detection/pillars/pillars.cu", "write_pillars")
 _scatter = Kernel("detection/pillars/pillars.cu", "scatter")
 
 
@@ -43,6 +46,7 @@ class Backend(layout.Backend):
             "features": self._features,
             "block_totals": cp.empty(2 * MAX_BLOCKS, np.int32),  # of pillars, and of points
             "gate": cp.zeros(1, np.uint32),
+            "used": cp.zeros(2, np.int32),
         }
         order = layout.feature_order(config)
         key_factor = layout.KEY_FACTORS[config.pillar_sampling]
@@ -63,28 +67,25 @@ class Backend(layout.Backend):
             feature_count=len(order),
         )
         self._job.fields["feature_order"][: len(order)] = order
-        self._upload_points = Upload()
-        self._upload_intensity = Upload()
-        self._upload_elongation = Upload()
+        self._writing_blocks = min(blocks_for(pillars, WARPS), _MOST_WRITING_BLOCKS)
+        self._intake = by_value(self._job.fields["intake"])
+        self._arrived: tuple[Array | None, ...] = ()
+        self._uploads = [
+            (by_value(self._job.fields[name]), Upload())
+            for name in ("new_points", "new_intensity", "new_elongation")
+        ]
         self._canvas = cp.empty((1, 0), np.float32)
 
     def pack(
         self, points: Array, intensity: Array | None, elongation: Array | None, intake: np.ndarray
     ) -> Packed:
-        packed = cp.empty((len(points), 4), np.float32)
-        packed_elongation = None if elongation is None else cp.empty(len(points), np.float32)
-        _pack(
-            blocks_for(len(points)),
-            self._upload_points(points),
-            self._upload_intensity(intensity),
-            self._upload_elongation(elongation),
-            intake.view(_INTAKE_BYTES),
-            packed,
-            packed_elongation,
-        )
-        return Packed(packed, packed_elongation)
+        # `gather` fills these. An upload empties the CPU's caches, so it comes as late as it can.
+        self._arrived = points, intensity, elongation
+        self._intake[:] = intake.view(self._intake.dtype)
+        packed = cp.ndarray((len(points), 4), np.float32)
+        return Packed(packed, None if elongation is None else cp.ndarray(len(points), np.float32))
 
-    def gather(self, sweeps: list[Sweep]) -> tuple[cp.ndarray, cp.ndarray, int]:
+    def gather(self, sweeps: list[Sweep]) -> tuple[cp.ndarray, cp.ndarray, Callable[[], int]]:
         entries = self._job.fields["sweeps"]
         end = 0
         for i, ((points, elongation), T_target_sensor, lag) in enumerate(sweeps):
@@ -92,11 +93,15 @@ class Backend(layout.Backend):
             elongation_at = 0 if elongation is None else elongation.data.ptr
             entries[i] = points.data.ptr, elongation_at, T_target_sensor[:3], lag, end
         self._job.members.points = end
+        for (table, upload), array in zip(self._uploads, self._arrived, strict=True):
+            table[:] = upload(array)
         _gather.together_on(MAX_BLOCKS, self._job)
+        _write_pillars.on(self._writing_blocks, self._job)
+        return self._features, self._index_of_cell, self._wait
+
+    def _wait(self) -> int:
         synchronize()
-        occupied = self._occupied.array.item()
-        self._job.members.used_before = min(occupied, len(self._features))
-        return self._features, self._index_of_cell, occupied
+        return self._occupied.array.item()
 
     def scatter(self, encoded: Array, index_of_cell: cp.ndarray) -> cp.ndarray:
         encoded = cp.asarray(encoded, np.float32, order="C")

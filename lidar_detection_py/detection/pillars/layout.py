@@ -1,11 +1,13 @@
 """What both back ends of the pillars share: their contract, constants and structs."""
 
+from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from lidar_detection_py.compute.device import Array
+from lidar_detection_py.compute.layout import TABLE
 from lidar_detection_py.compute.structs import pointer, struct
 from lidar_detection_py.detection.config import MAX_FEATURES, MAX_SWEEPS, DetectorConfig
 
@@ -66,10 +68,13 @@ class Backend(Protocol):
     def pack(
         self, points: Array, intensity: Array | None, elongation: Array | None, intake: np.ndarray
     ) -> Packed:
-        """Copy a cloud as `intake`, an array of one INTAKE, says."""
+        """Copy a cloud as `intake`, an array of one INTAKE, says.
 
-    def gather(self, sweeps: list[Sweep]) -> tuple[Array, Array, int]:
-        """Return `Pillars.padded`, `Pillars.index_of_cell` and the number of occupied cells."""
+        The copy is complete after the next `gather`, which must have it as its first sweep.
+        """
+
+    def gather(self, sweeps: list[Sweep]) -> tuple[Array, Array, Callable[[], int]]:
+        """Return the first three fields of `Pillars`."""
 
     def scatter(self, encoded: Array, index_of_cell: Array) -> Array:
         """Spread (pillars, C) over a zero float32 (1, C, rows, columns) canvas."""
@@ -87,8 +92,8 @@ INTAKE = struct(
 
 SWEEP = struct(
     "Sweep",
-    points=pointer("const float4"),
-    elongation=pointer("const float"),  # or null
+    points=pointer("float4"),
+    elongation=pointer("float"),  # or null
     T=("f8", (3, 4)),
     lag="f4",
     end="i4",  # of its points, counted over all sweeps
@@ -102,7 +107,11 @@ JOB = struct(
     "Job",
     sweeps=(SWEEP, MAX_SWEEPS),
     points="i4",  # of all sweeps
-    used_before="i4",  # the last frame's pillars, which must be cleared
+    # The cloud that has just arrived, which becomes the first sweep.
+    new_points=TABLE,
+    new_intensity=TABLE,
+    new_elongation=TABLE,
+    intake=INTAKE,
     # By point.
     moved=pointer("float4"),  # into the target frame
     places=pointer("Place"),
@@ -117,7 +126,8 @@ JOB = struct(
     # For the launch as a whole.
     block_totals=pointer("int"),
     gate=pointer("unsigned"),
-    occupied=pointer("int"),
+    occupied=pointer("int"),  # on the host
+    used=pointer("int2"),  # this frame's pillars, and the last one's, which must be cleared
     # The settings.
     low=("f4", 3),
     high=("f4", 3),

@@ -38,22 +38,22 @@ __device__ inline bool is_own_body(const Intake& intake, double x, double y, dou
   return is_in_box || x * x + y * y + z * z < intake.min_squared_range;
 }
 
-KERNEL pack(Table points, Table intensity, Table elongation, Intake intake, float4* packed,
-            float* packed_elongation) {
-  FOR_EACH(i, points.rows) {
-    float4 p = make_float4(points(i, 0), points(i, 1), points(i, 2), 0);
-    bool is_dropped = is_own_body(intake, p.x, p.y, p.z);
-    if (intensity.rows) {
-      p.w = float(intensity(i)) * intake.intensity_scale;
-      if (intake.tanh_intensity) p.w = tanhf(p.w);
-    }
-    if (elongation.rows) {
-      const float value = intake.tanh_elongation ? tanhf(elongation(i)) : float(elongation(i));
-      packed_elongation[i] = value;
-      is_dropped |= !isfinite(value);
-    }
-    packed[i] = is_dropped ? float4{} : p;
+// Copies a point of the new cloud into the first sweep.
+__device__ void pack_point(const Job& job, int i) {
+  const Intake& intake = job.intake;
+  float4 p = make_float4(job.new_points(i, 0), job.new_points(i, 1), job.new_points(i, 2), 0);
+  bool is_dropped = is_own_body(intake, p.x, p.y, p.z);
+  if (job.new_intensity.rows) {
+    p.w = float(job.new_intensity(i)) * intake.intensity_scale;
+    if (intake.tanh_intensity) p.w = tanhf(p.w);
   }
+  if (job.new_elongation.rows) {
+    float value = job.new_elongation(i);
+    if (intake.tanh_elongation) value = tanhf(value);
+    job.sweeps[0].elongation[i] = value;
+    is_dropped |= !isfinite(value);
+  }
+  job.sweeps[0].points[i] = is_dropped ? float4{} : p;
 }
 
 // Moves a point into the target frame, and counts it in its cell.
@@ -129,19 +129,39 @@ __device__ inline unsigned merge(unsigned key, int run) {
   return key;
 }
 
+// Sorts the keys of the first `count` lanes. The others must have NO_KEY.
+__device__ inline unsigned sorted(unsigned key, int count) {
+  for (int run = 2; run <= 32; run *= 2) {
+    if (run < 2 * count) key = merge(key, run);
+  }
+  return key;
+}
+
 // Leaves the 32 lowest keys from `least` up in a warp's lanes, in order.
 __device__ unsigned lowest_keys(const unsigned* keys, int count, unsigned least) {
+  if (count <= 32 && least == 0) return sorted(lane() < count ? keys[lane()] : NO_KEY, count);
+
+  // Sorting is slow, so keys that beat the best so far wait until they fill a warp.
+  __shared__ unsigned shared[WARPS][64];
+  unsigned* waiting = shared[threadIdx.x / 32];
+  int waiting_count = 0;
   unsigned best = NO_KEY;
+  for (int k = 32 * lane(); k < count; k += 32 * 32) asm("prefetch.L1 [%0];" : : "l"(keys + k));
   for (int base = 0; base < count; base += 32) {
-    unsigned key = base + lane() < count ? __ldcg(keys + base + lane()) : NO_KEY;
-    if (key < least) key = NO_KEY;
+    const unsigned key = base + lane() < count ? keys[base + lane()] : NO_KEY;
     const unsigned highest_kept = __shfl_sync(ALL_LANES, best, 31);
-    if (!__any_sync(ALL_LANES, key < highest_kept)) continue;
-    for (int run = 2; run <= 32; run *= 2) key = merge(key, run);
-    if (base == 0) {
-      best = key;
-    } else {
-      const unsigned reversed = __shfl_xor_sync(ALL_LANES, key, 31);
+    const bool is_better = least <= key && key < highest_kept;
+    const unsigned better = __ballot_sync(ALL_LANES, is_better);
+    if (is_better) waiting[waiting_count + __popc(better & ((1u << lane()) - 1))] = key;
+    waiting_count += __popc(better);
+    const int fewest = base + 32 < count ? 32 : 1;
+    while (waiting_count >= fewest) {
+      const int taken = min(waiting_count, 32);
+      waiting_count -= taken;
+      __syncwarp();
+      const unsigned next = lane() < taken ? waiting[waiting_count + lane()] : NO_KEY;
+      __syncwarp();
+      const unsigned reversed = __shfl_xor_sync(ALL_LANES, sorted(next, taken), 31);
       best = merge(min(best, reversed), 32);
     }
   }
@@ -236,25 +256,18 @@ __device__ void write_pillar(const Job& job, int pillar, const short* sources) {
   if (lane() == 0) job.counts[cell] = 0;
 }
 
-__device__ void write_features(const Job& job, int used) {
-  __shared__ short sources[32 * MAX_FEATURES];
-  for (int k = threadIdx.x; k < 32 * job.feature_count; k += THREADS)
-    sources[k] = k / job.feature_count * FEATURE_KINDS + job.feature_order[k % job.feature_count];
-  __syncthreads();
-  for (int pillar = warp_index(); pillar < used; pillar += warp_count())
-    write_pillar(job, pillar, sources);
-
-  const int length = job.slots * job.feature_count;
-  float* stale = job.features + used * length;
-  FOR_EACH(k, (job.used_before - used) * length) stale[k] = 0;
-}
-
 KERNEL gather(const __grid_constant__ Job job) {
-  FOR_EACH(i, job.points) place_point(job, i);
+  FOR_EACH(i, job.points) {
+    if (i < job.new_points.rows) pack_point(job, i);
+    place_point(job, i);
+  }
   sync_grid(job.gate);
 
   const int occupied = number_pillars(job);
-  if (is_first_thread()) *job.occupied = occupied;
+  if (is_first_thread()) {
+    *job.occupied = occupied;
+    *job.used = {min(occupied, job.max_pillars), job.used->x};
+  }
   sync_grid(job.gate);
 
   FOR_EACH(i, job.points) {
@@ -262,9 +275,21 @@ KERNEL gather(const __grid_constant__ Job job) {
     if (place.cell < 0) continue;
     job.keys[__ldcg(&job.starts[place.cell]) + place.arrival] = i * job.key_factor;
   }
-  sync_grid(job.gate);
+}
 
-  write_features(job, min(occupied, job.max_pillars));
+// Follows `gather`. Its warps mostly wait for memory, so it needs more than can run together.
+KERNEL write_pillars(const __grid_constant__ Job job) {
+  __shared__ short sources[32 * MAX_FEATURES];
+  for (int k = threadIdx.x; k < 32 * job.feature_count; k += THREADS)
+    sources[k] = k / job.feature_count * FEATURE_KINDS + job.feature_order[k % job.feature_count];
+  __syncthreads();
+  const auto [used, used_before] = *job.used;
+  for (int pillar = warp_index(); pillar < used; pillar += warp_count())
+    write_pillar(job, pillar, sources);
+
+  const int length = job.slots * job.feature_count;
+  float* stale = job.features + used * length;
+  FOR_EACH(k, (used_before - used) * length) stale[k] = 0;
 }
 
 KERNEL scatter(const float* encoded, int channels, const int* index_of_cell, int cells,

@@ -5,3 +5,5 @@
 
 Only `launches` and `cuda` need a GPU.
 """
+
+FUSED = "cuDNN"  # the `provider` of such a network

@@ -1,26 +1,36 @@
-"""A model on the GPU: one kernel for the encoder, and one CUDA graph for the head."""
+"""A model on the GPU: the encoder's kernel and the head's launches, as one CUDA graph."""
 
 import contextlib
+import functools
+import math
 
 import cupy as cp
 import numpy as np
 
 from lidar_detection_py.compute.cudnn import CudnnError
+from lidar_detection_py.compute.graphs import LaunchGraph
 from lidar_detection_py.compute.kernels import (
     Kernel,
     Pinned,
+    Struct,
     blocks_for,
     by_value,
-    captured,
     synchronize,
 )
 from lidar_detection_py.compute.layout import MAX_BLOCKS
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection.config import DetectorConfig
+from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
+from lidar_detection_py.detection.networks.fused import FUSED
 from lidar_detection_py.detection.networks.fused.branches import is_heatmap
 from lidar_detection_py.detection.networks.fused.encoder_steps import EncoderKernel
 from lidar_detection_py.detection.networks.fused.launches import Launches, record
-from lidar_detection_py.detection.networks.fused.layout import ENCODING, HOT_CELLS, Format
+from lidar_detection_py.detection.networks.fused.layout import (
+    ENCODED_CELLS,
+    ENCODING,
+    HOT_CELLS,
+    Format,
+)
 from lidar_detection_py.detection.networks.fused.model import Model
 from lidar_detection_py.detection.networks.fused.schedule import PATCHES, Schedule
 from lidar_detection_py.detection.pillars import Pillars
@@ -40,13 +50,14 @@ def load(model: Model, config: DetectorConfig) -> "FusedNetwork":
 class FusedNetwork:
     """An encoder, the scatter and a head, on the current GPU. For one thread at a time."""
 
-    provider = "cuDNN"
+    provider = FUSED
 
     def __init__(self, model: Model, config: DetectorConfig, number_format: Format) -> None:
         self.format = number_format
         self._device = cp.cuda.Device()
-        self._pillar_shape = config.pillars_shape[1:]
-        self._pillar_grid = config.pillar_grid
+        self._pillar_shapes = config.pillars_shape[1:], config.pillar_grid
+        self._cells = math.prod(config.grid)
+        self._expected_hot_cells = 0
         schedule = Schedule(model.canvas, model.branches, number_format)
 
         channels = {name: n for branch in model.branches for name, n in branch.channels.items()}
@@ -64,43 +75,77 @@ class FusedNetwork:
         encoder = EncoderKernel(model.encoder)
         self._encode = Kernel("detection/networks/fused/encoder.cuh", "encode", encoder.source)
         self._encoder_weights = cp.asarray(encoder.weights)
-        self._encoding = record(
-            ENCODING,
+        # An odd number, so that a block's cells do not lie in a few columns of an even grid.
+        self._encoding_blocks = blocks_for(math.prod(config.pillar_grid), ENCODED_CELLS) | 1
+        self._was_filled = cp.zeros((self._encoding_blocks, ENCODED_CELLS), np.int32)
+        self._encoding = Struct(ENCODING)
+        self._encoding.set(
             weights=self._encoder_weights.data.ptr,
+            was_filled=self._was_filled.data.ptr,
             canvas=self._launches.image(schedule.canvas),
-            slots=self._pillar_shape[0],
-            feature_count=self._pillar_shape[1],
+            slots=config.points_per_pillar,
+            feature_count=len(config.feature_names),
         )
-        self._encoding_bytes = by_value(self._encoding)
 
-        # Kernels are compiled and loaded at their first launch, which a graph cannot hold.
+        # Kernels are compiled and loaded at their first use, which a graph cannot hold.
+        self._encode.load()
         self._launches.run_on_grid()
-        self._launches.run_on_patches(0)
+        self._launches.check_split()
+        self._find_first_boxes(np.float32(np.inf))
         synchronize()
-        self._head = captured(self._launches.run_on_grid)
+        self._graph_inputs: tuple[object, ...] = ()
 
     def __call__(self, pillars: Pillars) -> dict[str, cp.ndarray]:
         """Return the head's tensors by name. The next call overwrites them."""
-        return self.above(pillars, np.float32(-np.inf))
-
-    def above(self, pillars: Pillars, lowest_logit: np.float32) -> dict[str, cp.ndarray]:
-        """As a call, but the boxes may be stale in cells where every logit is below this one."""
-        features, index_of_cell = pillars.padded, pillars.index_of_cell
-        if (features.shape[1:], index_of_cell.shape) != (self._pillar_shape, self._pillar_grid):
-            raise InputError("the pillars were made with other settings than the network's")
         with self._device:
-            features, index_of_cell = cp.asarray(features), cp.asarray(index_of_cell)
-            self._encoding["features"] = features.data.ptr
-            self._encoding["index_of_cell"] = index_of_cell.data.ptr
-            self._encode(blocks_for(index_of_cell.size), self._encoding_bytes)
-            self._head.launch(cp.cuda.get_current_stream())
-            if self._hot_cells:
-                self._hot_cells.find(lowest_logit)
-                # The GPU works on the first patches while the host learns if there are more.
-                self._launches.run_on_patches(0)
-                for first in range(PATCHES, self._hot_cells.count(), PATCHES):
-                    self._launches.run_on_patches(first)
+            self._queue_frame(pillars, np.float32(-np.inf))
+            self._queue_patches(PATCHES, self._cells)
         return dict(self._outputs)
+
+    def detect(self, pillars: Pillars, decoder: BoxDecoder) -> Detections:
+        """Return what the decoder makes of a call's tensors. It skips the boxes that score low."""
+        self._queue_frame(pillars, decoder.lowest_logit)
+        if not self._hot_cells:
+            return decoder.decode(self._outputs)
+        # Waiting for the number of hot cells would leave the GPU idle, so go by the last frame's.
+        done = PATCHES * blocks_for(self._expected_hot_cells, PATCHES)
+        self._queue_patches(PATCHES, done)
+        found = None
+        with contextlib.suppress(InputError):  # unless stale boxes caused it, it comes again below
+            found = decoder.decode(self._outputs)
+        self._expected_hot_cells = self._hot_cells.count()
+        if found is not None and self._expected_hot_cells <= done:
+            return found
+        self._queue_patches(done, self._expected_hot_cells)
+        return decoder.decode(self._outputs)
+
+    def _queue_frame(self, pillars: Pillars, lowest_logit: np.float32) -> None:
+        """Queue all but the boxes after the first PATCHES hot cells."""
+        if (pillars.padded.shape[1:], pillars.index_of_cell.shape) != self._pillar_shapes:
+            raise InputError("the pillars were made with other settings than the network's")
+        features = cp.asarray(pillars.padded)
+        index_of_cell = cp.asarray(pillars.index_of_cell)
+        inputs = features.data.ptr, index_of_cell.data.ptr, lowest_logit
+        if inputs != self._graph_inputs:  # a Pillarizer keeps its buffers, so this is rare
+            self._encoding.set(features=features.data.ptr, index_of_cell=index_of_cell.data.ptr)
+            self._graph = LaunchGraph(functools.partial(self._run_frame, lowest_logit))
+            self._graph_inputs = inputs
+        self._graph.launch()
+
+    def _run_frame(self, lowest_logit: np.float32) -> None:
+        self._encode.on(self._encoding_blocks, self._encoding)
+        self._launches.run_on_grid()
+        self._find_first_boxes(lowest_logit)
+
+    def _find_first_boxes(self, lowest_logit: np.float32) -> None:
+        if self._hot_cells:
+            self._hot_cells.find(lowest_logit)
+            self._launches.run_on_patches(0)
+
+    def _queue_patches(self, start: int, stop: int) -> None:
+        """Queue the boxes of these hot cells, if they come from patches."""
+        for first in range(start, stop, PATCHES):
+            self._launches.run_on_patches(first)
 
 
 class _HotCells:
@@ -115,7 +160,6 @@ class _HotCells:
         self._host_count = Pinned(1, np.int32)
         self._block_totals = cp.zeros(MAX_BLOCKS, np.int32)
         self._gate = cp.zeros(1, np.uint32)
-        self._listed = cp.cuda.Event(disable_timing=True)
         self.record = record(
             HOT_CELLS,
             cells=self._cells.data.ptr,
@@ -136,9 +180,8 @@ class _HotCells:
             self._block_totals,
             self._gate,
         )
-        self._listed.record()
 
     def count(self) -> int:
         """Wait for the search, and return how many cells it found."""
-        self._listed.synchronize()
+        synchronize()
         return self._host_count.array.item()

@@ -22,15 +22,49 @@ __device__ inline Vector<WIDTH> load_vector(const float* values) {
   return loaded;
 }
 
-// Returns sum + x matrix. Each row of the matrix is filled up to whole warps.
-template <int WIDTH, int INPUTS>
-__device__ inline Vector<WIDTH> add_product(Vector<WIDTH> sum, const Vector<INPUTS>& x,
-                                            const float* matrix) {
+// Each row is filled up to whole warps.
+template <int INPUTS, int WIDTH>
+struct Matrix {
+  const float* values;
+
+  __device__ Vector<WIDTH> row(int i) const {
+    return load_vector<WIDTH>(values + i * 32 * Vector<WIDTH>::PARTS);
+  }
+};
+
+// The same, kept in registers.
+template <int INPUTS, int WIDTH>
+struct HeldMatrix {
+  Vector<WIDTH> rows[INPUTS];
+
+  __device__ explicit HeldMatrix(const float* values) {
 #pragma unroll
-  for (int input = 0; input < INPUTS; ++input) {
-    const float value = __shfl_sync(ALL_LANES, x.part[input / 32], input % 32);
-    const auto row = load_vector<WIDTH>(matrix + input * 32 * Vector<WIDTH>::PARTS);
-    FOR_EACH_PART(i) sum.part[i] += value * row.part[i];
+    for (int i = 0; i < INPUTS; ++i) rows[i] = Matrix<INPUTS, WIDTH>{values}.row(i);
+  }
+
+  __device__ Vector<WIDTH> row(int i) const { return rows[i]; }
+};
+
+// Returns sum + x matrix. Through shared memory, the lanes get four of x's channels at a time.
+template <int WIDTH, int INPUTS, class AnyMatrix>
+__device__ inline Vector<WIDTH> add_product(Vector<WIDTH> sum, const Vector<INPUTS>& x,
+                                            const AnyMatrix& matrix) {
+  __shared__ Run<float, 4> shared[WARPS][8];
+  Run<float, 4>* own = shared[threadIdx.x / 32];
+#pragma unroll
+  for (int part = 0; part < Vector<INPUTS>::PARTS; ++part) {
+    __syncwarp();
+    ((float*)own)[lane()] = x.part[part];
+    __syncwarp();
+#pragma unroll
+    for (int first = 32 * part; first < min(32 * part + 32, INPUTS); first += 4) {
+      const Run<float, 4> four = own[first % 32 / 4];
+#pragma unroll
+      for (int input = first; input < min(first + 4, INPUTS); ++input) {
+        const Vector<WIDTH> row = matrix.row(input);
+        FOR_EACH_PART(i) sum.part[i] += four.at[input % 4] * row.part[i];
+      }
+    }
   }
   return sum;
 }
@@ -81,6 +115,7 @@ __device__ inline void pool_sum(Vector<WIDTH>& pooled, const Vector<WIDTH>& x, i
 
 // Most of a pillar's slots are empty. They all give the same, so the first stands for the others.
 struct Pillar {
+  static constexpr int LOADS = 12;  // that a lane has under way at once
   const float* features;
   int slots;
   int filled_slots;
@@ -90,8 +125,12 @@ struct Pillar {
     const int length = slots * job.feature_count;
     features = job.features + i64(index) * length;
     int last = -1;  // of the numbers that are not zero
-#pragma unroll 4
-    for (int k = lane(); k < length; k += 32) last = __ldg(features + k) != 0 ? k : last;
+    for (int first = lane(); first < length; first += 32 * LOADS) {
+      float values[LOADS];
+      for (int i = 0; i < LOADS; ++i)
+        values[i] = first + 32 * i < length ? __ldg(features + first + 32 * i) : 0;
+      for (int i = 0; i < LOADS; ++i) last = values[i] != 0 ? first + 32 * i : last;
+    }
     for (int step = 16; step; step /= 2) last = max(last, __shfl_xor_sync(ALL_LANES, last, step));
     filled_slots = (last + job.feature_count) / job.feature_count;
     distinct_slots = min(filled_slots + 1, slots);
@@ -114,22 +153,35 @@ __device__ inline void store_vector(const Image& canvas, int cell, const Vector<
   }
 }
 
-// Writes what `encode` gives for each pillar into its cell, and zeros into the other cells.
-// It needs a thread for each cell.
+// Writes what `encode` gives for each pillar into its cell, and clears the last frame's others.
+// It needs a block for each ENCODED_CELLS.
 template <class Encode>
 __device__ inline void fill_canvas(const Encoding& job, Encode encode) {
+  __shared__ int2 pillars[ENCODED_CELLS];  // each one's index and cell
+  __shared__ int listed, taken;
   const Image& canvas = job.canvas;
-  const int pieces = canvas.cell_bytes() / sizeof(uint4);
-  FOR_EACH(piece, canvas.cells() * pieces) {
-    if (job.index_of_cell[piece / pieces] < 0) ((uint4*)canvas.data)[piece] = {};
+  if (threadIdx.x == 0) listed = taken = 0;
+  __syncthreads();
+  // Pillars come in clusters, so a block's cells lie far apart.
+  for (int i = threadIdx.x; i < ENCODED_CELLS; i += THREADS) {
+    const int cell = i * gridDim.x + blockIdx.x;
+    if (cell >= canvas.cells()) break;
+    const int index = job.index_of_cell[cell];
+    int& was_filled = job.was_filled[blockIdx.x * ENCODED_CELLS + i];
+    if (index >= 0) {
+      pillars[atomicAdd(&listed, 1)] = {index, cell};
+    } else if (was_filled) {
+      for (int channel = 0; channel < canvas.channels; channel += GROUP)
+        canvas.store(cell, channel, Group{});
+    }
+    was_filled = index >= 0;
   }
+  __syncthreads();
 
-  // Pillars come in clusters, so a warp's cells lie far apart, and not in one column.
-  const int own_cell = lane() * warp_count() + (warp_index() + lane() * 47) % warp_count();
-  const int own_pillar = own_cell < canvas.cells() ? job.index_of_cell[own_cell] : -1;
-  for (unsigned left = __ballot_sync(ALL_LANES, own_pillar >= 0); left; left &= left - 1) {
-    const int owner = __ffs(left) - 1;
-    const Pillar pillar(job, __shfl_sync(ALL_LANES, own_pillar, owner));
-    store_vector(canvas, __shfl_sync(ALL_LANES, own_cell, owner), encode(pillar));
+  // Pillars differ much in their work, so a warp takes the next one when it is free.
+  while (true) {
+    const int next = __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(&taken, 1) : 0, 0);
+    if (next >= listed) break;
+    store_vector(canvas, pillars[next].y, encode(Pillar(job, pillars[next].x)));
   }
 }

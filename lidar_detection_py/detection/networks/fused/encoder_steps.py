@@ -1,11 +1,14 @@
 """A pillar encoder as a few steps on vectors of channels, and the kernel that takes them."""
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 _LANES = 32
+_MOST_HELD = 88  # weights that a lane keeps in registers
+_FEW_HELD = 52  # so few that 64 registers will do
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,8 @@ class EncoderKernel:
         steps = in_order(result)
         self._names = {step: f"v{i}" for i, step in enumerate(steps)}
         self._weights = [np.zeros(0, np.float32)]
+        self._matrices: dict[str, str] = {}  # their declarations, by name
+        self._held = 0
         # The passes over a pillar's points that must end before a step is known.
         passes: dict[Step, int] = {}
         for step in steps:
@@ -77,10 +82,12 @@ class EncoderKernel:
             if pools := [step for step in ready if isinstance(step, Pool)]:
                 lines += self._pass_over_points(pools)
             lines += [self._statement(step) for step in ready if not isinstance(step, Pool)]
+        blocks = 4 if self._held <= _FEW_HELD else 2
         self.source = "\n".join(
             [
-                "KERNEL encode(const __grid_constant__ Encoding job) {",
+                f"KERNEL_FOR({blocks}) encode(const __grid_constant__ Encoding job) {{",
                 "const float* __restrict__ weights = job.weights;",
+                *self._matrices.values(),
                 "fill_canvas(job, [&](const Pillar& pillar) {",
                 *lines,
                 f"return {self._names[result]};",
@@ -127,8 +134,24 @@ class EncoderKernel:
         """Return code that adds to `start` the products of the sources of one kind."""
         for source, matrix in zip(step.sources, step.matrices, strict=True):
             if source.is_per_point == is_per_point:
-                start = f"add_product({start}, {self._names[source]}, {self._store(matrix)})"
+                name = self._matrix(step, source, matrix)
+                start = f"add_product({start}, {self._names[source]}, {name})"
         return start
+
+    def _matrix(self, step: Step, source: Step, matrix: np.ndarray) -> str:
+        """Declare a matrix once, and return its name. Those for each point get the registers."""
+        name = f"{self._names[source]}_to_{self._names[step]}"
+        if name not in self._matrices:
+            registers = source.width * math.ceil(step.width / _LANES)
+            kind = "Matrix"
+            if source.is_per_point and self._held + registers <= _MOST_HELD:
+                kind = "HeldMatrix"
+                self._held += registers
+            address = self._store(matrix)
+            self._matrices[name] = (
+                f"const {kind}<{source.width}, {step.width}> {name}{{{address}}};"
+            )
+        return name
 
     def _store(self, matrix: np.ndarray) -> str:
         """Keep a matrix, with rows that fill whole warps, and return code for its address."""

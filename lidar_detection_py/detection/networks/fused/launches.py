@@ -19,6 +19,7 @@ from lidar_detection_py.detection.networks.fused.schedule import (
     Convolve,
     CutPatches,
     Export,
+    Rejoin,
     Schedule,
     Task,
     Upconvolve,
@@ -26,14 +27,18 @@ from lidar_detection_py.detection.networks.fused.schedule import (
 
 _FILE = "detection/networks/fused/layers.cu"
 _blend = Kernel(_FILE, "blend")
-_upconvolve = Kernel(_FILE, "upconvolve")
 _export_all = Kernel(_FILE, "export_all")
 _export_hot = Kernel(_FILE, "export_hot")
 _cut_patches = Kernel(_FILE, "cut_patches")
 _clear_outside = Kernel(_FILE, "clear_outside")
+_UPCONVOLVE = {
+    inputs: Kernel("detection/networks/fused/upconvolve.cu", f"upconvolve_{inputs}")
+    for inputs in layout.UPCONVOLVED_INPUTS
+}
 
 _HALF = np.dtype(np.float16)
 _FLOAT = np.dtype(np.float32)
+_DATA_CENTRE_GPUS = ("90", "100", "103")  # compute capabilities
 _UNSOUND = {Note.NONDETERMINISTIC, Note.REDUCED_PRECISION_REDUCTION}
 _TF32 = {Note.TENSOR_CORE, Note.DOWN_CONVERT_INPUTS}
 
@@ -66,6 +71,7 @@ class Launches:
         self._schedule = schedule
         self._outputs = outputs
         self._handle = cudnn.Handle()
+        self._aside = cp.cuda.Stream(non_blocking=True)
         self._memory = cp.zeros(schedule.size, np.uint8)
         self._constants: list[cp.ndarray] = []
         self._workspace_sizes: dict[cudnn.Fusion, int] = {}
@@ -88,6 +94,16 @@ class Launches:
         for launch in self._on_patches:
             launch()
 
+    def check_split(self) -> None:
+        """After `run_on_grid`, raise CudnnError if cuDNN has optimised the low parts away."""
+        last = [task for task in self._schedule.on_grid if isinstance(task, Export)][-1].source
+        if self._schedule.format == Format.SPLIT:
+            memory = self._memory[self._schedule.offsets[last] :].data
+            cells = cp.ndarray((min(last.rows * last.columns, 64), 3, last.channels), _HALF, memory)
+            low, high, _ = cells.get().any(axis=(0, 2))
+            if high and not low:
+                raise cudnn.CudnnError("cuDNN does not round where it is told to")
+
     def image(self, buffer: Buffer) -> np.ndarray:
         """Return a buffer as a layout.IMAGE."""
         return record(
@@ -100,9 +116,14 @@ class Launches:
         )
 
     def _prepare(self, task: Task) -> Launch:
+        aside = self._aside
         match task:
             case Convolve():
                 return self._convolve(task)
+            case Upconvolve(is_aside=True):
+                return functools.partial(_run_on, aside, self._upconvolve(task))
+            case Rejoin():
+                return lambda: cp.cuda.get_current_stream().wait_event(aside.record())
             case Upconvolve():
                 return self._upconvolve(task)
             case Blend():
@@ -116,14 +137,16 @@ class Launches:
 
     def _convolve(self, task: Convolve) -> Launch:
         number_format = self._schedule.format
+        address = self._address(task.target)
+        if number_format == Format.HALF:
+            is_large_gpu = cp.cuda.Device().compute_capability in _DATA_CENTRE_GPUS
+            task = weights.widened(task, is_quick_to_multiply=is_large_gpu)
         stored = weights.stored_weights(task, number_format)
         dtype = stored.weights.dtype
         source = Tensor(
             _shape(task.source, stored.weights.shape[3]), dtype, self._address(task.source)
         )
-        target = Tensor(
-            _shape(task.target, task.target.channels), dtype, self._address(task.target)
-        )
+        target = Tensor(_shape(task.target, task.target.channels), dtype, address)
 
         fusion = cudnn.Fusion(self._handle)
         kernel = self._tensor(stored.weights)
@@ -161,24 +184,26 @@ class Launches:
 
     def _upconvolve(self, task: Upconvolve) -> Launch:
         layer = task.layer
+        rows, columns, tiles = np.indices(
+            (layer.factor, layer.factor, layer.channels // layout.TILE_OUTPUTS)
+        )
+        offsets = (rows * task.target.columns + columns) * task.target.channels
+        offsets += task.first_channel + tiles * layout.TILE_OUTPUTS
         job = record(
             layout.UPCONVOLUTION,
             source=self.image(task.source),
             target=self.image(task.target),
             weights=self._upload(weights.fragments(layer, task.source.channels)),
-            bias=self._upload(layer.bias),
-            first_channel=task.first_channel,
-            channels=layer.channels,
+            bias=self._upload(np.tile(layer.bias, layer.factor**2)),
+            tile_offsets=self._upload(offsets.astype(np.uint32)),
+            tiles=offsets.size,
             factor=layer.factor,
             has_relu=layer.has_relu,
         )
-        across = blocks_for(
-            layer.factor**2 * layer.channels, layout.TILES_ACROSS * layout.TILE_OUTPUTS
-        )
-        cells_per_block = WARPS // layout.TILES_ACROSS * layout.TILE_CELLS
-        down = blocks_for(task.source.rows * task.source.columns, cells_per_block)
-        down = min(down, max(_upconvolve.resident_blocks() // across, 1))
-        return functools.partial(_upconvolve, (down, across), by_value(job))
+        kernel = _UPCONVOLVE[task.source.channels]
+        down = blocks_for(task.source.rows * task.source.columns, WARPS * layout.TILE_CELLS)
+        across = min(max(kernel.resident_blocks() // down, 1), offsets.size)
+        return functools.partial(kernel, (down, across), by_value(job))
 
     def _blend(self, task: Blend) -> Launch:
         job = record(
@@ -228,6 +253,13 @@ class Launches:
         """Upload a kernel, or a number for each channel."""
         outputs, rows, columns, channels = (1, 1, 1, *array.shape)[-4:]
         return Tensor((outputs, rows, columns, channels), array.dtype, self._upload(array))
+
+
+def _run_on(stream: "cp.cuda.Stream", launch: Launch) -> None:
+    """Queue a launch on another stream, behind what the current one has so far."""
+    stream.wait_event(cp.cuda.get_current_stream().record())
+    with stream:
+        launch()
 
 
 def _shape(buffer: Buffer, channels: int) -> tuple[int, int, int, int]:

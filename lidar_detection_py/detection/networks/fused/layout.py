@@ -6,11 +6,13 @@ from lidar_detection_py.compute.structs import pointer, struct
 
 GROUP = 8  # channels that move together. An image's channels are filled up to whole groups.
 
+ENCODED_CELLS = 256  # by a block of the encoder's kernel
+
 # A warp of `upconvolve` takes so many cells and output channels, and so many inputs at a time.
 TILE_CELLS = 32
-TILE_OUTPUTS = 64
+TILE_OUTPUTS = 32
 TILE_INPUTS = 32
-TILES_ACROSS = 2  # tiles of outputs in a block
+UPCONVOLVED_INPUTS = (64, 128, 256)  # it has a kernel for each of these
 
 
 class Format(IntEnum):
@@ -46,6 +48,7 @@ ENCODING = struct(
     features=pointer("const float"),
     index_of_cell=pointer("const int"),
     weights=pointer("const float"),
+    was_filled=pointer("int"),  # in the last frame, for each block's cells
     canvas=IMAGE,
     slots="i4",
     feature_count="i4",
@@ -73,9 +76,9 @@ UPCONVOLUTION = struct(
     source=IMAGE,
     target=IMAGE,
     weights=pointer("const uint4"),  # in the order of weights.fragments
-    bias=pointer("const float"),
-    first_channel="i4",  # in the target
-    channels="i4",
+    bias=pointer("const float"),  # for each output
+    tile_offsets=pointer("const unsigned"),  # in the target, from a square's corner
+    tiles="i4",
     factor="i4",
     has_relu="i4",
 )

@@ -18,8 +18,8 @@ from lidar_detection_py.detection.networks.fused.layers import (
 )
 from lidar_detection_py.detection.networks.fused.layout import (
     GROUP,
-    TILE_INPUTS,
     TILE_OUTPUTS,
+    UPCONVOLVED_INPUTS,
     Format,
 )
 from lidar_detection_py.detection.networks.fused.tracing import UnknownGraphError
@@ -70,6 +70,14 @@ class Upconvolve:
     target: Buffer
     layer: Upconvolution
     first_channel: int
+    is_aside: bool = False  # it may run beside the tasks after it, until the next Rejoin
+
+
+@dataclass(frozen=True)
+class Rejoin:
+    """Waits for the tasks that run aside."""
+
+    sources: tuple[Buffer, ...]  # theirs
 
 
 @dataclass(frozen=True)
@@ -100,7 +108,7 @@ class ClearOutside:
     target: Buffer
 
 
-Task = Convolve | Upconvolve | Blend | Export | CutPatches | ClearOutside
+Task = Convolve | Upconvolve | Rejoin | Blend | Export | CutPatches | ClearOutside
 
 
 class Schedule:
@@ -147,9 +155,7 @@ class Schedule:
             raise UnknownGraphError(f"a Concat of channels that are no multiple of {GROUP}")
         channels = _whole_groups(layer.channels)
         if isinstance(layer, Join):
-            for part in layer.parts:
-                self._write(part, target, first_channel)
-                first_channel += part.channels
+            self._join(layer, target, first_channel)
         elif isinstance(layer, Sum):
             terms = tuple(Term(self._buffer_of(source), factor) for source, factor in layer.terms)
             self.on_grid.append(Blend(terms, target, first_channel, channels, layer.has_relu))
@@ -161,9 +167,22 @@ class Schedule:
         else:
             raise UnknownGraphError("a Pad or Log in an unusual place")
 
+    def _join(self, layer: Join, target: Buffer, first_channel: int) -> None:
+        """A neck's early levels wait for memory, so they run beside the rest of the backbone."""
+        sources = []
+        for number, part in enumerate(layer.parts, 1):
+            self._write(part, target, first_channel)
+            first_channel += part.channels
+            last = self.on_grid[-1]
+            if isinstance(last, Upconvolve) and number < len(layer.parts):
+                self.on_grid[-1] = replace(last, is_aside=True)
+                sources.append(last.source)
+        if sources:
+            self.on_grid.append(Rejoin(tuple(sources)))
+
     def _upconvolve(self, layer: Upconvolution, target: Buffer, first_channel: int) -> None:
         source = self._buffer_of(layer.source)
-        fills_tiles = source.channels % TILE_INPUTS == 0 and layer.channels % TILE_OUTPUTS == 0
+        fills_tiles = source.channels in UPCONVOLVED_INPUTS and layer.channels % TILE_OUTPUTS == 0
         if self.format == Format.HALF and fills_tiles:
             self.on_grid.append(Upconvolve(source, target, layer, first_channel))
             return
@@ -201,7 +220,7 @@ class Schedule:
 
     def _place_buffers(self) -> None:
         """Give each buffer, largest first, the lowest offset that is free for all its life."""
-        lives = {self.canvas: range(1)}
+        lives: dict[Buffer, range] = {}
         for time, task in enumerate(self.on_grid):
             for buffer in _buffers_in(task):
                 lives[buffer] = range(lives[buffer].start if buffer in lives else time, time + 1)
@@ -210,6 +229,7 @@ class Schedule:
         for task in self.on_patches:
             for buffer in _buffers_in(task):
                 lives[buffer] = range(lives[buffer].start if buffer in lives else last, last + 1)
+        lives[self.canvas] = range(last + 1)  # its zeros stay from frame to frame
 
         taken: list[tuple[int, int, range]] = []
         for buffer in sorted(lives, key=lambda buffer: -buffer.size):
@@ -230,6 +250,8 @@ class Schedule:
 def _buffers_in(task: Task) -> Iterator[Buffer]:
     if isinstance(task, Blend):
         yield from (term.buffer for term in task.terms)
+    if isinstance(task, Rejoin):
+        yield from task.sources
     yield from (value for value in vars(task).values() if isinstance(value, Buffer))
 
 
