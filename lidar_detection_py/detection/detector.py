@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lidar_detection_py.compute.device import ArrayInput, Device, PointsInput, choose_device
-from lidar_detection_py.core import transforms
-=======
 from lidar_detection_py.compute.jit import jit
+from lidar_detection_py.core import transforms
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
 from lidar_detection_py.detection.decode.heads import Tensors
