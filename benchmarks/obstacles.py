@@ -2,9 +2,11 @@
 
 import functools
 import importlib.util
+import itertools
 
 import numpy as np
 import reference_data
+import terrain
 from scipy import ndimage
 
 from benchmarks import timing
@@ -12,6 +14,8 @@ from benchmarks.inputs import dataset
 from lidar_detection_py.compute.device import gpu_problem
 from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import Detector, ObstacleDetector
+from lidar_detection_py.simulation import Drive
+from lidar_detection_py.tracking import ObjectTracker
 
 PEER = "Patchwork++ with grid clustering"
 ARGOVERSE_SENSOR = np.array([1.35, 0, 1.64])  # in the scans' frame
@@ -82,6 +86,43 @@ def rows():
         yield "Coverage is skipped: there is no reference data"
     points = dataset.full_scans[0][0]
     yield from timed_rows("A full scan", points, detectors, lambda: Peer(KITTI_HEIGHT))
+    yield from bare_ground_rows(detectors["cpu"])
+    yield false_velocities(detectors["cpu"])
+
+
+def bare_ground_rows(detector):
+    patterns = [
+        terrain.spinning(16, -15, 15, 1800),
+        terrain.spinning(32, -30, 10, 1200),
+        terrain.spinning(64, -25, 2, 1000),
+        terrain.spinning(128, -22, 22, 512),
+        terrain.solid_state(30_000),
+    ]
+    mountings = [
+        transforms.from_xyz_rpy(z=1.8),
+        transforms.from_xyz_rpy(z=0.5, yaw=0.5),
+        transforms.from_xyz_rpy(z=6, pitch=0.17, yaw=0.3),
+        transforms.from_xyz_rpy(z=2, roll=0.1, pitch=0.1, yaw=-0.7),
+    ]
+    for name, heights in terrain.TERRAINS.items():
+        sensors = itertools.product(patterns, mountings)
+        counts = [len(detector.detect(terrain.scan(heights, *sensor))) for sensor in sensors]
+        yield f"Bare ground, {name}: {sum(counts)} obstacles, in {np.count_nonzero(counts)} of 20 scans"
+
+
+def false_velocities(detector):
+    drive = Drive(traffic=0)
+    tracker = ObjectTracker(detector.class_names)
+    speeds = []
+    for frame in drive.frames(100):
+        found = detector.detect(frame.points, T_target_sensor=drive.T_base_sensor)
+        tracks = tracker.update(
+            found.boxes, found.scores, found.labels, frame.stamp, frame.T_map_base
+        )
+        speeds.extend(np.hypot(*tracks.velocities.T))
+    return (
+        f"In a town where nothing moves, {np.mean(np.array(speeds) > 1):.0%} of tracks exceed 1 m/s"
+    )
 
 
 def argoverse_peer():

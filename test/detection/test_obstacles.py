@@ -142,6 +142,20 @@ def test_walls_are_obstacles_where_no_floor_is_seen(detector, room):
     assert found.is_obstacle[(walls[:, 2] > -0.5) & (walls[:, 2] < 0.5)].mean() > 0.95
 
 
+@pytest.mark.parametrize(
+    "lidar",
+    [SPARSE, Lidar(beams=20, columns=500, elevations=(-7, 52), repeats=False)],
+    ids=["16 beams", "upward solid-state"],
+)
+def test_a_small_room_that_shows_little_floor_keeps_its_low_obstacle(detector, lidar):
+    walls = [solid((x, 0, 1.25), (0.1, 4, 2.5)) for x in (-2.5, 2.5)]
+    walls += [solid((0, y, 1.25), (5, 0.1, 2.5)) for y in (-2, 2)]
+    points, T = scan([*walls, solid((1.5, 0.2, 0.25), (0.4, 0.4, 0.5))], lidar, z=0.6)
+    boxes = detector.detect(points, T_target_sensor=T, T_base_sensor=T).boxes
+    assert is_boxed([(1.31, 0.2, 0.45)], boxes).all()
+    assert not is_boxed([(0, 0, 0.5), (0, 1, 0.5), (-1.5, -1, 0.5)], boxes).any()
+
+
 def test_the_robots_body_is_no_obstacle(detector, device):
     points, T_base_sensor = scan([solid((1.5, 0, 0.7), (2, 1.6, 1.4)), PERSON])
     assert len(detector.detect(points)) == 2

@@ -44,8 +44,8 @@ struct Rectangle {
   __device__ float width() const { return fminf(high_u - low_u, high_v - low_v); }
   __device__ float area() const { return (high_u - low_u) * (high_v - low_v); }
   __device__ Rectangle with(const Rectangle& other) const {
-    return {fminf(low_u, other.low_u), fmaxf(high_u, other.high_u),
-            fminf(low_v, other.low_v), fmaxf(high_v, other.high_v)};
+    return {fminf(low_u, other.low_u), fmaxf(high_u, other.high_u), fminf(low_v, other.low_v),
+            fmaxf(high_v, other.high_v)};
   }
   __device__ Rectangle with(float u, float v) const { return with({u, u, v, v}); }
   __device__ Rectangle of_block() const {
@@ -81,13 +81,19 @@ __device__ Fit best_fit(const Member* members, int count, float first, float ste
   const float merit = sum_over_warps(closeness) - CLOSENESS_UNIT * r.area();
   const int best = warp_best(sort_key(-merit, lane()));
   const auto of_best = [=](float value) { return __shfl_sync(ALL_LANES, value, best); };
-  return {first + best * step, {of_best(r.low_u), of_best(r.high_u), of_best(r.low_v), of_best(r.high_v)}};
+  return {first + best * step,
+          {of_best(r.low_u), of_best(r.high_u), of_best(r.low_v), of_best(r.high_v)}};
 }
 
 // Returns how far a position is behind the side that faces the sensor, if either does.
 __device__ inline float depth_of(float position, float low, float high) {
   if (low > 0) return position - low;
   return high < 0 ? high - position : LONGEST;
+}
+
+// Returns how far a position is from the nearer of the sides that face away from the sensor.
+__device__ inline float to_far_side(float position, float low, float high) {
+  return fminf(low > 0 ? LONGEST : position - low, high < 0 ? LONGEST : high - position);
 }
 
 __device__ Cut cut_for(int trial, const Rectangle& r) {
@@ -105,26 +111,34 @@ __device__ int best_cut(const Member* members, int count, const Fit& fit) {
   const Cut cut = cut_for(lane(), r);
   Rectangle below = Rectangle::empty(), above = Rectangle::empty();
   i64 depth = 0;
+  int on_far_sides = 0;
   FOR_WARPS_SHARE(i, count) {
     const float u = axes.u(members[i]), v = axes.v(members[i]);
     if (cut.is_below(u, v)) below = below.with(u, v);
     else above = above.with(u, v);
-    depth += int(MILLIMETRES * fminf(depth_of(u, r.low_u, r.high_u), depth_of(v, r.low_v, r.high_v)));
+    depth +=
+        int(MILLIMETRES * fminf(depth_of(u, r.low_u, r.high_u), depth_of(v, r.low_v, r.high_v)));
+    on_far_sides +=
+        fminf(to_far_side(u, r.low_u, r.high_u), to_far_side(v, r.low_v, r.high_v)) < ON_SIDE;
   }
   below = below.of_block();
   above = above.of_block();
   const bool may_be_vehicle = sum_over_warps(depth) < SHALLOW * MILLIMETRES * count;
+  const bool is_hollow = sum_over_warps(on_far_sides) > HOLLOW * count && !may_be_vehicle;
+  const bool must_cut = is_too_large || (is_hollow && r.width() > PARTED);
 
   const float gap = cut.is_along_v ? above.low_v - below.high_v : above.low_u - below.high_u;
   const float remaining = below.area() + above.area();
   const bool is_saving = r.area() - remaining > fmaxf(LEAST_SAVING, LEAST_SAVED_SHARE * r.area());
-  const float cost = remaining + BALANCE * (below.length() * below.length() + above.length() * above.length());
-  const bool is_wanted = is_too_large || gap > PARTED || (is_saving && !may_be_vehicle);
+  const float cost =
+      remaining + BALANCE * (below.length() * below.length() + above.length() * above.length());
+  const bool is_wanted = must_cut || gap > PARTED || (is_saving && !may_be_vehicle);
   return warp_best(is_wanted && cost < FAR ? sort_key(cost, lane()) : NO_KEY);
 }
 
 // Writes the members below a cut to the front of `sorted`, and the rest behind. Returns how many.
-__device__ int sort_members(const Member* members, int count, const Axes& axes, const Cut& cut, Member* sorted) {
+__device__ int sort_members(const Member* members, int count, const Axes& axes, const Cut& cut,
+                            Member* sorted) {
   __shared__ int front, back;
   if (threadIdx.x == 0) {
     front = 0;
@@ -140,14 +154,17 @@ __device__ int sort_members(const Member* members, int count, const Axes& axes, 
 }
 
 // Starts a box's bounds, with its heading turned into the target frame, and tells its columns.
-__device__ void start_box(const Job& job, const Member* members, int count, float heading, int points) {
+__device__ void start_box(const Job& job, const Member* members, int count, float heading,
+                          int points) {
   __shared__ int box;
   if (threadIdx.x == 0) {
     box = atomicAdd(&job.counts->boxes, 1);
     const auto& T = job.scene.T_target_level;
     const Axes level(heading);
-    const Axes target(atan2f(T[1][0] * level.cos + T[1][1] * level.sin, T[0][0] * level.cos + T[0][1] * level.sin));
-    job.bounds[box] = {target.cos, target.sin, {FAR, FAR, FAR}, {-FAR, -FAR, -FAR}, points, COLUMNS};
+    const Axes target(atan2f(T[1][0] * level.cos + T[1][1] * level.sin,
+                             T[0][0] * level.cos + T[0][1] * level.sin));
+    job.bounds[box] = {target.cos,         target.sin, {FAR, FAR, FAR},
+                       {-FAR, -FAR, -FAR}, points,     COLUMNS};
   }
   __syncthreads();
   for (int i = threadIdx.x; i < count; i += THREADS) {
@@ -177,7 +194,8 @@ __device__ void fit_pieces(const Job& job, int round) {
       continue;
     }
     Member* sorted = job.members + next_list + piece.start;
-    const int middle = piece.start + sort_members(members, count, fit.heading, cut_for(trial, fit.rectangle), sorted);
+    const int middle = piece.start + sort_members(members, count, fit.heading,
+                                                  cut_for(trial, fit.rectangle), sorted);
     if (threadIdx.x == 0) {
       Piece* halves = job.pieces + next_list + atomicAdd(&job.counts->pieces[round + 1], 2);
       halves[0] = {piece.start, middle};

@@ -23,7 +23,8 @@ __device__ void fill_columns(const Job& job) {
     atomicAdd((u64*)&column.sum_x, (i64)(p.x * MILLIMETRES));
     atomicAdd((u64*)&column.sum_y, (i64)(p.y * MILLIMETRES));
     atomicOr(&column.layers, 1u << layer_of(height, job.scene));
-    if (atomicAdd(&column.points, 1) == 0) job.used_columns[atomicAdd(&job.counts->columns, 1)] = cell;
+    if (atomicAdd(&column.points, 1) == 0)
+      job.used_columns[atomicAdd(&job.counts->columns, 1)] = cell;
   }
 }
 
@@ -117,7 +118,8 @@ __device__ void list_clusters(const Job& job) {
   const int used = job.counts->columns;
   FOR_EACH(k, used) {
     const int cell = job.used_columns[k];
-    if (job.columns[cell].parent != NONE) atomicAdd(&job.columns[root_of(job.columns, cell)].members, 1);
+    if (job.columns[cell].parent != NONE)
+      atomicAdd(&job.columns[root_of(job.columns, cell)].members, 1);
   }
   sync_grid(job.gate);
   FOR_EACH(k, used) {

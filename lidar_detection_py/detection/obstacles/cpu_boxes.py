@@ -22,10 +22,12 @@ from lidar_detection_py.detection.obstacles.layout import (
     EDGE,
     FEWEST_POINTS,
     HEADING_STEP,
+    HOLLOW,
     LEAST_SAVED_SHARE,
     LEAST_SAVING,
     LONGEST,
     NONE,
+    ON_SIDE,
     PARTED,
     PIECE,
     REFINED_LENGTH,
@@ -163,16 +165,12 @@ def _cut(members: np.ndarray, rectangle: _Rectangle) -> int:
         return 0
     cos = math.cos(rectangle.heading)
     sin = math.sin(rectangle.heading)
-    positions = np.empty((2, len(members)), np.float32)
-    depth = 0.0
+    positions = np.empty((2, len(members)), np.float32)  # u and v
     for i in range(len(members)):
-        u = members[i].x * cos + members[i].y * sin
-        v = members[i].y * cos - members[i].x * sin
-        positions[0, i] = u
-        positions[1, i] = v
-        depth_u = _depth(u, rectangle.low_u, rectangle.high_u)
-        depth += min(depth_u, _depth(v, rectangle.low_v, rectangle.high_v))
-    may_be_vehicle = depth < SHALLOW * len(members)
+        positions[0, i] = members[i].x * cos + members[i].y * sin
+        positions[1, i] = members[i].y * cos - members[i].x * sin
+    may_be_vehicle, is_hollow = _shape_of(positions, rectangle)
+    must_cut = is_too_large or (is_hollow and min(size_u, size_v) > PARTED)
 
     best_cost = _FAR
     best_axis = 0
@@ -187,19 +185,41 @@ def _cut(members: np.ndarray, rectangle: _Rectangle) -> int:
         remaining = _area(below) + _area(above)
         is_saving = area - remaining > max(LEAST_SAVING, LEAST_SAVED_SHARE * area)
         cost = remaining + BALANCE * (max(_sides(below)) ** 2 + max(_sides(above)) ** 2)
-        is_wanted = is_too_large or gap > PARTED or (is_saving and not may_be_vehicle)
+        is_wanted = must_cut or gap > PARTED or (is_saving and not may_be_vehicle)
         if is_wanted and cost < best_cost:
             best_cost = cost
             best_axis = axis
             best_place = place
     if best_cost == _FAR:
         return 0
+    return _sort_members(members, positions[best_axis], np.float32(best_place))
 
+
+@jit(short_loops=True)
+def _shape_of(positions: np.ndarray, rectangle: _Rectangle) -> tuple[bool, bool]:
+    """Return whether the columns lie on the near sides, as a vehicle's, or on the far ones."""
+    _, low_u, high_u, low_v, high_v = rectangle
+    count = positions.shape[1]
+    depth = 0.0
+    on_far_sides = 0
+    for i in range(count):
+        u = positions[0, i]
+        v = positions[1, i]
+        depth += min(_depth(u, low_u, high_u), _depth(v, low_v, high_v))
+        to_far_side = min(_to_far_side(u, low_u, high_u), _to_far_side(v, low_v, high_v))
+        on_far_sides += to_far_side < ON_SIDE
+    may_be_vehicle = depth < SHALLOW * count
+    return may_be_vehicle, not may_be_vehicle and on_far_sides > HOLLOW * count
+
+
+@jit(short_loops=True)
+def _sort_members(members: np.ndarray, positions: np.ndarray, place: np.float32) -> int:
+    """Move the members whose position is below `place` to the front, and return how many."""
     unsorted = members.copy()
     front = 0
     back = len(members)
     for i in range(len(members)):
-        if positions[best_axis, i] < np.float32(best_place):
+        if positions[i] < place:
             members[front] = unsorted[i]
             front += 1
         else:
@@ -214,6 +234,14 @@ def _depth(position: float, low: float, high: float) -> float:
     if low > 0:
         return position - low
     return high - position if high < 0 else LONGEST
+
+
+@jit(short_loops=True)
+def _to_far_side(position: float, low: float, high: float) -> float:
+    """Return how far a position is from the nearer of the sides that face away from the sensor."""
+    to_low = LONGEST if low > 0 else position - low
+    to_high = LONGEST if high < 0 else high - position
+    return min(to_low, to_high)
 
 
 @jit(fastmath=_FINITE)

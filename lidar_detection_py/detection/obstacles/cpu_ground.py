@@ -14,6 +14,7 @@ from lidar_detection_py.detection.obstacles.layout import (
     LONG_RUN,
     LONGEST_RISE,
     LOWEST_CEILING,
+    NARROWEST_LANE,
     NONE,
     ON_PLANE,
     PATCH_SIDE,
@@ -188,16 +189,21 @@ def _is_seed(patches: np.ndarray, index: int, scene: Record) -> bool:
         return True
     # One ring of a sparse lidar looks the same on a slope and on a car, but for its length.
     for forward, sideways in ((1, PATCH_SIDE), (PATCH_SIDE, 1)):
-        ahead = _run(patches, index, forward, sideways, step)
-        if ahead + _run(patches, index, -forward, sideways, step) >= LONG_RUN:
+        ahead, is_walled_ahead = _run(patches, index, forward, sideways, step)
+        behind, is_walled_behind = _run(patches, index, -forward, sideways, step)
+        is_lane = is_walled_ahead and is_walled_behind
+        if ahead + behind >= (NARROWEST_LANE if is_lane else LONG_RUN):
             return True
     return False
 
 
 @jit(short_loops=True, fastmath=FAST)
-def _run(patches: np.ndarray, start: int, forward: int, sideways: int, step: float) -> float:
-    """Return how far a smooth surface leads from a patch, in one direction of the grid."""
+def _run(
+    patches: np.ndarray, start: int, forward: int, sideways: int, step: float
+) -> tuple[float, bool]:
+    """Return how far a smooth surface leads in one direction of the grid, and if a wall ends it."""
     index = start
+    length = 0.0
     for _ in range(RUN_STEPS):
         patch = patches[index]
         smoothest = NONE
@@ -212,12 +218,12 @@ def _run(patches: np.ndarray, start: int, forward: int, sideways: int, step: flo
         if smoothest == NONE:
             break
         index = smoothest
-        length = _distance(patches[start], patches[index])
         if patches[index].is_upright:
-            return max(length, LONG_RUN / 2)
+            return length, True
+        length = _distance(patches[start], patches[index])
         if length >= LONG_RUN:
             break
-    return _distance(patches[start], patches[index])
+    return length, False
 
 
 @jit(short_loops=True, fastmath=FAST)

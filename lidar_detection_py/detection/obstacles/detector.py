@@ -8,7 +8,14 @@ from numpy.typing import ArrayLike
 
 from lidar_detection_py.clouds import as_points
 from lidar_detection_py.clouds.sieve import body_transform
-from lidar_detection_py.compute.device import ArrayInput, Device, PointsInput, as_floats, to_host
+from lidar_detection_py.compute.device import (
+    Array,
+    ArrayInput,
+    Device,
+    PointsInput,
+    as_floats,
+    to_host,
+)
 from lidar_detection_py.core import transforms
 from lidar_detection_py.detection.classes import UNKNOWN
 from lidar_detection_py.detection.decode.decoder import Detections
@@ -18,6 +25,7 @@ from lidar_detection_py.detection.obstacles.layout import LAYER, SCENE, Backend
 from lidar_detection_py.detection.obstacles.plane import GroundPlane, fit_plane, plane_below
 
 _MOST_KNOWN = 100_000
+_STAND_IN_MARGIN = 0.6
 _IDENTITY = np.eye(4)
 _NO_BOXES = np.zeros((0, 7), np.float32)
 
@@ -97,7 +105,8 @@ class ObstacleDetector:
             rows = as_points(points)
             loaded = self._backend.load(rows)  # first, since the upload goes on during the fit
             ground = fit_plane(rows, T_base)
-            self._set_scene(ground or plane_below(rows, T_base), T_target, T_base)
+            plane = ground or self._stand_in(rows, T_base, T_base_sensor is not None)
+            self._set_scene(plane, T_target, T_base)
             found = self._backend.find(loaded, self._scene, known)
 
         boxes, scores = boxes_of(found.bounds)
@@ -110,6 +119,13 @@ class ObstacleDetector:
             ground=ground,
             points_in_reach=found.points_in_reach,
         )
+
+    def _stand_in(self, rows: Array, T_base_sensor: np.ndarray, is_mounting: bool) -> GroundPlane:
+        """Guess where unseen ground is. A real base frame lies on it, or just above."""
+        least_height = max(T_base_sensor[2, 3], 0.0) if is_mounting else 0.0
+        # The lowest points may be a glimpse of the floor, so they stay under min_height.
+        margin = _STAND_IN_MARGIN * self.config.obstacle_min_height
+        return plane_below(rows, T_base_sensor, margin, least_height)
 
     def _set_scene(
         self, plane: GroundPlane, T_target_sensor: np.ndarray, T_base_sensor: np.ndarray

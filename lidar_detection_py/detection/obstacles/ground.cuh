@@ -70,9 +70,11 @@ __device__ void level_points(const Job& job) {
       continue;
     }
     const auto& T = scene.T_level_sensor;
-    const float4 p{transformed(T[0], x, y, z), transformed(T[1], x, y, z), transformed(T[2], x, y, z)};
+    const float4 p{transformed(T[0], x, y, z), transformed(T[1], x, y, z),
+                   transformed(T[2], x, y, z)};
     const float scale = GRID_SCALE / sqrtf(length_of(p.x, p.y) + GRID_CORE);
-    const int cell = int(p.y * scale + COLUMN_SIDE / 2) * COLUMN_SIDE + int(p.x * scale + COLUMN_SIDE / 2);
+    const int cell =
+        int(p.y * scale + COLUMN_SIDE / 2) * COLUMN_SIDE + int(p.x * scale + COLUMN_SIDE / 2);
     job.levelled[i] = p;
     job.cells[i] = cell;
     u64* lowest = &job.lowest[patch_of(cell)];
@@ -118,8 +120,13 @@ __device__ bool is_sunken(const Patch* patches, int index, float min_height) {
   return warp_sum(above - alike) >= 0;
 }
 
-// Returns how far a smooth surface leads from a patch, in one direction of the grid.
-__device__ float run_length(const Patch* patches, int start, int forward, int sideways, float step) {
+struct Run {
+  float length;
+  bool is_walled;
+};
+
+// Follows a smooth surface from a patch, in one direction of the grid.
+__device__ Run run_from(const Patch* patches, int start, int forward, int sideways, float step) {
   int index = start;
   float length = 0;
   for (int steps = 0; steps < RUN_STEPS && length < LONG_RUN; ++steps) {
@@ -129,17 +136,18 @@ __device__ float run_length(const Patch* patches, int start, int forward, int si
     for (int turn = -1; turn <= 1; ++turn) {
       const Patch other = patches[index + forward + turn * sideways];
       const float rise = fabsf(other.z - patch.z);
-      if (other.footing != EMPTY && rise < fminf(least_rise, step + RUN_SLOPE * distance(patch, other))) {
+      if (other.footing != EMPTY &&
+          rise < fminf(least_rise, step + RUN_SLOPE * distance(patch, other))) {
         smoothest = index + forward + turn * sideways;
         least_rise = rise;
       }
     }
     if (smoothest == NONE) break;
     index = smoothest;
+    if (patches[index].is_upright) return {length, true};
     length = distance(patches[start], patches[index]);
-    if (patches[index].is_upright) return fmaxf(length, LONG_RUN / 2);
   }
-  return length;
+  return {length, false};
 }
 
 // Tells ground from the top or underside of an obstacle.
@@ -161,8 +169,10 @@ __device__ bool is_seed(const Patch* patches, int index, float min_height) {
   if (__all_sync(ALL_LANES, is_gentle) || reach > RUN_REACH) return true;
   // Lanes 0 and 1 run both ways along x, and lanes 2 and 3 along y.
   const int forward = lane() & 2 ? PATCH_SIDE : 1, sideways = lane() & 2 ? 1 : PATCH_SIDE;
-  const float length = run_length(patches, index, lane() & 1 ? -forward : forward, sideways, step);
-  return __any_sync(ALL_LANES, length + __shfl_xor_sync(ALL_LANES, length, 1) >= LONG_RUN);
+  const Run run = run_from(patches, index, lane() & 1 ? -forward : forward, sideways, step);
+  const float length = run.length + __shfl_xor_sync(ALL_LANES, run.length, 1);
+  const bool is_lane = __shfl_xor_sync(ALL_LANES, (int)run.is_walled, 1) && run.is_walled;
+  return __any_sync(ALL_LANES, length >= (is_lane ? NARROWEST_LANE : LONG_RUN));
 }
 
 __device__ int nearest_seed(const Patch* patches, int index, float min_height) {
@@ -170,7 +180,8 @@ __device__ int nearest_seed(const Patch* patches, int index, float min_height) {
   if (patch.footing == SEED) return index;
   u64 nearest = NO_KEY;
   for_neighbours<WINDOW>(patches, index, [&](const Patch& other, int at) {
-    const bool is_overhead = other.z - patch.z > STEP * min_height + STEEPEST * distance(patch, other);
+    const bool is_overhead =
+        other.z - patch.z > STEP * min_height + STEEPEST * distance(patch, other);
     if (other.footing == SEED && (patch.footing == SUNKEN || !is_overhead))
       nearest = min(nearest, sort_key(distance(patch, other), at));
   });
@@ -182,9 +193,11 @@ __device__ float slope_at(const Patch* patches, int index) {
   const Patch seed = patches[index];
   float slope = 0;
   for_neighbours<1>(patches, index, [&](const Patch& other, int) {
-    if (other.footing == SEED) slope = fabsf(other.z - seed.z) / (distance(seed, other) + SHORT_BASE);
+    if (other.footing == SEED)
+      slope = fabsf(other.z - seed.z) / (distance(seed, other) + SHORT_BASE);
   });
-  for (int step = 16; step; step /= 2) slope = fmaxf(slope, __shfl_xor_sync(ALL_LANES, slope, step));
+  for (int step = 16; step; step /= 2)
+    slope = fmaxf(slope, __shfl_xor_sync(ALL_LANES, slope, step));
   return fminf(slope, STEEPEST);
 }
 
@@ -192,7 +205,8 @@ __device__ float slope_at(const Patch* patches, int index) {
 __device__ void mark_sunken(const Job& job) {
   FOR_EACH_PATCH(k, job) {
     const int index = job.used_patches[k];
-    if (is_sunken(job.patches, index, job.scene.min_height) && !lane()) job.patches[index].footing = SUNKEN;
+    if (is_sunken(job.patches, index, job.scene.min_height) && !lane())
+      job.patches[index].footing = SUNKEN;
   }
 }
 
@@ -200,7 +214,8 @@ __device__ void mark_seeds(const Job& job) {
   FOR_EACH_PATCH(k, job) {
     const int index = job.used_patches[k];
     if (job.patches[index].footing == SUNKEN) continue;
-    if (is_seed(job.patches, index, job.scene.min_height) && !lane()) job.patches[index].footing = SEED;
+    if (is_seed(job.patches, index, job.scene.min_height) && !lane())
+      job.patches[index].footing = SEED;
   }
 }
 

@@ -28,19 +28,20 @@ COLUMN_SIDE = PATCH_SIDE * PATCH_WIDTH
 COLUMNS = COLUMN_SIDE**2
 NONE = -1  # in place of an index
 
-# The ground
-ON_PLANE = 0.5  # of min_height: a patch whose lowest point is this near to z = 0 is ground
-STEP = 0.8  # of min_height: ground may rise by this step,
-GENTLE = 0.02  # and by this slope against the dominant plane,
-STEEPEST = 0.35  # or by this one if it goes on for longer than a car
-PLANE_ERROR = 0.005  # a slope by which flat ground may leave the dominant plane
-LONG_RUN = 6.0
+# The ground. A patch whose lowest point lies on it is a *seed*.
+ON_PLANE = 0.5  # of min_height: a lowest point this near to z = 0 is always a seed
+STEP = 0.8  # of min_height: the step that the ground may take besides its slope, as at a kerb
+STEEPEST = 0.35  # the ground's greatest slope against the dominant plane
+GENTLE = 0.02  # a seed that rises more steeply from a neighbour must be part of a long run
+PLANE_ERROR = 0.005  # and so must one that rises more steeply from the origin
+LONG_RUN = 6.0  # a *run* is a smooth row of patches, and this one is longer than a car
+NARROWEST_LANE = 0.8  # enough for a run that has a wall at both ends
 RUN_STEPS = 12  # the most patches that a run is followed for
-RUN_SLOPE = 0.2  # along a run
+RUN_SLOPE = 0.2  # the greatest along a run
 RUN_REACH = 50.0  # further away, rings break up too often for a short run to mean anything
 LONGEST_RISE = 1.0  # the ground is taken to rise for so far from a seed, towards an obstacle
-SUNKEN_WINDOW = 2  # patches to each side
-LOWEST_CEILING = 2.0
+SUNKEN_WINDOW = 2  # patches to each side that show a reflection to be one
+LOWEST_CEILING = 2.0  # a higher patch is no seed, unless a slope could lead up to it
 UPRIGHT_HEIGHT = 1.8  # a point up to this far above a patch's lowest shows an upright surface,
 UPRIGHT_LEAN = 0.5  # unless it is further to the side than this share of its rise
 SHORT_BASE = 0.3  # added to the distance between two seeds, so that noise makes no slope
@@ -56,7 +57,7 @@ LINK_ACROSS = 0.3  # columns this near across the line of sight are one obstacle
 LINK_ACROSS_PER_METRE = 0.006
 LINK_ALONG = 0.35  # and this near along it
 LINK_ALONG_PER_METRE = 0.012
-FEWEST_POINTS = 3
+FEWEST_POINTS = 3  # of a cluster
 KNOWN_MARGIN = 0.3  # round a known box, since a network's boxes are not exact
 MILLIMETRES = 1000.0  # positions are summed as integers, which any order adds up alike
 
@@ -66,13 +67,15 @@ CUTS = TRIALS // 2  # along each axis
 HEADING_STEP = math.pi / 2 / TRIALS
 REFINED_LENGTH = 3.0  # a longer box has its heading searched again, in finer steps
 EDGE = 0.1  # columns this near to a box's side count about the same for its heading
-CLOSENESS_UNIT = 256.0
+CLOSENESS_UNIT = 256.0  # closeness is summed as an integer too
 LONGEST = 20.0  # a longer or wider box is no vehicle, and is cut
 WIDEST = 3.2
 SHALLOW = 0.6  # a vehicle's columns lie on average this near to the sides that face the sensor
+HOLLOW = 0.4  # a room has this share of its columns on the other sides,
+ON_SIDE = 0.15  # which is to say this near to them
 LEAST_SAVING = 1.0  # square metres that any other cut must free,
 LEAST_SAVED_SHARE = 0.3  # and their share of the box
-PARTED = 1.2  # a cut that leaves such a gap is always made
+PARTED = 1.2  # a box is cut where it has such a gap, or if it is hollow and so wide
 BALANCE = 0.01  # favours cuts into equal lengths
 ROUNDS = 12  # of cutting
 

@@ -4,7 +4,8 @@
 // Hands the results to the host, and leaves the grids empty for the next launch.
 __device__ void finish(const Job& job, const Counts& counts) {
   // Wide, even writes cross to the host fastest.
-  FOR_EACH(i, (job.points.rows + 15) / 16) ((int4*)job.host_is_obstacle)[i] = ((int4*)job.is_obstacle)[i];
+  FOR_EACH(i, (job.points.rows + 15) / 16)
+    ((int4*)job.host_is_obstacle)[i] = ((int4*)job.is_obstacle)[i];
   constexpr int words = sizeof(Bounds) / sizeof(int);
   FOR_EACH(i, counts.boxes * words) ((int*)job.host_bounds)[i] = ((int*)job.bounds)[i];
   FOR_EACH(k, counts.columns) job.columns[job.used_columns[k]] = {};

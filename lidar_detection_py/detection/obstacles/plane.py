@@ -33,7 +33,11 @@ _BELOW_PENALTY = 0.5  # tables and roofs have points beneath them, and the groun
 _FEWEST_VOTES = 3.0
 _AMPLE_VOTES = 20.0  # more than walls give, so this is ground even if it is rolling
 _SIGNIFICANCE = 1.4  # standard deviations by which a surface outvotes the layers next to it
+_SIGNIFICANCE_IF_LOWEST = 0.9  # if no more than stray points lie below it
+_STRAY = 0.03  # of its votes
 _NARROWEST = 0.15  # metres: the standard deviation of the inliers, across their main direction
+
+_HIGHEST_GUESS = 1.5  # metres. With more, what is level with the sensor might count as overhead.
 
 _IDENTITY = np.eye(4)
 
@@ -93,12 +97,20 @@ def fit_plane(rows: Array, T_target_sensor: np.ndarray) -> GroundPlane | None:
     return GroundPlane(normal @ T_target_sensor[:3, :3], -level / length)
 
 
-def plane_below(rows: Array, T_target_sensor: np.ndarray) -> GroundPlane:
-    """Stand in for unseen ground: level in the target frame, and below nearly all points."""
+def plane_below(
+    rows: Array, T_target_sensor: np.ndarray, margin: float, least_height: float
+) -> GroundPlane:
+    """Stand in for unseen ground with a plane that is level in the target frame.
+
+    Args:
+        margin: How far it is to lie below the lowest points.
+        least_height: What is known of the sensor's height, or 0.
+    """
     sample, count = _sample_of(rows, T_target_sensor)
-    stray = count // 50
+    stray = count // 200
     lowest = np.partition(sample[2, :count], stray)[stray] if count else 0
-    return GroundPlane(T_target_sensor[2, :3], max(-float(lowest), 0))
+    guess = min(margin - float(lowest), _HIGHEST_GUESS)
+    return GroundPlane(T_target_sensor[2, :3], max(guess, least_height))
 
 
 def _sample_of(rows: Array, T_target_sensor: np.ndarray) -> tuple[np.ndarray, int]:
@@ -290,10 +302,13 @@ def _is_surface(sample: np.ndarray, count: int, plane: tuple[float, float, float
     a, b, c = plane
     on = 0.0
     beside = 0.0
+    below = 0.0
     for i in range(count):
-        distance = abs(sample[2, i] - a * sample[0, i] - b * sample[1, i] - c)
-        on += sample[3, i] if distance < _TOLERANCE else 0.0
-        beside += sample[3, i] if _TOLERANCE <= distance < 3 * _TOLERANCE else 0.0
+        height = sample[2, i] - a * sample[0, i] - b * sample[1, i] - c
+        on += sample[3, i] if abs(height) < _TOLERANCE else 0.0
+        beside += sample[3, i] if _TOLERANCE <= abs(height) < 3 * _TOLERANCE else 0.0
+        below += sample[3, i] if height <= -_TOLERANCE else 0.0
     if on >= _AMPLE_VOTES:
         return True
-    return on >= _FEWEST_VOTES and on - beside >= _SIGNIFICANCE * math.sqrt(on + beside)
+    needed = _SIGNIFICANCE_IF_LOWEST if below < _STRAY * on else _SIGNIFICANCE
+    return on >= _FEWEST_VOTES and on - beside >= needed * math.sqrt(on + beside)
