@@ -107,7 +107,8 @@ def bare_ground_rows(detector):
     for name, heights in terrain.TERRAINS.items():
         sensors = itertools.product(patterns, mountings)
         counts = [len(detector.detect(terrain.scan(heights, *sensor))) for sensor in sensors]
-        yield f"Bare ground, {name}: {sum(counts)} obstacles, in {np.count_nonzero(counts)} of 20 scans"
+        spoilt = np.count_nonzero(counts)
+        yield f"Bare ground, {name}: {sum(counts)} obstacles, in {spoilt} of {len(counts)} scans"
 
 
 def false_velocities(detector):
