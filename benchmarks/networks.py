@@ -27,7 +27,8 @@ MODELS = [
 
 
 def rows():
-    yield from rows_of("The starter model", "starter", "fp32")
+    for precision in ("fp32", "fp16"):
+        yield from rows_of("The starter model", "starter", precision)
     for name, design, precisions in MODELS:
         with tempfile.TemporaryDirectory() as folder:
             modules = full_size.export(Path(folder), design, dataset.full_scans[0][0])

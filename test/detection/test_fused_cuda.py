@@ -4,6 +4,7 @@ import concurrent.futures
 import logging
 
 import numpy as np
+import oracles
 import pytest
 
 pytest.importorskip("onnx")
@@ -64,23 +65,27 @@ def test_cuda_gives_onnx_runtimes_tensors(tmp_path, load, options):
         assert error < tolerance * np.abs(expected).max()
 
 
-@pytest.mark.parametrize("hot_cells", [0, 40, PATCHES, 2 * PATCHES + 1])
-def test_cuda_skips_only_the_boxes_that_the_decoder_ignores(tmp_path, load, hot_cells):
-    detector = load(sample_centerpoints.write(tmp_path, **WITH_PATCHES))
+def test_cuda_skips_only_the_boxes_that_the_decoder_ignores(tmp_path, load):
+    every_cell = {"circle_nms_distance": None, "iou_nms_threshold": None, "max_objects": 10**5}
+    detector = load(sample_centerpoints.write(tmp_path, **WITH_PATCHES), min_range=0, **every_cell)
     points = sample_centerpoints.cloud(detector.config)
     pillars = Pillarizer(detector.config, "cuda")(points)
     whole = {name: tensor.get() for name, tensor in detector.network(pillars).items()}
     logits = np.sort(np.hstack([whole["hm_0"], whole["hm_1"]]).max(axis=1), axis=None)[::-1]
-    threshold = 1 / (1 + np.exp(-float(logits[hot_cells]) - 1e-5))
-    detector.decoder.config = detector.config.updated({"score_threshold": threshold})
-    expected = detector.decoder.decode(whole)
 
-    tensors_of(detector, sample_centerpoints.cloud(detector.config, seed=1))  # leaves other boxes
-    for _ in range(2):  # the second time, it expects that many
+    # Each count follows both a smaller and a larger one.
+    counts = [0, 40, PATCHES, PATCHES + 1, 2 * PATCHES - 9, 3 * PATCHES, 5 * PATCHES]
+    first_boxes = {}
+    for hot_cells in counts + counts[::-1]:
+        threshold = 1 / (1 + np.exp(-float(logits[hot_cells]) - 1e-5))
+        detector.decoder.config = detector.config.updated({"score_threshold": threshold})
+        expected = detector.decoder.decode(whole)
+        tensors_of(detector, sample_centerpoints.cloud(detector.config, seed=1))  # other boxes
         found = detector.detect(points)
-        assert bool(len(found)) == bool(hot_cells)
+        assert len(found) >= 0.9 * hot_cells
         np.testing.assert_array_equal(found.scores, expected.scores)
-        np.testing.assert_array_equal(found.boxes, expected.boxes)
+        oracles.assert_same_boxes(found.boxes, expected.boxes, 5e-3, 5e-3)
+        np.testing.assert_array_equal(found.boxes, first_boxes.setdefault(hot_cells, found.boxes))
 
 
 @pytest.mark.parametrize(

@@ -32,20 +32,19 @@ def traced(folder, config):
     return Model.trace(standard_encoder(Graph.read(files.encoder)), head, config)
 
 
-def assert_as_onnx_runtime(folder, points, number_format, tolerance=None):
+def assert_as_onnx_runtime(folder, points, number_format):
     detector = Detector.load(folder, "cpu")
     config = detector.config
     pillars = Pillarizer(config, "cpu")(
         sample_centerpoints.cloud(config) if points is None else points
     )
     machine = fused_oracle.Machine(traced(folder, config), number_format)
-    found = machine(pillars)
     expected = detector.network(pillars)
-    assert list(found) == list(expected)
-    for name, tensor in expected.items():
-        np.testing.assert_allclose(
-            found[name], tensor, atol=tolerance or TOLERANCES[number_format], rtol=0
-        )
+    ways = [True, False] if machine.schedule.on_patches else [False]
+    for found in [machine(pillars, uses_patches) for uses_patches in ways]:
+        assert list(found) == list(expected)
+        for name, tensor in expected.items():
+            np.testing.assert_allclose(found[name], tensor, atol=TOLERANCES[number_format], rtol=0)
     return machine.schedule
 
 
@@ -68,7 +67,7 @@ def test_the_tasks_give_onnx_runtimes_tensors(tmp_path, monkeypatch, options, nu
 
 
 def test_boxes_from_patches_are_the_same_up_to_the_grids_edge(tmp_path, monkeypatch):
-    monkeypatch.setattr(schedule, "_LEAST_CELLS_FOR_PATCHES", 0)
+    monkeypatch.setattr(schedule, "CELLS_PER_PATCH", 0)
     monkeypatch.setattr(schedule, "PATCHES", 200)
     folder = sample_centerpoints.write(tmp_path, task_sizes=(1, 2))
     plan = assert_as_onnx_runtime(folder, None, Format.SPLIT)
@@ -76,7 +75,7 @@ def test_boxes_from_patches_are_the_same_up_to_the_grids_edge(tmp_path, monkeypa
 
 
 def test_the_starter_model_runs_fused(street):
-    assert_as_onnx_runtime("starter", street, Format.FLOAT, tolerance=0.01)
+    assert_as_onnx_runtime("starter", street, Format.FLOAT)
 
 
 @pytest.mark.parametrize("export", [sample_models.encoder, sample_models.convolutional_encoder])

@@ -61,9 +61,9 @@ class Machine:
         self.format = number_format
         self.schedule = schedule.Schedule(model.canvas, model.branches, number_format)
         self.memory = np.full(self.schedule.size, 255, np.uint8)  # NaN
-        self.outputs = {}
 
-    def __call__(self, pillars):
+    def __call__(self, pillars, uses_patches):
+        self.outputs = {}
         canvas = np.zeros((1, *pillars.index_of_cell.shape, self.schedule.canvas.channels))
         is_used = pillars.index_of_cell >= 0
         encoded = encode(self.model.encoder, pillars.features)
@@ -80,7 +80,9 @@ class Machine:
                     self.run(aside.pop())
             else:
                 self.run(task)
-        for first in range(0, len(every_cell), schedule.PATCHES):
+        for task in [] if uses_patches else self.schedule.instead_of_patches:
+            self.run(task)
+        for first in range(0, len(every_cell) if uses_patches else 0, schedule.PATCHES):
             self.cells = np.resize(every_cell[first:], schedule.PATCHES)
             for task in self.schedule.on_patches:
                 self.run(task)

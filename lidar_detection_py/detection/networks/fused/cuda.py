@@ -32,8 +32,10 @@ from lidar_detection_py.detection.networks.fused.layout import (
     Format,
 )
 from lidar_detection_py.detection.networks.fused.model import Model
-from lidar_detection_py.detection.networks.fused.schedule import PATCHES, Schedule
+from lidar_detection_py.detection.networks.fused.schedule import CELLS_PER_PATCH, PATCHES, Schedule
 from lidar_detection_py.detection.pillars import Pillars
+
+_NO_CELL_IS_HOT = np.float32(np.inf)
 
 _list_hot_cells = Kernel("detection/networks/fused/layers.cu", "list_hot_cells")
 
@@ -56,8 +58,8 @@ class FusedNetwork:
         self.format = number_format
         self._device = cp.cuda.Device()
         self._pillar_shapes = config.pillars_shape[1:], config.pillar_grid
-        self._cells = math.prod(config.grid)
-        self._expected_hot_cells = 0
+        # Past this, it is quicker to take every cell.
+        self._most_patches = max(math.prod(config.grid) // CELLS_PER_PATCH, 2 * PATCHES)
         schedule = Schedule(model.canvas, model.branches, number_format)
 
         channels = {name: n for branch in model.branches for name, n in branch.channels.items()}
@@ -91,15 +93,16 @@ class FusedNetwork:
         self._encode.load()
         self._launches.run_on_grid()
         self._launches.check_split()
-        self._find_first_boxes(np.float32(np.inf))
+        self._find_first_boxes(_NO_CELL_IS_HOT)
+        self._launches.run_instead_of_patches()
         synchronize()
         self._graph_inputs: tuple[object, ...] = ()
 
     def __call__(self, pillars: Pillars) -> dict[str, cp.ndarray]:
         """Return the head's tensors by name. The next call overwrites them."""
         with self._device:
-            self._queue_frame(pillars, np.float32(-np.inf))
-            self._queue_patches(PATCHES, self._cells)
+            self._queue_frame(pillars, _NO_CELL_IS_HOT)
+            self._launches.run_instead_of_patches()
         return dict(self._outputs)
 
     def detect(self, pillars: Pillars, decoder: BoxDecoder) -> Detections:
@@ -108,15 +111,15 @@ class FusedNetwork:
         if not self._hot_cells:
             return decoder.decode(self._outputs)
         # Waiting for the number of hot cells would leave the GPU idle, so go by the last frame's.
-        done = PATCHES * blocks_for(self._expected_hot_cells, PATCHES)
-        self._queue_patches(PATCHES, done)
-        found = None
-        with contextlib.suppress(InputError):  # unless stale boxes caused it, it comes again below
+        expected = self._hot_cells.count
+        self._queue_boxes(expected, done=PATCHES)
+        try:
             found = decoder.decode(self._outputs)
-        self._expected_hot_cells = self._hot_cells.count()
-        if found is not None and self._expected_hot_cells <= done:
-            return found
-        self._queue_patches(done, self._expected_hot_cells)
+            if self._has_done_boxes(expected, self._hot_cells.update_count()):
+                return found
+        except InputError:  # unless stale boxes caused it, it comes again below
+            synchronize()
+        self._queue_boxes(self._hot_cells.update_count(), done=0)
         return decoder.decode(self._outputs)
 
     def _queue_frame(self, pillars: Pillars, lowest_logit: np.float32) -> None:
@@ -142,10 +145,19 @@ class FusedNetwork:
             self._hot_cells.find(lowest_logit)
             self._launches.run_on_patches(0)
 
-    def _queue_patches(self, start: int, stop: int) -> None:
-        """Queue the boxes of these hot cells, if they come from patches."""
-        for first in range(start, stop, PATCHES):
+    def _queue_boxes(self, hot_cells: int, done: int) -> None:
+        """Queue the boxes for so many hot cells, of which patches have given the first `done`."""
+        if hot_cells > self._most_patches:
+            self._launches.run_instead_of_patches()
+            return
+        for first in range(done, hot_cells, PATCHES):
             self._launches.run_on_patches(first)
+
+    def _has_done_boxes(self, expected: int, hot_cells: int) -> bool:
+        """The two ways round differently, so only the one that is due gives a repeatable result."""
+        if max(expected, hot_cells) > self._most_patches:
+            return min(expected, hot_cells) > self._most_patches
+        return blocks_for(hot_cells, PATCHES) <= blocks_for(expected, PATCHES)
 
 
 class _HotCells:
@@ -153,17 +165,18 @@ class _HotCells:
 
     def __init__(self, heatmaps: list[cp.ndarray]) -> None:
         *_, rows, columns = heatmaps[0].shape
+        self.count = 0
         self._logits = heatmaps[0]
         self._classes = np.int32(sum(heatmap.shape[1] for heatmap in heatmaps))
         self._cells = cp.zeros(rows * columns, np.int32)
-        self._count = cp.zeros(1, np.int32)
+        self._device_count = cp.zeros(1, np.int32)
         self._host_count = Pinned(1, np.int32)
         self._block_totals = cp.zeros(MAX_BLOCKS, np.int32)
         self._gate = cp.zeros(1, np.uint32)
         self.record = record(
             HOT_CELLS,
             cells=self._cells.data.ptr,
-            count=self._count.data.ptr,
+            count=self._device_count.data.ptr,
             rows=rows,
             columns=columns,
         )
@@ -181,7 +194,7 @@ class _HotCells:
             self._gate,
         )
 
-    def count(self) -> int:
-        """Wait for the search, and return how many cells it found."""
-        synchronize()
-        return self._host_count.array.item()
+    def update_count(self) -> int:
+        """Set and return `count`, after the search has ended."""
+        self.count = self._host_count.array.item()
+        return self.count

@@ -79,6 +79,7 @@ class Launches:
         self._batch = by_value(hot_cells), by_value(self._first_hot_cell)
         self._on_grid = [self._prepare(task) for task in schedule.on_grid]
         self._on_patches = [self._prepare(task) for task in schedule.on_patches]
+        self._instead_of_patches = [self._prepare(task) for task in schedule.instead_of_patches]
         self._workspace = cp.zeros(max(1, *self._workspace_sizes.values()), np.uint8)
         for fusion in self._workspace_sizes:
             fusion.bind(self._workspace.data.ptr)
@@ -92,6 +93,11 @@ class Launches:
         """Queue the tasks on the patches around the hot cells from `first` on."""
         self._first_hot_cell[0] = first
         for launch in self._on_patches:
+            launch()
+
+    def run_instead_of_patches(self) -> None:
+        """Queue the tasks that give the same outputs for every cell."""
+        for launch in self._instead_of_patches:
             launch()
 
     def check_split(self) -> None:

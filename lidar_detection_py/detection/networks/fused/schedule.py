@@ -1,5 +1,6 @@
 """The launches that a head's layers take, in order, and where their images lie in memory."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -25,7 +26,7 @@ from lidar_detection_py.detection.networks.fused.layout import (
 from lidar_detection_py.detection.networks.fused.tracing import UnknownGraphError
 
 PATCHES = 1024  # at a time
-_LEAST_CELLS_FOR_PATCHES = 32 * PATCHES  # on a smaller grid, it is quicker to take every cell
+CELLS_PER_PATCH = 32  # of a whole image, that take as long as one patch
 _BYTES = {Format.HALF: 2, Format.SPLIT: 6, Format.FLOAT: 4}  # of a number
 _ALIGNMENT = 1024  # bytes
 _MOST_NUMBERS = 2**31 // 3  # of an image, so that the kernels and cuDNN can count them
@@ -118,6 +119,7 @@ class Schedule:
         canvas: Where the encoder writes.
         on_grid: The tasks on whole images. They give the heatmaps, at least.
         on_patches: The tasks that give the boxes of PATCHES hot cells, if any are left to do so.
+        instead_of_patches: The tasks that give those boxes for every cell, for when many are hot.
         offsets: Of each buffer, in bytes. Buffers share memory when one is no longer needed.
         size: Of that memory.
     """
@@ -127,6 +129,7 @@ class Schedule:
         self.canvas = Buffer.of(canvas)
         self.on_grid: list[Task] = []
         self.on_patches: list[Task] = []
+        self.instead_of_patches: list[Task] = []
         self._buffers: dict[Layer, Buffer] = {canvas: self.canvas}
         for branch in branches:
             last = replace(branch.layer, bias=np.zeros_like(branch.layer.bias))
@@ -199,10 +202,18 @@ class Schedule:
         self.on_grid.append(Blend((term,), target, first_channel, channels))
 
     def _add_patches(self, last: Convolution, branch: Branch) -> None:
-        """Add two convolutions that shrink the patch around a cell down to that cell."""
+        """Add a branch twice: for every cell, and for patches, which it shrinks to one cell."""
         hidden = last.source
         assert isinstance(hidden, Convolution)
         shared = self._buffer_of(hidden.source)
+        between = Buffer.of(hidden)
+        result = Buffer.of(last)
+        self.instead_of_patches += [
+            Convolve(shared, between, hidden),
+            Convolve(between, result, last),
+            Export(result, branch),
+        ]
+
         inner = last.weights.shape[1]
         outer = inner + hidden.weights.shape[1] - 1
         patches = Buffer(outer, outer, shared.channels, PATCHES)
@@ -221,15 +232,12 @@ class Schedule:
     def _place_buffers(self) -> None:
         """Give each buffer, largest first, the lowest offset that is free for all its life."""
         lives: dict[Buffer, range] = {}
-        for time, task in enumerate(self.on_grid):
-            for buffer in _buffers_in(task):
+        # The boxes' tasks may run many times and in either order, so each list counts as one.
+        stages = [*([task] for task in self.on_grid), self.on_patches, self.instead_of_patches]
+        for time, tasks in enumerate(stages):
+            for buffer in itertools.chain.from_iterable(map(_buffers_in, tasks)):
                 lives[buffer] = range(lives[buffer].start if buffer in lives else time, time + 1)
-        # The tasks on patches may run many times, so they count as one.
-        last = len(self.on_grid)
-        for task in self.on_patches:
-            for buffer in _buffers_in(task):
-                lives[buffer] = range(lives[buffer].start if buffer in lives else last, last + 1)
-        lives[self.canvas] = range(last + 1)  # its zeros stay from frame to frame
+        lives[self.canvas] = range(len(stages))  # its zeros stay from frame to frame
 
         taken: list[tuple[int, int, range]] = []
         for buffer in sorted(lives, key=lambda buffer: -buffer.size):
@@ -277,6 +285,9 @@ def _keeps_grid(layer: Layer) -> bool:
 
 def _suits_patches(branch: Branch) -> bool:
     last = branch.layer
-    if any(map(is_heatmap, branch.channels)) or last.rows * last.columns < _LEAST_CELLS_FOR_PATCHES:
+    if (
+        any(map(is_heatmap, branch.channels))
+        or last.rows * last.columns < CELLS_PER_PATCH * PATCHES
+    ):
         return False
     return _keeps_grid(last) and _keeps_grid(last.source)
