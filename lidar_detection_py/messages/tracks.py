@@ -73,13 +73,19 @@ def autoware_tracks(header: Fields, tracks: Tracks, run_id: uuid.UUID) -> Fields
     return {"header": header, "objects": tracked}
 
 
-def markers(nanoseconds: int, frame: str, tracks: Tracks, trails: Trails) -> bytes:
-    """Return a MarkerArray in CDR: each track's box, id, speed, velocity arrow and trail."""
+def markers(nanoseconds: int, frame: str, tracks: Tracks, trails: Trails, is_fixed: bool) -> bytes:
+    """Return a MarkerArray in CDR: each track's box, id, speed, velocity arrow and trail.
+
+    Unless the frame `is_fixed`, every wall and tree moves in it, so obstacles get only their box.
+    """
     drawing = Drawing(nanoseconds, frame)
     for i, number in enumerate(tracks.ids.tolist()):
         colour = objects.colour_of(tracks, i)
         velocity = tracks.velocities[i].tolist()
         name = tracks.class_names[tracks.labels[i]]
+        if name == UNKNOWN and not is_fixed:
+            drawing.add_object(number, tracks.boxes[i].tolist(), colour, "", None)
+            continue
         label = f"{name} {number}\n{math.hypot(*velocity):.1f} m/s"
         if name == UNKNOWN and tracks.is_stationary[i]:
             label = ""

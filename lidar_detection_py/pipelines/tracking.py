@@ -148,7 +148,9 @@ class Tracking:
                 AUTOWARE_TRACKS, track_messages.autoware_tracks(header, tracks, self._run_id)
             )
         if outlet.wants(TRACK_MARKERS):
-            draw = partial(track_messages.markers, stamp, frame, tracks, tracked.trails)
+            draw = partial(
+                track_messages.markers, stamp, frame, tracks, tracked.trails, tracked.is_fixed
+            )
             outlet.send_later(TRACK_MARKERS, draw)
 
 
