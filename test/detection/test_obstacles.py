@@ -62,6 +62,7 @@ def test_fits_a_car_and_a_person_from_any_sensor(detector, lidar, mounting):
 def test_bare_ground_gives_no_obstacle(detector, name):
     sensors = [
         (terrain.spinning(16, -15, 15, 600), {"z": 1.8}),
+        (terrain.spinning(16, -15, 15, 600), {"z": 0.5, "yaw": 0.5}),
         (terrain.spinning(32, -25, 2, 400), {"z": 2, "roll": 0.05, "pitch": 0.1, "yaw": 0.6}),
         (terrain.solid_state(8000), {"z": 6, "pitch": 0.17}),
     ]

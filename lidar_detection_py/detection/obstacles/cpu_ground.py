@@ -11,6 +11,7 @@ from lidar_detection_py.detection.obstacles.layout import (
     GENTLE,
     GRID_CORE,
     GRID_SCALE,
+    HILL,
     LONG_RUN,
     LONGEST_RISE,
     LOWEST_CEILING,
@@ -185,7 +186,7 @@ def _is_seed(patches: np.ndarray, index: int, scene: Record) -> bool:
             if rise > STEEPEST * distance:
                 return False
             is_gentle &= rise <= GENTLE * distance
-    if is_gentle or reach > RUN_REACH:
+    if is_gentle or reach > RUN_REACH or patch.z > HILL:
         return True
     # One ring of a sparse lidar looks the same on a slope and on a car, but for its length.
     for forward, sideways in ((1, PATCH_SIDE), (PATCH_SIDE, 1)):

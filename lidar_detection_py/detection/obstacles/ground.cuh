@@ -166,7 +166,7 @@ __device__ bool is_seed(const Patch* patches, int index, float min_height) {
     is_gentle &= rise <= GENTLE * distance(patch, other);
   });
   if (__any_sync(ALL_LANES, is_too_steep)) return false;
-  if (__all_sync(ALL_LANES, is_gentle) || reach > RUN_REACH) return true;
+  if (__all_sync(ALL_LANES, is_gentle) || reach > RUN_REACH || patch.z > HILL) return true;
   // Lanes 0 and 1 run both ways along x, and lanes 2 and 3 along y.
   const int forward = lane() & 2 ? PATCH_SIDE : 1, sideways = lane() & 2 ? 1 : PATCH_SIDE;
   const Run run = run_from(patches, index, lane() & 1 ? -forward : forward, sideways, step);

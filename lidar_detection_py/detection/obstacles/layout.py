@@ -39,6 +39,7 @@ NARROWEST_LANE = 0.8  # enough for a run that has a wall at both ends
 RUN_STEPS = 12  # the most patches that a run is followed for
 RUN_SLOPE = 0.2  # the greatest along a run
 RUN_REACH = 50.0  # further away, rings break up too often for a short run to mean anything
+HILL = 1.5  # likewise this high above the dominant plane, where crests show only in glimpses
 LONGEST_RISE = 1.0  # the ground is taken to rise for so far from a seed, towards an obstacle
 SUNKEN_WINDOW = 2  # patches to each side that show a reflection to be one
 LOWEST_CEILING = 2.0  # a higher patch is no seed, unless a slope could lead up to it
