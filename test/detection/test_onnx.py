@@ -161,3 +161,15 @@ def test_cuda_out_of_memory_spares_the_next_frame(unfused, street, rng, monkeypa
     with pytest.raises(MemoryError, match=r"pts_voxel_encoder.* \(40000, 32, 9\)"):
         detector.detect(rng.uniform(-50, 50, (200_000, 3)) * (1, 1, 0))
     np.testing.assert_array_equal(detector.detect(street).boxes, expected.boxes)
+
+
+@pytest.mark.parametrize("count", [1, 513])
+def test_the_cpu_encodes_any_number_of_pillars_in_pieces(tmp_path, count):
+    folder = shutil.copytree(STARTER, tmp_path / "model")
+    encoder = onnx.load(folder / "pts_voxel_encoder.onnx")
+    encoder.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 513
+    onnx.save(encoder, folder / "pts_voxel_encoder.onnx")
+    rows, columns = np.divmod(np.arange(count), 30)
+    points = np.column_stack([rows + 2.1, columns + 2.1, columns / 30])
+    whole, pieces = (Detector.load(model, "cpu", max_pillars=513) for model in (folder, "starter"))
+    np.testing.assert_allclose(head_of(pieces, points), head_of(whole, points), atol=1e-4)

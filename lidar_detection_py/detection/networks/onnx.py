@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from lidar_detection_py.compute.device import Array, to_host
-from lidar_detection_py.compute.threads import CORES
+from lidar_detection_py.compute.threads import CORES, in_parallel
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.decode.heads import arrange
@@ -21,6 +21,7 @@ CUDA = "CUDAExecutionProvider"
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 _LEAST_BATCH = 2  # det3d and OpenPCDet squeeze away the axis of a single pillar
+_PIECE = 256  # pillars
 # ONNX Runtime 1.20, as on a Jetson, breaks a pillar encoder with this rewrite.
 _FAULTY = ["MatMul_BatchNormalization_Fusion"]
 
@@ -45,7 +46,9 @@ class OnnxNetwork:
         self, encoder: "Graph", head: "Graph", config: DetectorConfig, device: str
     ) -> None:
         # The encoder takes raw coordinates, which rounding would move by centimetres.
-        self._encoder = _Session(encoder, device, may_round=False)
+        # If it takes any number of pillars, each core gets pieces of its own.
+        threads = CORES if encoder.shape(encoder.inputs[0])[0] else 1
+        self._encoder = _Session(encoder, device, may_round=False, threads=threads)
         self._head = _Session(head, device, may_round=config.precision == "fp16")
         self._names = head.outputs
 
@@ -61,6 +64,9 @@ class OnnxNetwork:
 
     def _encode(self, pillars: Pillars) -> Array:
         batch = self._fixed_batch
+        if batch is None and self._encoder.provider == CPU:
+            features = to_host(pillars.padded[: max(pillars.count, _LEAST_BATCH)])
+            return self._encoder.run_in_pieces(features)
         if batch is None:
             return self._encoder.run(pillars.padded[: max(pillars.count, _LEAST_BATCH)])[0]
         if batch == len(pillars.padded):
@@ -117,13 +123,13 @@ def best_providers(device: str, may_round: bool) -> list[tuple[str, dict[str, in
 class _Session:
     """A network with one input, which reads and writes arrays where they lie."""
 
-    def __init__(self, graph: "Graph", device: str, may_round: bool) -> None:
+    def __init__(self, graph: "Graph", device: str, may_round: bool, threads: int = CORES) -> None:
         path = graph.path
         runtime = onnx_runtime()
         options = runtime.SessionOptions()
         # Idle threads that spin would starve the other network, and the other node.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.intra_op_num_threads = CORES  # its own count is of the whole machine's
+        options.intra_op_num_threads = threads  # its own count is of the whole machine's
         options.use_deterministic_compute = True
         options.enable_mem_pattern = False  # it would keep one for each count of pillars
         try:
@@ -186,6 +192,19 @@ class _Session:
                 raise
             raise MemoryError(f"{self._path.name} cannot run on shape {array.shape}") from error
         return results
+
+    def run_in_pieces(self, batch: np.ndarray) -> np.ndarray:
+        """Return the first output of a batch on the CPU, from pieces that stay in its caches."""
+        result = self._results[0]
+
+        def run_piece(start: int, stop: int) -> None:
+            first = max(min(start, stop - _LEAST_BATCH), 0)
+            piece = batch[first:stop].astype(self._dtype, copy=False)
+            output, *_ = self._session.run(None, {self.input.name: piece})
+            result[start:stop] = output.reshape(-1, *result.shape[1:])[start - first :]
+
+        in_parallel(run_piece, len(batch), _PIECE)
+        return result[: len(batch)]
 
     def place(self, array: Array) -> Array:
         """Return an array on the device that runs this network."""

@@ -67,10 +67,23 @@ class Backend(layout.Backend):
         return self._features, index_of_cell, lambda: occupied
 
     def scatter(self, encoded: Array, index_of_cell: np.ndarray) -> np.ndarray:
-        canvas = np.zeros((1, encoded.shape[1], *index_of_cell.shape), np.float32)
-        rows, columns = np.nonzero(index_of_cell >= 0)
-        canvas[0, :, rows, columns] = to_host(encoded)[index_of_cell[rows, columns]]
+        canvas = np.empty((1, encoded.shape[1], *index_of_cell.shape), np.float32)
+        rows = np.require(to_host(encoded), np.float32, ["C", "W"])
+        _fill_canvas(rows, index_of_cell, canvas[0])
         return canvas
+
+
+@jit(short_loops=True)
+def _fill_canvas(encoded: np.ndarray, index_of_cell: np.ndarray, canvas: np.ndarray) -> None:
+    """Go row by row, so that the cells which are cleared are still in the cache."""
+    channels, rows, columns = canvas.shape
+    for row in range(rows):
+        canvas[:, row] = 0
+        for column in range(columns):
+            pillar = index_of_cell[row, column]
+            if pillar >= 0:
+                for channel in range(channels):
+                    canvas[channel, row, column] = encoded[pillar, channel]
 
 
 def _join(sweeps: list[Sweep]) -> np.ndarray:
