@@ -1,7 +1,7 @@
 """The fast way to run a model on the GPU: cuDNN's convolutions, and our kernels between them.
 
     encoder.onnx -> encoder_tracing -> encoder_steps -> one kernel, on encoder.cuh
-    head.onnx -> head_tracing -> layers -> branches -> schedule -> launches, on layers.cu
+    head.onnx -> head_tracing -> layers -> branches -> schedule -> launches, on the .cu files
 
 Only `launches` and `cuda` need a GPU.
 """
