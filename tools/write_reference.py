@@ -109,9 +109,9 @@ def class_blocks(definition: ast.ClassDef) -> list[str]:
     if name.endswith("Config"):
         fields = [node.target.id for node in definition.body if isinstance(node, ast.AnnAssign)]
         listed = ", ".join(f"`{field}`" for field in fields)
-        for base in map(ast.unparse, definition.bases):
-            if base != "Settings":
-                listed += f", and those of `{base}`"
+        bases = [f"`{base}`" for base in map(ast.unparse, definition.bases) if base != "Settings"]
+        if bases:
+            listed += f", and those of {' and '.join(bases)}"
         return [docstring_of(definition), f"Keyword arguments: {listed}."]
 
     methods = {node.name: node for node in definition.body if isinstance(node, ast.FunctionDef)}
