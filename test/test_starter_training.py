@@ -29,7 +29,7 @@ def test_road_users_have_their_usual_sizes(maker, usual, rng):
     np.testing.assert_allclose(np.median(sizes, axis=0), usual, rtol=0.15)
 
 
-def test_training_goes_on_from_the_shipped_weights(street):
+def test_torch_goes_on_from_the_shipped_weights(street):
     torch = pytest.importorskip("torch")
     pytest.importorskip("onnxruntime")
     from starter_training.networks import Model
@@ -47,7 +47,7 @@ def test_training_goes_on_from_the_shipped_weights(street):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_rendered_points_lie_in_the_labelled_cars(cupy, rng):
+def test_cuda_renders_points_at_the_labelled_cars(cupy, rng):
     torch = pytest.importorskip("torch")
     pytest.importorskip("onnxruntime")
     from starter_training.render import Renderer
