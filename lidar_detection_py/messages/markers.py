@@ -85,13 +85,14 @@ class Drawing:
         solid = (*colour, 1.0)
         top = z + height / 2
         self.add("boxes", number, CUBE, (length, width, height), (*colour, 0.5), (x, y, z), yaw)
+        if label:
+            above = (x, y, top + _LABEL_HEIGHT)
+            self.add("labels", number, TEXT, (0, 0, _LABEL_HEIGHT), _WHITE, above, text=label)
         if velocity is not None and math.hypot(*velocity) > _SLOWEST_ARROW:
             in_a_second = [(x, y, z), (x + velocity[0], y + velocity[1], z)]
             self.add("velocities", number, ARROW, (0.15, 0.4, 0), solid, points=in_a_second)
         if not label:
             return
-        above = (x, y, top + _LABEL_HEIGHT)
-        self.add("labels", number, TEXT, (0, 0, _LABEL_HEIGHT), _WHITE, above, text=label)
         # A chevron on the roof, with its tip at the front.
         chevron = [(0, width / 2, 0), (length / 2, 0, 0), (0, -width / 2, 0)]
         self.add("headings", number, LINE_STRIP, (0.15, 0, 0), _WHITE, (x, y, top), yaw, chevron)
