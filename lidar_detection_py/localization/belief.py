@@ -83,10 +83,16 @@ class Belief(NamedTuple):
         return Belief(transforms.shifted(self.T_map_base, motion), covariance, self.T_map_rival)
 
     def with_rival(self, T_map_rival: np.ndarray | None = None) -> "Belief":
-        """Return the belief with a pose kept in mind, by default its own, unless one already is."""
-        if self.T_map_rival is not None:
-            return self
-        return self._replace(T_map_rival=self.T_map_base if T_map_rival is None else T_map_rival)
+        """Return the belief with a pose kept in mind: by default its own, before a correction.
+
+        An earlier rival stays if it is the farther from the belief.
+        """
+        rivals = [self.T_map_rival, self.T_map_base if T_map_rival is None else T_map_rival]
+        farthest = max(
+            (rival for rival in rivals if rival is not None),
+            key=lambda rival: sum(transforms.separation(rival, self.T_map_base)),
+        )
+        return self._replace(T_map_rival=farthest)
 
     def without_close_rival(self) -> "Belief":
         """Return the belief without a rival that has come too near to matter."""

@@ -18,6 +18,7 @@ from lidar_detection_py.localization.ndt.matcher import FINE, NEAR, WIDE, Matche
 from lidar_detection_py.localization.odometry import LidarOdometry
 from lidar_detection_py.localization.relocation import LOOK_AROUND, Hint, Relocator
 from lidar_detection_py.localization.scans import MountedScan
+from lidar_detection_py.localization.swings import SWING
 
 _SMALL_METRES = 1.0  # a correction of the prediction that needs no second look
 _SMALL_RADIANS = 0.2
@@ -32,7 +33,10 @@ _PIERCING_NOISE = 0.02
 _SCANT = 0.2  # a score
 _POOR_FIT_GAIN = 0.05
 _ROUGH_SPREAD = 2.5  # metres: a step that is less sure than this may mislead lidar odometry
+_MEASURED_SPREAD = 1.3  # metres: a step as sure as this has come from the wheels
 _CONTRADICTED = 0.5  # the overlap score below which the map speaks against a pose
+_SWUNG = 0.75  # metres from the prediction within which a swung scan is believed
+_AGREED = 0.6, 0.15  # metres and radians
 NEARBY = 3.0, 0.35  # metres and radians: a map that is off by less may be wrong itself
 
 
@@ -98,6 +102,8 @@ class Follower:
         if len(scan.prepared.cloud.on_host) < acceptance.FEWEST_POINTS:
             return None
         odometry_fit = self._odometry.align(scan, predicted) if predicted.is_fresh else None
+        if predicted.is_fresh and predicted.seconds > SWING and not odometry_fit:
+            odometry_fit = self._odometry.align_swung(scan, predicted._replace(spread=_SWUNG))
         # The map that could not place the last scan may be faulty here, so odometry tries harder.
         is_sought = predicted.is_fresh and self._is_coasting and not odometry_fit
         if is_sought:
@@ -110,11 +116,17 @@ class Follower:
         if voxel_map:
             if may_trust and not direct:
                 direct = self._align_directly(voxel_map, scan, expected, predicted, False)
+            if (
+                direct
+                and odometry_fit
+                and self._agree(direct, odometry_fit, scan, belief, predicted)
+            ):
+                return self._with_odometry(voxel_map, scan, belief, predicted, odometry_fit, timing)
             if direct and self._is_usual(direct, odometry_fit, scan, belief, predicted):
-                return self._take(scan, direct, belief, predicted)
+                return self._take_with_doubt(scan, direct, belief, predicted, odometry_fit)
             found, is_ambiguous = self._search_within_reach(voxel_map, scan, expected, predicted)
             if found:
-                return self._take(scan, found, belief, predicted)
+                return self._take_with_doubt(scan, found, belief, predicted, odometry_fit)
         if predicted.is_fresh and not is_sought and (odometry_fit or not is_ambiguous):
             odometry_fit = self._odometry.search(scan, predicted) or odometry_fit
         if odometry_fit:
@@ -163,6 +175,16 @@ class Follower:
         self._usual_correction += 0.2 * (correction - self._usual_correction)
         return is_smooth
 
+    def _agree(
+        self, fit: Fit, odometry_fit: Fit, scan: MountedScan, belief: Belief, predicted: Step
+    ) -> bool:
+        """Return whether the map and lidar odometry differ by less than any look-alike would."""
+        if odometry_fit.degenerate or not acceptance.is_supported(fit, self._config.min_score):
+            return False
+        step = self._odometry.step_of(scan, odometry_fit, predicted)
+        by_odometry = belief.T_map_base @ step.T_previous_current
+        return acceptance.is_within(scan.base_pose(fit), by_odometry, *_AGREED)
+
     def _is_usual(
         self, fit: Fit, odometry_fit: Fit | None, scan: MountedScan, belief: Belief, predicted: Step
     ) -> bool:
@@ -205,6 +227,26 @@ class Follower:
         is_motion = belief.deviation < _LOCKED or fit.degenerate
         return Progress(
             new, widened(new, fit), T_previous_current if is_motion else None, fit, True
+        )
+
+    def _take_with_doubt(
+        self, scan: MountedScan, fit: Fit, belief: Belief, predicted: Step, odometry_fit: Fit | None
+    ) -> Progress:
+        """Believe the map, but keep in mind where lidar or wheel odometry has led, if nearby."""
+        progress = self._take(scan, fit, belief, predicted)
+        step = self._odometry.step_of(scan, odometry_fit, predicted) if odometry_fit else predicted
+        if not odometry_fit and predicted.spread > _MEASURED_SPREAD:
+            return progress
+        by_odometry = belief.T_map_base @ step.T_previous_current
+        by_map = progress.belief.T_map_base
+        if belief.deviation > _DRIFTED or not acceptance.is_within(by_odometry, by_map, *NEARBY):
+            self._creep.forget()
+            return progress
+        rival = self._creep.note(step.T_previous_current, by_odometry, by_map, fit.reach)
+        if rival is None:
+            return progress
+        return progress._replace(
+            belief=progress.belief.with_rival(rival), published=progress.published.with_rival(rival)
         )
 
     def _with_odometry(

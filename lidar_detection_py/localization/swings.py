@@ -15,6 +15,8 @@ from lidar_detection_py.localization.ndt.matcher import NEAR, Matcher
 from lidar_detection_py.localization.ndt.scan import PreparedScan
 from lidar_detection_py.localization.search import distinct, misfit_of
 
+SWING = 0.3  # seconds in which a hand can turn farther than alignment reaches
+
 _TURNS = np.radians(np.arange(-90, 91, 15))  # about the vertical
 _NODS = np.radians([0, -20, 20])  # about the sensor's y axis
 _SHIFTS = np.array([(x, y, 0) for x, y in itertools.product((0, -0.5, 0.5), repeat=2)])  # metres

@@ -21,7 +21,7 @@ from lidar_detection_py.localization.motion import (
 from lidar_detection_py.localization.ndt.fit import Fit
 from lidar_detection_py.localization.odometry import LidarOdometry
 from lidar_detection_py.localization.scans import MountedScan
-from lidar_detection_py.localization.swings import metres_off
+from lidar_detection_py.localization.swings import SWING, metres_off
 from lidar_detection_py.mapping.loops import LoopCloser
 from lidar_detection_py.mapping.sweeps import Placement
 
@@ -32,7 +32,6 @@ _DRIFT = 0.01  # of the distance: the most that odometry is taken to be off
 _TURN_DRIFT = 0.05  # metres for each radian
 _OPEN_DRIFT = 0.1  # of the distance, along a direction that the scene leaves open
 _STEADY = 0.15  # seconds in which a hand's turn does not change by much
-_SWING = 0.3  # seconds in which a hand can turn farther than alignment reaches
 _EXPECTED = 1.0  # metres from the prediction
 _DEVIATIONS = 3.0  # of the prediction, beyond which a fit is a jump
 _JUMP_SCORE = 0.6
@@ -140,7 +139,7 @@ class Stretch:
         guess = scan.sensor_pose(odometry.T_local_base @ predicted.T_previous_current)
         align_roughly = functools.partial(odometry.align, is_rough=True)
         attempts: list[Callable[[MountedScan, Step], Fit | None]]
-        if predicted.seconds > _SWING:
+        if predicted.seconds > SWING:
             attempts = [odometry.align_swung, align_roughly, odometry.search]
         elif predicted.seconds > _STEADY or self._motion.twist is None:
             attempts = [align_roughly, odometry.align_swung, odometry.search]
@@ -152,7 +151,7 @@ class Stretch:
         doubtful = []
         for attempt in attempts:
             fit = attempt(scan, predicted)
-            if fit is None or (predicted.seconds > _SWING and _is_thin(fit)):
+            if fit is None or (predicted.seconds > SWING and _is_thin(fit)):
                 continue
             metres = metres_off(fit, T_last, guess)
             # One corner of a room fits the next, so a jump must be the only explanation.
@@ -166,7 +165,7 @@ class Stretch:
 
     def _is_leap(self, scan: MountedScan, fit: Fit, predicted: Step) -> bool:
         """Return whether a scan follows a lost one, or is turned almost out of the last's view."""
-        if predicted.seconds <= _SWING:
+        if predicted.seconds <= SWING:
             return False
         if self._has_missed and predicted.seconds > _LONGEST_BLIND:
             return True
