@@ -26,6 +26,7 @@ _NARROW_SCORE = 0.7  # needed to start from a narrow view, which more places res
 _NARROW_MISFIT = 0.115
 _MOST_CONFLICT = 0.12
 _NO_CONFLICT = 0.085  # as at the right place on a real map
+_PERFECT = 0.045
 _CORNER_VIEW = 400  # non-ground inliers, as from the corner of a room
 _RICH_VIEW = 550
 _VAST_VIEW = 1000
@@ -117,7 +118,9 @@ def refutes_rivals(places: list[Place], conflict_of: Callable[[Fit], float]) -> 
     allowed = _allowed_conflict(first.fit)
     if least > allowed:
         return False
-    return all(conflict_of(rival.fit) > max(allowed, 2 * least) for rival in rivals)
+    # Where one room fits perfectly, a little other furniture rules out the next.
+    refuting = 2 * least + _PERFECT if least <= _PERFECT else max(allowed, 2 * least)
+    return all(conflict_of(rival.fit) > refuting for rival in rivals)
 
 
 def nearest(places: list[Place], area: Area) -> Place | None:

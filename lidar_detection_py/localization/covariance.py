@@ -18,6 +18,10 @@ _CORRELATION = 12.0
 # Where much of a scan lies near the map but not on it, the part that fits may be what has moved.
 _SOUND_OVERLAP = 0.72
 _METRES_PER_MISFIT = 0.7
+# A close view of a few voxels can slide on them and still fit well.
+_CLOSE = 5.0  # metres
+_ENOUGH_INLIERS = 200
+_VOXEL_SLIP = 0.4  # metres
 _NO_WEAK = np.zeros((6, 6))
 
 
@@ -46,6 +50,8 @@ def fix_of(fit: Fit, scan: MountedScan, epsilon: float) -> Fix:
     T_map_base = scan.base_pose(fit)
     map_error = _MAP_ERROR * max(1, _SOUND_SCORE / max(fit.score, 0.01))
     variance = map_error**2 + epsilon**2 / 4
+    if fit.reach < _CLOSE and fit.inliers < _ENOUGH_INLIERS:
+        variance += (_VOXEL_SLIP * (1 - fit.inliers / _ENOUGH_INLIERS)) ** 2
     to_base, covariance = _at_base(fit.covariance, variance, fit.reach, fit.T_map_scan, T_map_base)
     weak = _NO_WEAK
     if fit.degenerate:

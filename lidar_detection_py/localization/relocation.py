@@ -21,15 +21,12 @@ from lidar_detection_py.localization.ndt.matcher import Matcher
 from lidar_detection_py.localization.ndt.scan import PreparedScan
 from lidar_detection_py.localization.scans import MountedScan
 from lidar_detection_py.localization.search import Place, find_places
+from lidar_detection_py.localization.witnesses import Witnesses
 
 LOOK_AROUND = 20.0  # metres that must hold no look-alike, once the track is in doubt
 
-_WITNESSES = 3  # searches that must agree on a place that one does not settle
-_WITNESSES_IF_COMMON = 8  # for a narrow view that other places resemble
 _NEW_VIEW = 0.1  # radians by which the view must change, as a turn or as parallax
 _PATIENCE = 10  # scans after which an unchanged view is searched for again
-_AGREED_METRES = 0.4
-_AGREED_RADIANS = 0.08
 _WHOLE_OVERLAP = 0.75
 _HINT_METRES = 0.5  # a fit this near a given pose bears it out
 _HINT_RADIANS = 0.12
@@ -66,14 +63,6 @@ class Outcome(NamedTuple):
     is_partial: bool = False  # much of the surroundings contradicts the place
 
 
-@dataclass
-class _Candidate:
-    T_map_base: np.ndarray  # carried along by odometry
-    slack: float = 0.0  # metres by which that may have gone wrong
-    witnesses: int = 1
-    needed: int = _WITNESSES
-
-
 class Relocator:
     """Searches, and remembers what earlier searches found and from where."""
 
@@ -83,7 +72,7 @@ class Relocator:
         self.forget()
 
     def forget(self) -> None:
-        self._candidate: _Candidate | None = None
+        self._witnesses = Witnesses()
         self._T_searched_base: np.ndarray | None = None  # None: the motion since then is unknown
         self._scans_since = 0
         self._reach = 1.0
@@ -93,9 +82,7 @@ class Relocator:
     def move(self, step: Step, is_measured: bool) -> None:
         """Follow the vehicle to the next scan."""
         self._scans_since += 1
-        if self._candidate:
-            self._candidate.T_map_base = self._candidate.T_map_base @ step.T_previous_current
-            self._candidate.slack += step.spread
+        self._witnesses.move(step)
         if self._T_searched_base is not None and is_measured:
             self._T_searched_base = self._T_searched_base @ step.T_previous_current
         else:
@@ -158,7 +145,7 @@ class Relocator:
             is_partial = verdict is not Verdict.CLEAR and place.fit.overlap_score < _WHOLE_OVERLAP
             outcome = outcome._replace(is_unique=len(places) == 1, is_partial=is_partial)
         else:
-            self._candidate = None
+            self._witnesses.drop_candidate()
         self._reason = outcome.reason
         return outcome
 
@@ -207,30 +194,18 @@ class Relocator:
             and _bears_out(fit, hint.area(scan, math.inf), self._config.min_score)
         )
         is_clear = verdict is Verdict.CLEAR
-        if is_near and ((is_clear and may_settle) or is_given):
+        is_settled = is_clear and may_settle and not self._witnesses.objections_to(T_map_base)
+        if is_near and (is_settled or is_given):
             return Outcome(fit)
         if verdict is Verdict.CONTRADICTED:
-            self._candidate = None
+            self._witnesses.object_to(T_map_base)
             return Outcome(
                 None, "the scan fits one place, but differs from the map there in detail"
             )
 
-        needed = _WITNESSES_IF_COMMON if verdict is Verdict.COMMON else _WITNESSES
-        candidate = self._candidate
-        if candidate and acceptance.is_within(
-            T_map_base,
-            candidate.T_map_base,
-            _AGREED_METRES + candidate.slack,
-            _AGREED_RADIANS + candidate.slack / 2,
-        ):
-            witnesses = candidate.witnesses + (is_new_view or is_clear)
-            if not is_clear:  # one scan in which the look-alikes fit worse does not rule them out
-                needed = max(needed, candidate.needed)
-        else:
-            witnesses = 1
-        if witnesses >= needed and fit.converged and not fit.degenerate:
+        is_agreed = self._witnesses.suffice_with(T_map_base, verdict, is_new_view)
+        if is_agreed and fit.converged and not fit.degenerate:
             return Outcome(fit)
-        self._candidate = _Candidate(T_map_base, witnesses=witnesses, needed=needed)
         self._is_urgent = is_clear
         awaited = "more scans" if is_clear else "other viewpoints"
         return Outcome(None, f"the scan fits one place; waiting for {awaited} to agree")

@@ -52,20 +52,22 @@ def find_places(
         is_possible: Rules out fits for other reasons.
         rays: The points that were seen from the sensor's place, if not all of the scan's were.
     """
-    fits = _best_fits(matcher, voxel_map, scan, where)
-    fits = [fit for fit in fits if is_possible(fit)]
+    all_fits = _best_fits(matcher, voxel_map, scan, where)
+
+    def runner_up(fit: Fit) -> float:
+        """A fit that is ruled out still shows how common the view is."""
+        return max((other.score for other in all_fits if other is not fit), default=0) / fit.score
+
+    fits = [fit for fit in all_fits if is_possible(fit)]
     if not fits:
         return []
     if all(fit.score < UNCONTESTED * fits[0].score for fit in fits[1:]):
-        return [
-            Place(fits[0], 0.0, max((fit.score for fit in fits[1:]), default=0) / fits[0].score)
-        ]
-    places = []
-    for fit in fits:
-        if fit.score >= _OUTSCORED * fits[0].score:
-            others = [other.score for other in fits if other is not fit]
-            misfit = misfit_of(matcher, voxel_map, scan, fit, rays)
-            places.append(Place(fit, misfit, max(others, default=0) / fit.score))
+        return [Place(fits[0], 0.0, runner_up(fits[0]))]
+    places = [
+        Place(fit, misfit_of(matcher, voxel_map, scan, fit, rays), runner_up(fit))
+        for fit in fits
+        if fit.score >= _OUTSCORED * fits[0].score
+    ]
     places.sort(key=lambda place: place.misfit)
     limit = _OUTFITTED * places[0].misfit + _MISFIT_NOISE
     return [place for place in places if place.misfit <= limit]

@@ -183,8 +183,8 @@ class _Surveyor:
         if leaps := [scan for scan in stretch.followed if scan.is_leap]:
             more = f" and {len(leaps) - 1} later ones" if len(leaps) > 1 else ""
             faults.append(
-                f"{self._name_of(leaps[0])}{more} had too little in common with the scans before, "
-                "so the map may be bent there; turn more slowly, or record more scans a second"
+                f"{self._name_of(leaps[0])}{more} came after a gap or too fast a turn, "
+                "so the map may be bent there; record wheel odometry or more scans, or give --poses"
             )
         if span := _longest_open_span(stretch.followed):
             faults.append(

@@ -37,6 +37,8 @@ _DEVIATIONS = 3.0  # of the prediction, beyond which a fit is a jump
 _JUMP_SCORE = 0.6
 _THIN_SCORE = 0.3
 _THIN_OVERLAP = 0.72
+_STOOD_METRES = 0.1  # after a pause, a good fit this near shows that the vehicle has stood
+_STOOD_SCORE = 0.7
 _LONGEST_BLIND = 0.75  # seconds
 _LEAST_SHARED_VIEW = math.radians(40)
 _SECTOR = math.radians(2)
@@ -55,7 +57,7 @@ class Followed(NamedTuple):
     T_local_base: np.ndarray  # in the middle of the sweep
     twist: np.ndarray  # the sensor's, as alignment found it
     is_open: bool  # nothing measured its motion in some direction
-    is_leap: bool  # it has so little in common with the scans before it that its pose is a guess
+    is_leap: bool  # so little joins it to the scans before it that its pose may be a look-alike
     node: int  # the latest in the pose graph
 
 
@@ -164,13 +166,15 @@ class Stretch:
         return max(doubtful, key=lambda fit: fit.overlap_score, default=None)
 
     def _is_leap(self, scan: MountedScan, fit: Fit, predicted: Step) -> bool:
-        """Return whether a scan follows a lost one, or is turned almost out of the last's view."""
+        """Return whether a scan follows a gap, or is turned almost out of the last one's view."""
         if predicted.seconds <= SWING:
             return False
+        T_last = scan.sensor_pose(self.odometry.T_local_base)
+        metres, turn = transforms.separation(fit.T_map_scan, T_last)
+        if not predicted.is_fresh:  # one stretch of a corridor fits the next
+            return metres > _STOOD_METRES or fit.score < _STOOD_SCORE
         if self._has_missed and predicted.seconds > _LONGEST_BLIND:
             return True
-        T_last = scan.sensor_pose(self.odometry.T_local_base)
-        _, turn = transforms.separation(fit.T_map_scan, T_last)
         return fit.score < _JUMP_SCORE and _view_of(scan, T_last) - turn < _LEAST_SHARED_VIEW
 
     def _align_at_any_speed(self, scan: MountedScan, fit: Fit, predicted: Step) -> Fit:

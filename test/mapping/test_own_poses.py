@@ -167,7 +167,18 @@ def test_a_sensor_that_is_swung_by_60_degrees(device, office, view, period, seed
 
 def test_a_sensor_that_is_swung_out_of_its_own_view_is_no_success(office):
     scans, _ = swung(office, 70, 0, 1)
-    assert "too little in common" in build(scans, keep_moving=True).survey.faults[0]
+    assert "too fast a turn" in build(scans, keep_moving=True).survey.faults[0]
+
+
+@pytest.mark.parametrize(("speed", "faults"), [(0, 0), (1, 1)])
+def test_a_pause_is_named_unless_the_vehicle_stood(office, speed, faults):
+    def pose_at(stamp):
+        return at(min(stamp, 1) + speed * np.clip(stamp - 1, 0, 3) + max(stamp - 4, 0) - 6)
+
+    stamps = np.r_[0:1.05:0.1, 4:5:0.1]
+    survey = build(walk(office, INDOOR_LIDAR, pose_at, stamps)[0], keep_moving=True).survey
+    assert len(survey.faults) == faults
+    assert all("scan 11 (4.0 s)" in fault for fault in survey.faults)
 
 
 def test_a_hallway_with_16_beams():
