@@ -29,11 +29,13 @@ class LaunchGraph:
             try:
                 queue()
             finally:
-                recorded = stream.end_capture()
+                # Not stream.end_capture, which under CuPy 13 destroys the graph.
+                graph = cp.cuda.runtime.streamEndCapture(stream.ptr)
         runnable = ctypes.c_void_p()
-        graph = ctypes.c_void_p(recorded.graph)
         instantiate = _driver().cuGraphInstantiateWithFlags
-        if status := instantiate(ctypes.byref(runnable), graph, _USE_NODE_PRIORITY):
+        status = instantiate(ctypes.byref(runnable), ctypes.c_void_p(graph), _USE_NODE_PRIORITY)
+        cp.cuda.runtime.graphDestroy(graph)
+        if status:
             raise cp.cuda.driver.CUDADriverError(status)
         self._runnable = runnable.value
         weakref.finalize(self, cp.cuda.runtime.graphExecDestroy, self._runnable).atexit = False

@@ -31,10 +31,13 @@ def test_devices_agree_on_the_starters_outputs(cupy, dataset):
     for file in sorted((dataset.objects / "scans").iterdir())[::3]:
         points = reference_data.read_bin(file)
         head = cpu.network(pillarize(points))
-        expected = cpu.decoder.decode(head)
         on_gpu = {name: cupy.asarray(tensor) for name, tensor in head.items()}
-        for found, tolerance in [(gpu.decoder.decode(on_gpu), 1e-5), (gpu.detect(points), 1e-3)]:
-            oracles.assert_same_boxes(found.boxes, expected.boxes, tolerance, tolerance)
+        for found, expected, tolerance in [
+            (gpu.decoder.decode(on_gpu), cpu.decoder.decode(head), 1e-5),
+            (gpu.detect(points), cpu.detect(points), 1e-3),
+        ]:
+            # A pedestrian's heading may be the angle of two numbers near zero.
+            oracles.assert_same_boxes(found.boxes, expected.boxes, tolerance, 10 * tolerance)
             np.testing.assert_array_equal(found.labels, expected.labels)
 
 

@@ -56,7 +56,8 @@ def test_autowares_bundle_with_a_fixed_batch_and_other_names(tmp_path, street, d
     head = onnx.compose.add_prefix(onnx.load(folder / "pts_backbone_neck_head.onnx"), "other_")
     onnx.save(head, folder / "pts_backbone_neck_head.onnx")
     found = Detector.load(folder.parent, device, max_pillars=9000).detect(street)
-    oracles.assert_same_boxes(found.boxes, Detector.load("starter", "cpu").detect(street).boxes)
+    expected = Detector.load("starter", "cpu").detect(street)
+    oracles.assert_same_boxes(found.boxes, expected.boxes, 1e-3, 1e-3)
 
 
 def test_a_hugging_face_name_is_looked_up_in_its_cache(tmp_path, monkeypatch):
