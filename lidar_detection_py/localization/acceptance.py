@@ -25,6 +25,8 @@ _FIRM = 1.3  # times min_score
 _NARROW_SCORE = 0.7  # needed to start from a narrow view, which more places resemble
 _NARROW_MISFIT = 0.115
 _MOST_CONFLICT = 0.12
+_MOST_CONFLICT_IF_RIVALLED = 0.1
+_CLOSE_RIVAL = 0.8  # the runner-up's share of the score
 _NO_CONFLICT = 0.085  # as at the right place on a real map
 _PERFECT = 0.045
 _CORNER_VIEW = 400  # non-ground inliers, as from the corner of a room
@@ -101,7 +103,7 @@ def judge(
     clear = is_clear(place, points, R_level_sensor, min_score)
     if fit.inliers < _VAST_VIEW and (is_narrow or not clear):
         conflict = conflict_of(fit)
-        if conflict > _allowed_conflict(fit):
+        if conflict > _allowed_conflict(place):
             return Verdict.CONTRADICTED
         clear |= conflict <= _NO_CONFLICT and fit.score >= _FIRM * min_score and _leads(place)
     if clear:
@@ -115,7 +117,7 @@ def refutes_rivals(places: list[Place], conflict_of: Callable[[Fit], float]) -> 
     if first.fit.inliers >= _VAST_VIEW or not _leads(first):
         return False
     least = conflict_of(first.fit)
-    allowed = _allowed_conflict(first.fit)
+    allowed = _allowed_conflict(first)
     if least > allowed:
         return False
     # Where one room fits perfectly, a little other furniture rules out the next.
@@ -135,9 +137,11 @@ def is_within(T_a: np.ndarray, T_b: np.ndarray, metres: float, radians: float) -
     return distance <= metres and angle <= radians
 
 
-def _allowed_conflict(fit: Fit) -> float:
+def _allowed_conflict(place: Place) -> float:
     """The more surface fits, the less likely is chance, and so the more may have changed."""
-    return _MOST_CONFLICT * max(1, fit.inliers / _CORNER_VIEW)
+    if place.runner_up >= _CLOSE_RIVAL:  # then chance explains most of that surface
+        return _MOST_CONFLICT_IF_RIVALLED
+    return _MOST_CONFLICT * max(1, place.fit.inliers / _CORNER_VIEW)
 
 
 def _leads(place: Place) -> bool:

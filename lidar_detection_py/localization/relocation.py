@@ -142,7 +142,8 @@ class Relocator:
                 verdict = Verdict.LIKELY
             # Scans are joined after unclear searches, and among many, a clear one may be chance.
             outcome = self._weigh(scan, fit, hint, verdict, is_new_view, may_settle=not joined)
-            is_partial = verdict is not Verdict.CLEAR and place.fit.overlap_score < _WHOLE_OVERLAP
+            was_at_once = verdict is Verdict.CLEAR and not joined
+            is_partial = not was_at_once and place.fit.overlap_score < _WHOLE_OVERLAP
             outcome = outcome._replace(is_unique=len(places) == 1, is_partial=is_partial)
         else:
             self._witnesses.drop_candidate()
