@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 
 from lidar_detection_py import __version__
 from lidar_detection_py.cli import terminal
-from lidar_detection_py.compute import caches, cudnn, gpus
+from lidar_detection_py.compute import caches, gpus
 from lidar_detection_py.core.errors import InputError
 
 _SHOWN = ("numpy", "numba", "scipy", "cupy", "nvidia-cudnn", "onnxruntime", "open3d", "rosbags")
@@ -131,6 +131,8 @@ def _cudnn_for(cuda: int) -> list[str]:
 
 
 def _has_cudnn() -> bool:
+    from lidar_detection_py.compute import cudnn  # needs NumPy, which may be what is broken
+
     try:
         cudnn.library()
     except cudnn.CudnnError:
