@@ -4,11 +4,15 @@ from lidar_detection_py.pipelines.topics import Delivery
 from lidar_detection_py.recordings.topic_options import TOPIC_OPTIONS
 from lidar_detection_py.ros import launching
 
+# Seconds. The player takes a few to end after its last scan, and that silence is no fault.
+INPUT_TIMEOUT = 5.0
+
 
 def nodes(arguments):
-    launched = [launching.detector(arguments)]
-    if arguments["map"]:
-        launched.append(launching.localizer(arguments))
+    has_map = launching.has_map(arguments)
+    launched = [launching.detector(arguments, input_timeout=INPUT_TIMEOUT)]
+    if has_map:
+        launched.append(launching.localizer(arguments, input_timeout=INPUT_TIMEOUT))
     # An optional input, such as imu:=, is played under the name that it has in the bag.
     optional_topics = {
         option: arguments[entry.name]
@@ -20,7 +24,7 @@ def nodes(arguments):
         recording=arguments["bag"],
         cloud_topic=arguments["bag_pointcloud"],
         tf_namespace=arguments["bag_tf_namespace"],
-        localized_frame="map" if arguments["map"] else "",
+        localized_frame="map" if has_map else "",
         **optional_topics,
     )
     return [*launched, player]

@@ -139,6 +139,18 @@ def read_parameters(path: str | os.PathLike[str], node: str = "") -> dict[str, A
         InputError: If the file is no YAML, or has a value outside `ros__parameters`. ROS refuses
             that too, and it is how a slip in the indentation or in that word shows.
     """
+    sections = read_sections(path)
+    if node and not node.startswith("/"):
+        node = _full_name(node, sections, path)
+    parameters: dict[str, Any] = {}
+    for pattern, values in sections.items():
+        if not node or is_meant(node, pattern):
+            parameters |= values
+    return parameters
+
+
+def read_sections(path: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
+    """Return a ROS parameter file's parameters by section, such as "/**/detector_node"."""
     try:
         entries = list(_dotted(read_yaml(path)))
     except RecursionError:
@@ -156,16 +168,10 @@ def read_parameters(path: str | os.PathLike[str], node: str = "") -> dict[str, A
         if name:
             pattern = "/" + "/".join(filter(None, re.split("[/.]", section)))
             sections.setdefault(pattern, {})[name] = value
-    if node and not node.startswith("/"):
-        node = _full_name(node, sections, path)
-    parameters: dict[str, Any] = {}
-    for pattern, values in sections.items():
-        if not node or _is_meant(node, pattern):
-            parameters |= values
-    return parameters
+    return sections
 
 
-def _is_meant(node: str, pattern: str) -> bool:
+def is_meant(node: str, pattern: str) -> bool:
     """As in ROS, * stands for one part of a name, and ** for any number of parts."""
     wildcards = {"*": "/[^/]+", "**": "(/[^/]+)*"}
     parts = [wildcards.get(part, f"/{re.escape(part)}") for part in pattern.split("/")[1:]]

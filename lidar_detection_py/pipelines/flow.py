@@ -29,14 +29,17 @@ class _Sensor:
         self._stamp = stamp
         self._gaps: collections.deque[float] = collections.deque(maxlen=_GAPS)
 
-    def lost_before(self, stamp: float) -> int:
-        """Take a scan's stamp, and return how many scans are missing since the last."""
+    def lost_before(self, stamp: float, timeout: float) -> int:
+        """Take a scan's stamp, and return how many scans are missing since the last.
+
+        A gap over `timeout` is a pause, which was reported as silence while it lasted.
+        """
         gap = stamp - self._stamp
         self._stamp = stamp
         if not 0 < gap <= _LONGEST_GAP:
             return 0
         self._gaps.append(gap)
-        if len(self._gaps) < _FEWEST_GAPS:
+        if len(self._gaps) < _FEWEST_GAPS or gap > timeout:
             return 0
         # The short gaps are single periods, even if most scans are lost. The very shortest are
         # passed over, since a driver that stamps on arrival sends some scans in bursts.
@@ -83,7 +86,8 @@ class Flow:
                 self._start = max(self._start, now)
             if source not in self._sensors and len(self._sensors) == _MOST_SENSORS:
                 self._sensors.clear()
-            lost = self._sensors.setdefault(source, _Sensor(stamp)).lost_before(stamp)
+            sensor = self._sensors.setdefault(source, _Sensor(stamp))
+            lost = sensor.lost_before(stamp, self._timeout)
         if lost:
             self._health.count("lost_frames", lost)
             self._add(now, "lost", lost)
@@ -92,6 +96,11 @@ class Flow:
         """Take a frame that gave way to a newer one."""
         self._health.count("dropped_frames")
         self._add(now, "dropped")
+
+    def passed_over(self, now: float) -> None:
+        """Take a frame that arrived well, but before the node could work."""
+        self.postpone_start(now)
+        self._add(now, "early")
 
     def failed(self, now: float) -> None:
         """Take a frame that was handled, but gave no result."""

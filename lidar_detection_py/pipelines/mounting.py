@@ -72,7 +72,9 @@ class Mounting:
                 raise InputError(f"{error}; publish it, or set base_frame") from None
             self.frame = sensor_frame
             problem = f"TF has no {base_frame}, so poses are those of {sensor_frame}"
-            self._health.note("mounting", f"{problem}, and no TF is sent; see base_frame")
+            root = self._frames.lineage(sensor_frame)[-1]  # any other frame has a parent already
+            cure = f"for TF, set both base_frame:={root} and tf_mode:=map_base"
+            self._health.note("mounting", f"{problem}, and no TF is sent; {cure}")
             return np.eye(4)
         self.frame = base_frame
         self._may_be_bare = False

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 CLOUD = "~/input/pointcloud"
 TENSORS = "~/input/tensors"
+USUAL_TENSORS = "/tensors"  # where a launched detector listens if no topic is named
 IMU = "~/input/imu"
 GNSS = "~/input/gnss"
 PREDICTION = "~/input/prediction"

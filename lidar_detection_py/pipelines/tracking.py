@@ -19,8 +19,13 @@ from lidar_detection_py.pipelines.topics import (
     TRACK_MARKERS,
     TRACK_VELOCITIES,
     TRACKS,
+    Message,
 )
-from lidar_detection_py.pipelines.transform_tree import MissingTransformError, TransformTree
+from lidar_detection_py.pipelines.transform_tree import (
+    MissingTransformError,
+    TransformTree,
+    sample_of,
+)
 from lidar_detection_py.tracking import ObjectTracker, Tracks, trails
 
 # Tracking never waits for TF, since that would hold up the next frame's objects.
@@ -43,7 +48,7 @@ class Tracked(NamedTuple):
 
 
 class Tracking:
-    """Tracks each frame's objects: in a fixed frame if TF has one, and otherwise in their own.
+    """Tracks each frame's objects: in a fixed frame if there is one, and otherwise in their own.
 
     Attributes:
         latest: The last frame's tracks.
@@ -64,6 +69,9 @@ class Tracking:
         self._tracker = ObjectTracker(class_names)
         self._run_id = uuid.uuid4()  # so that no UUID comes twice, from a restart or another node
         self._fixed_frame = config.tracking_frame  # that is asked for, or was last in use
+        # The localizer's poses stay out of TF, where the vehicle may have another parent.
+        self._poses = TransformTree()
+        self._localized_link: tuple[str, str] | None = None  # the map's frame and the vehicle's
         self.latest: Tracked | None = None
 
     def warm_up(self) -> None:
@@ -71,6 +79,15 @@ class Tracking:
         T = np.eye(4)
         ObjectTracker(["CAR"]).update(np.ones((1, 7)), [1], [0], 0, T)
         _extrapolated(T, transforms.inverse(T), 1)
+
+    def on_localized(self, odometry: Message) -> None:
+        """Take the localizer's Odometry, for use while TF has no fixed frame. Any thread may."""
+        world = geometry.frame_of(odometry.header.frame_id)
+        vehicle = geometry.frame_of(odometry.child_frame_id)
+        sample = sample_of(odometry.pose.pose.position, odometry.pose.pose.orientation)
+        stamp = geometry.seconds_of(odometry.header)
+        self._poses.add(world, vehicle, stamp, sample, is_static=False)
+        self._localized_link = (world, vehicle)
 
     def update(self, found: FrameObjects) -> None:
         """Track one frame's objects, and publish the tracks."""
@@ -103,9 +120,14 @@ class Tracking:
             # Odometry comes first, since it never jumps. It may be robot1/odom or odom_combined.
             odometry = [name for name in self._frames.lineage(frame) if "odom" in name.lower()]
             candidates = [*odometry, self._config.world_frame]
-        for candidate in candidates:
+        sources = [(name, partial(_pose_in, self._frames, name)) for name in candidates]
+        if link := self._localized_link:
+            world, vehicle = link
+            if self._config.tracking_frame in ("", world):
+                sources.append((world, partial(self._localized_pose, world, vehicle)))
+        for candidate, pose_of in sources:
             try:
-                T_world_frame = self._pose_in(candidate, frame, stamp)
+                T_world_frame = pose_of(frame, stamp)
             except MissingTransformError:
                 continue
             self._fixed_frame = candidate
@@ -115,20 +137,10 @@ class Tracking:
         self._health.note("tracks", problem, when=self._fixed_frame)
         return frame, None
 
-    def _pose_in(self, world: str, frame: str, stamp: float) -> np.ndarray:
-        """Return T_world_frame, extrapolated if TF is a little behind."""
-
-        def pose_at(time: float) -> np.ndarray:
-            return self._frames.lookup(world, frame, time, may_hold=True, may_wait=False)
-
-        try:
-            return pose_at(stamp)
-        except MissingTransformError:
-            newest = self._frames.newest_stamp(world, frame)
-            if not 0 < stamp - newest <= _LONGEST_EXTRAPOLATION:
-                raise
-        steps = (stamp - newest) / _VELOCITY_SPAN
-        return _extrapolated(pose_at(newest - _VELOCITY_SPAN), pose_at(newest), steps)
+    def _localized_pose(self, world: str, vehicle: str, frame: str, stamp: float) -> np.ndarray:
+        """Return T_world_frame from the localizer's poses of the vehicle."""
+        T_world_vehicle = _pose_in(self._poses, world, vehicle, stamp, may_hold=False)
+        return T_world_vehicle @ _pose_in(self._frames, vehicle, frame, stamp)
 
     def _publish(self, stamp: int, tracked: Tracked) -> None:
         outlet = self._outlet
@@ -152,6 +164,24 @@ class Tracking:
                 track_messages.markers, stamp, frame, tracks, tracked.trails, tracked.is_fixed
             )
             outlet.send_later(TRACK_MARKERS, draw)
+
+
+def _pose_in(
+    frames: TransformTree, world: str, frame: str, stamp: float, may_hold: bool = True
+) -> np.ndarray:
+    """Return T_world_frame, extrapolated if the transforms are a little behind."""
+
+    def pose_at(time: float) -> np.ndarray:
+        return frames.lookup(world, frame, time, may_hold, may_wait=False)
+
+    try:
+        return pose_at(stamp)
+    except MissingTransformError:
+        newest = frames.newest_stamp(world, frame)
+        if not 0 < stamp - newest <= _LONGEST_EXTRAPOLATION:
+            raise
+    steps = (stamp - newest) / _VELOCITY_SPAN
+    return _extrapolated(pose_at(newest - _VELOCITY_SPAN), pose_at(newest), steps)
 
 
 def _extrapolated(T_earlier: np.ndarray, T_later: np.ndarray, steps: float) -> np.ndarray:

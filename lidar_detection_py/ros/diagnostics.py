@@ -13,7 +13,7 @@ from lidar_detection_py.messages.clouds import LIVOX_ADVICE
 from lidar_detection_py.messages.protocols import Header
 from lidar_detection_py.pipelines.flow import AGE, Flow
 from lidar_detection_py.pipelines.health import ERROR, OK, WARN, Health, Problem
-from lidar_detection_py.pipelines.topics import CLOUD_TYPE, Output
+from lidar_detection_py.pipelines.topics import CLOUD_TYPE, USUAL_TENSORS, Output
 from lidar_detection_py.ros.outputs import Publishers
 
 DIAGNOSTICS = "/diagnostics"
@@ -96,7 +96,7 @@ class Diagnostics:
         self._flow.failed(time.monotonic())
 
     def frame_passed_over(self) -> None:
-        self._flow.postpone_start(time.monotonic())
+        self._flow.passed_over(time.monotonic())
 
     def frame_done(self, header: Header, milliseconds: float, has_result: bool) -> None:
         self._health.count("frames")
@@ -144,10 +144,17 @@ class Diagnostics:
 
     def _check_input(self) -> None:
         if time.monotonic() - self._flow.last_arrival > self._input_timeout:
-            topics = " or ".join(self._expected_topics)
+            topics = " or ".join(self._missed_topics())
             self._health.note("input", f"nothing arrives on {topics}: {self._why_silent()}", ERROR)
         else:
             self._health.clear("input")
+
+    def _missed_topics(self) -> list[str]:
+        """Beside clouds, leave out tensors that nobody has named and nobody offers."""
+        topics = self._expected_topics
+        if len(topics) == 1 or self._node.count_publishers(USUAL_TENSORS):
+            return topics
+        return [topic for topic in topics if topic != USUAL_TENSORS]
 
     def _sources(self) -> list[TopicEndpointInfo]:
         topics = self._expected_topics

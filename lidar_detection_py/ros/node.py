@@ -136,7 +136,8 @@ class PipelineNode(WorkerNode, Generic[NodeConfigT, PipelineT]):
         """Runs on the worker's thread, as all the pipeline's GPU work does."""
         pipeline = self._make_pipeline(_on_its_gpu(config), TransformTree(_TF_PATIENCE), outlet)
         self.get_logger().info(
-            "Warming up; the very first start compiles the kernels, which takes up to a minute"
+            "Warming up; the very first start compiles the kernels, which takes about 15 s, "
+            "or longer on a slow or busy machine"
         )
         pipeline.warm_up()
         return pipeline

@@ -54,6 +54,16 @@ def test_a_rewind_or_a_pause_is_no_loss():
     assert verdict(stamps)[1]["lost_frames"] == 0
 
 
+def test_a_silence_past_the_timeout_is_no_loss_afterwards():
+    problems, values = verdict([*TEN_HERTZ, 12.0, 12.1])
+    assert (problems, values["lost_frames"]) == ({}, 0)
+
+
+def test_frames_that_are_passed_over_at_the_start_have_arrived():
+    stamps = TEN_HERTZ[:20] + TEN_HERTZ[23:40]
+    assert levels(verdict(stamps, lambda _: "passed_over")[0]) == {"age": WARN}
+
+
 @pytest.mark.parametrize("fate", ["dropped", "failed"])
 @pytest.mark.parametrize(("every", "level"), [(2, WARN), (26, ERROR)])
 def test_few_results_are_not_ok(fate, every, level):

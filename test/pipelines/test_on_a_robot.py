@@ -88,7 +88,9 @@ def test_a_lidar_with_no_vehicle_is_its_own_base_until_one_comes(make):
     pipeline.on_tf_static(sample_bags.tf(0, "os_sensor", "os_lidar", at(yaw=np.pi)))
     assert pipeline.on_cloud(scan(0, "os_lidar")).ok
     assert (sent[ODOMETRY][-1].child_frame_id, len(sent[TF])) == ("os_lidar", 0)
-    assert "poses are those of os_lidar" in lasting_problems(pipeline)["mounting"].text
+    warning = lasting_problems(pipeline)["mounting"].text
+    assert "poses are those of os_lidar" in warning
+    assert "base_frame:=os_sensor and tf_mode:=map_base" in warning
     pipeline.on_tf_static(sample_bags.tf(0, "base_link", "os_sensor", at(yaw=np.pi)))
     assert pipeline.on_cloud(scan(1, "os_lidar")).ok
     assert (sent[ODOMETRY][-1].child_frame_id, len(sent[TF])) == ("base_link", 1)

@@ -112,6 +112,25 @@ def test_the_frame_is_a_fixed_one_if_tf_has_it(parent, parameters, frame):
     assert "TF" not in street.problems()
 
 
+@pytest.mark.parametrize("vehicle", ["base_link", "cab"])
+def test_without_a_fixed_frame_in_tf_the_localizers_poses_serve_while_they_come(vehicle):
+    street = Street()
+    street.pipeline.on_tf_static(sample_bags.tf(0, "cab", "base_link", np.eye(4)))
+    for stamp in np.arange(20) / 10:
+        street.see(stamp)
+        if stamp > 0.5:
+            fields = {
+                "header": geometry.header(round((100 + stamp) * 1e9), "map"),
+                "child_frame_id": vehicle,
+                "pose": {"pose": geometry.pose(transforms.from_xyz_rpy(5 * stamp))},
+            }
+            street.pipeline.tracking.on_localized(types.build("nav_msgs/msg/Odometry", fields))
+    assert street.last(topics.TRACKS).header.frame_id == "map"
+    np.testing.assert_allclose(street.velocities(), [(0, 0), (0, 4)], atol=0.1)
+    street.see(2.6)
+    assert "tracks move with base_link" in street.problems()
+
+
 def test_odom_is_preferred_to_a_map_that_jumps():
     street = Street()
     for frame in range(12):

@@ -99,7 +99,9 @@ def test_rviz_shows_everything_of_a_bare_lidar(start, with_viewer, probe, yard_m
     launch = start("lidar_detection", with_viewer, map=yard_map, model="starter", **options)
     launch.wait_for("Ready", 3)
     broadcasts = probe.inbox("/tf", TF_TYPE)
-    shown = assert_everything_is_drawn(launch, probe, bare_lidar(probe, "/r1/scan"))
+    feed = bare_lidar(probe, "/r1/scan")
+    shown = assert_everything_is_drawn(launch, probe, feed)
+    wait_until(lambda: feed() or "Tracking in map" in launch.text())
     assert shown >= {"Map", "Scan", "Objects", "Pose and covariance"}
     assert broadcasts.empty()
     assert "no transform between" not in launch.text()
@@ -110,6 +112,7 @@ def test_rviz_shows_everything_of_a_bare_lidar(start, with_viewer, probe, yard_m
 def test_rviz_shows_the_detector_alone(start, with_viewer, probe):
     launch = start("detector", with_viewer, model="starter", rviz="true")
     launch.wait_for("Ready", 2)
+    launch.wait_for("nothing arrives on /points: it has no publisher")
     shown = assert_everything_is_drawn(launch, probe, bare_lidar(probe, "/points"))
     assert {"Scan", "Objects"} <= shown
     assert "Map" not in shown
@@ -131,6 +134,31 @@ def test_a_missing_map_ends_the_launch(start):
     assert "/no/such.pcd" in launch.text()
     assert "modle:= is ignored; is model meant?" in launch.text()
     assert not launch.processes()
+
+
+def test_with_no_map_the_error_names_the_detector_and_the_sections_that_miss(start, tmp_path):
+    config = tmp_path / "robot.yaml"
+    config.write_text(
+        "/**: {ros__parameters: {wheel_radius: 0.1}}\n"
+        "/**/localiser_node: {ros__parameters: {map: map.pcd}}\n"
+        "detector_node: {ros__parameters: {score_threshold: 0.5}}\n"
+    )
+    launch = start("lidar_detection", config=config, namespace="r1")
+    assert launch.process.wait(60) == 1
+    assert "/**/localiser_node does not apply to /r1/localizer_node" in launch.text()
+    assert "/detector_node does not apply to /r1/detector_node" in launch.text()
+    assert "use detector.launch.py" in launch.text()
+
+
+def test_a_files_map_counts_and_sigterm_leaves_no_folder(start, workspace, yard_map, tmp_path):
+    config = tmp_path / "robot.yaml"
+    config.write_text(f"/**/localizer_node: {{ros__parameters: {{map: {yard_map}}}}}\n")
+    launch = start("localizer", workspace | {"TMPDIR": str(tmp_path)}, config=config)
+    launch.wait_for("process started")
+    (parameters,) = tmp_path.glob("lidar_detection_py_*/parameters.yaml")
+    assert str(yard_map) in parameters.read_text()
+    launch.process.terminate()
+    wait_until(lambda: not parameters.parent.exists())
 
 
 def test_without_rviz2_nothing_is_started(start, workspace):

@@ -6,7 +6,7 @@ arguments, starts the planned nodes and RViz, and looks after their ends.
 
 from lidar_detection_py.ros.launching.arguments import DETECTOR, LOCALIZER, is_true
 from lidar_detection_py.ros.launching.description import describe
-from lidar_detection_py.ros.launching.plans import detector, localizer, player
+from lidar_detection_py.ros.launching.plans import detector, has_map, localizer, player
 from lidar_detection_py.ros.launching.processes import scratch_folder
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "LOCALIZER",
     "describe",
     "detector",
+    "has_map",
     "is_true",
     "localizer",
     "player",

@@ -36,7 +36,7 @@ ARGUMENTS: dict[str, Declaration] = {
         "neither model:= nor tensors:=.",
     ),
     "target_frame": ("", "The frame that the model was trained in."),
-    "map": (None, "A point-cloud map, or a folder of Autoware's tiles."),
+    "map": ("", "A point-cloud map, or a folder of Autoware's tiles. Required, here or in config."),
     "initial_pose": ("", "[x, y, yaw], [x, y, z, roll, pitch, yaw] or [x, y, z, qx, qy, qz, qw]."),
     "base_frame": ("", "The frame whose pose is published."),
     "tf_mode": ("", "map_odom, map_base or none."),

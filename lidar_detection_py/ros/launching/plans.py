@@ -5,7 +5,14 @@ from typing import NamedTuple
 
 import launch.logging
 
-from lidar_detection_py.core.settings import numbers_in, read_parameters
+from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.core.settings import (
+    is_meant,
+    likely_meant,
+    numbers_in,
+    read_parameters,
+    read_sections,
+)
 from lidar_detection_py.pipelines import topics
 from lidar_detection_py.pipelines.topics import Wiring
 from lidar_detection_py.ros.dds import PACKAGE
@@ -19,7 +26,6 @@ from lidar_detection_py.ros.launching.arguments import (
 Remappings = Mapping[str, str]  # from a node's own name for a topic or service to the system's
 
 PLAYER = "player_node"
-_USUAL_TENSORS = "/tensors"
 
 
 class NodePlan(NamedTuple):
@@ -48,7 +54,7 @@ def detector(
     """Plan a detector. `remappings` win over the arguments, and those over `defaults`."""
     tensors = arguments.get("tensors")
     # Tensors that nobody announced are still heard, so that the node can say what to do.
-    arguments = {**arguments, "tensors": tensors or _USUAL_TENSORS}
+    arguments = {**arguments, "tensors": tensors or topics.USUAL_TENSORS}
     plan = _plan(topics.DETECTOR, arguments, DETECTOR_PARAMETERS, remappings or {}, defaults)
     if choice := arguments.get("obstacles"):
         obstacles = is_true(choice)
@@ -64,7 +70,20 @@ def localizer(
 ) -> NodePlan:
     """Plan a localizer. `remappings` win over the arguments, and those over `defaults`."""
     passed = (*LOCALIZER_PARAMETERS, "pose_file")
-    return _plan(topics.LOCALIZER, arguments, passed, remappings or {}, defaults)
+    plan = _plan(topics.LOCALIZER, arguments, passed, remappings or {}, defaults)
+    if not plan.parameters.get("map"):
+        raise InputError(
+            "the localizer needs a map: give map:=, or set map in the parameter file. "
+            "To detect objects without a map, use detector.launch.py"
+        )
+    return plan
+
+
+def has_map(arguments: Arguments) -> bool:
+    """Return whether an argument or a parameter file gives the localizer a map."""
+    node = f"{arguments['namespace']}/{topics.LOCALIZER.node}"
+    in_files = (read_parameters(file, node).get("map") for file in _files(arguments))
+    return bool(arguments["map"]) or any(in_files)
 
 
 def player(arguments: Arguments, **parameters: object) -> NodePlan:
@@ -85,8 +104,10 @@ def _plan(
     """The `passed` arguments win over the config file, and that over the launch file's defaults."""
     namespace = arguments["namespace"]
     parameters = {key: value for key, value in defaults.items() if value != ""}
-    for file in filter(None, (arguments["params_file"], arguments["config"])):
-        parameters |= _from_file(file, f"{namespace}/{wiring.node}")
+    node = f"{namespace}/{wiring.node}"
+    for file in _files(arguments):
+        parameters |= read_parameters(file, node)
+        _warn_of_missed_sections(file, node)
     for key in (*passed, "device"):
         if text := arguments.get(key):
             parameters[key] = numbers_in(text) if key == "initial_pose" else text
@@ -101,13 +122,31 @@ def _plan(
     )
 
 
-def _from_file(file: str, node: str) -> dict[str, object]:
-    parameters = read_parameters(file, node)
-    if not parameters:
-        name = node.rpartition("/")[2]
-        advice = f"a section /**/{name} holds in every namespace"
-        launch.logging.get_logger(PACKAGE).warning(f"{file} has no parameters for {node}; {advice}")
-    return parameters
+def _files(arguments: Arguments) -> list[str]:
+    """Return the parameter files, of which the last wins."""
+    return [file for file in (arguments["params_file"], arguments["config"]) if file]
+
+
+def _warn_of_missed_sections(file: str, node: str) -> None:
+    """Warn if a section seems meant for the node but misses it, or if none applies to it."""
+    name = node.rpartition("/")[2]
+    sections = read_sections(file)
+    applying = [section for section in sections if is_meant(node, section)]
+    if any(section.endswith(f"/{name}") for section in applying):
+        return
+    missed = [
+        section
+        for section in sections
+        if section not in applying and likely_meant(section.rpartition("/")[2], [name])
+    ]
+    if missed:
+        problem = f"{file}: the section {missed[0]} does not apply to {node}"
+    elif not applying:
+        problem = f"{file} has no parameters for {node}"
+    else:
+        return
+    advice = f"a section /**/{name} holds in every namespace"
+    launch.logging.get_logger(PACKAGE).warning(f"{problem}; {advice}")
 
 
 def _input_remappings(inputs: Mapping[str, topics.Input], arguments: Arguments) -> dict[str, str]:

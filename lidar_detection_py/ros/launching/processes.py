@@ -1,6 +1,7 @@
 """The actions that start planned nodes, and what launch does when one ends."""
 
 import atexit
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -27,10 +28,15 @@ _START = 60.0  # seconds
 
 
 def scratch_folder() -> Path:
-    """Return a new folder that lasts as long as the launch."""
-    folder = tempfile.TemporaryDirectory(prefix=f"{PACKAGE}_")
-    atexit.register(folder.cleanup)
-    return Path(folder.name)
+    """Return a new folder that lasts as long as the launch, however that ends."""
+    folder = tempfile.mkdtemp(prefix=f"{PACKAGE}_")
+    # SIGTERM ends launch without its exit handlers, but even that closes this shell's input.
+    script = 'trap "" TERM; read -r line; rm -rf -- "$1"'
+    remover = subprocess.Popen(
+        ["/bin/sh", "-c", script, "sh", folder], stdin=subprocess.PIPE, start_new_session=True
+    )
+    atexit.register(remover.communicate)
+    return Path(folder)
 
 
 def process(package: str, executable: str, **options: object) -> Node:
