@@ -8,7 +8,9 @@ import numpy as np
 
 from lidar_detection_py.clouds.layout import SIEVE
 from lidar_detection_py.compute.device import Array, as_floats, backend_of, to_host
+from lidar_detection_py.core.errors import InputError
 
+_MOST_FIELDS = 16  # of a point. An array with more columns, and no more rows, is transposed.
 MAX_POINTS = 2**24
 
 
@@ -70,7 +72,14 @@ def body_transform(body_box: tuple[float, ...], T_base_sensor: np.ndarray) -> np
 
 def as_points(points: Any) -> Array:
     """Return a scan as rows of floats that start with x, y, z, where they lie."""
-    return as_floats(points, "points", 3, MAX_POINTS)
+    rows = as_floats(points, "points", 3, MAX_POINTS)
+    count, columns = rows.shape
+    if 3 <= count <= _MOST_FIELDS < columns:
+        raise InputError(
+            f"points must have shape (N, 3), with a row for each point, not {rows.shape}; "
+            "transpose the array"
+        )
+    return rows
 
 
 def one_per_cell(positions: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:

@@ -85,6 +85,17 @@ def test_finds_a_small_box_on_a_slope(detector, name):
     assert box[:2] == pytest.approx((15, 1), abs=0.6)
 
 
+def test_finds_a_crate_of_which_only_the_top_is_seen(detector):
+    lidar = Lidar(beams=64, columns=720, elevations=(-24, 2), reach=40)
+    boxes = boxes_in(detector, [solid((3.25, 0, 0.25), (1, 1.2, 0.5))], lidar, z=1.9)
+    assert is_boxed([(3.2, 0, 0.45)], boxes).all()
+
+
+def test_transposed_points_are_refused(detector):
+    with pytest.raises(InputError, match="transpose the array"):
+        detector.detect(scan([CAR])[0].T)
+
+
 def test_one_ring_on_a_car_is_no_slope(detector):
     points, _ = scan([solid((25, 0, 0.5), (1.8, 4, 1))], SPARSE)
     found = detector.detect(points)
