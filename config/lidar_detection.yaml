@@ -163,8 +163,8 @@
     ## it is the cloud's frame. When to change it: The lidar is tilted, or at another height than in
     ## the training data.
     # target_frame: ''
-    ## The frame in which body_box is given. For obstacles, it also tells which way is up. When to
-    ## change it: Your robot's frame has another name.
+    ## The frame in which body_box is given. For obstacles and level_ground, it also tells which way
+    ## is up. When to change it: Your robot's frame has another name.
     # base_frame: base_link
     ## Whether to track the objects and publish their ids and velocities. When to change it: Turn it
     ## off if another node does the tracking.

@@ -7,16 +7,18 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lidar_detection_py.clouds import as_points
 from lidar_detection_py.compute.device import ArrayInput, Device, PointsInput, choose_device
 from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.core import transforms
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
 from lidar_detection_py.detection.decode.heads import Tensors
-from lidar_detection_py.detection.levelling import find_level_frame, in_target_frame
+from lidar_detection_py.detection.levelling import in_target_frame, level_frame
 from lidar_detection_py.detection.models import find_model, read_model_settings
 from lidar_detection_py.detection.networks.fused import FUSED
 from lidar_detection_py.detection.networks.loading import load_network
+from lidar_detection_py.detection.obstacles.plane import GroundPlane, fit_plane
 from lidar_detection_py.detection.pillars import Pillarizer, Pillars
 
 _HIGHEST_MAST = 1.0  # metres. A sensor that is higher above an object watches it from a pole.
@@ -29,6 +31,9 @@ class Detector:
         network: Takes a frame's `Pillars`, and returns what `BoxDecoder.decode` takes.
         config: The model's settings. The default is that of Autoware's base model.
         device: "auto", "cuda" or "cpu".
+
+    Attributes:
+        ground: With `level_ground`, the last cloud's ground plane, or None if it showed none.
     """
 
     def __init__(
@@ -42,6 +47,7 @@ class Detector:
         self._device = Device.choose(device)
         self.device = self._device.name
         self.decoder = BoxDecoder(self.config, self.device)
+        self.ground: GroundPlane | None = None
         self._pillarize = Pillarizer(self.config, self.device)
 
     @classmethod
@@ -77,10 +83,11 @@ class Detector:
             stamp: In seconds. Earlier clouds join this one if all came with a stamp and a pose.
             T_world_sensor: The sensor's 4 x 4 pose in any fixed frame.
             T_target_sensor: To the frame that the model was trained in, or with `level_ground` to
-                any frame whose z is roughly up. The default is no change.
+                any frame. The default is no change.
             intensity: (N,), in place of the fourth column. Only some models use it.
             elongation: (N,), in place of a fifth column, for models trained on Waymo. Default: 0.
-            T_base_sensor: To the frame of `body_box`. The default is the target frame.
+            T_base_sensor: To the frame of `body_box`. With `level_ground`, its z must be within 50
+                degrees of up. The default is the target frame.
 
         Returns:
             The objects in the target frame, best first.
@@ -89,7 +96,7 @@ class Detector:
         with self._device.working_on(points):
             if self.config.level_ground:
                 T_target_sensor = _or_identity(T_target_sensor)
-                T_level_target = find_level_frame(points, T_target_sensor)
+                T_level_target = self._find_level_frame(points, T_target_sensor, T_base_sensor)
                 if T_base_sensor is None:
                     T_base_sensor = T_target_sensor
                 if T_level_target is not None:
@@ -109,6 +116,18 @@ class Detector:
         if T_level_target is not None:
             found = in_target_frame(found, T_level_target)
         return found
+
+    def _find_level_frame(
+        self, points: PointsInput, T_target_sensor: np.ndarray, T_base_sensor: ArrayLike | None
+    ) -> np.ndarray | None:
+        """Return T_level_target, or None if neither the cloud nor a mounting shows the ground."""
+        if T_base_sensor is None:
+            self.ground = fit_plane(as_points(points), T_target_sensor)
+            return level_frame(self.ground, T_target_sensor) if self.ground else None
+        T_base = transforms.checked(T_base_sensor, "T_base_sensor")
+        self.ground = fit_plane(as_points(points), T_base)
+        base_plane = GroundPlane(T_base[2, :3], T_base[2, 3])  # a base frame lies near the ground
+        return level_frame(self.ground or base_plane, T_target_sensor)
 
     def _find_objects(self, pillars: Pillars) -> Detections:
         # A fused network queues behind the pillars, and skips the boxes that score too low.

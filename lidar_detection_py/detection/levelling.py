@@ -4,20 +4,15 @@ import dataclasses
 
 import numpy as np
 
-from lidar_detection_py.clouds import as_points
-from lidar_detection_py.compute.device import PointsInput
 from lidar_detection_py.detection.decode.decoder import Detections
-from lidar_detection_py.detection.obstacles.plane import GroundPlane, fit_plane
+from lidar_detection_py.detection.obstacles.plane import GroundPlane
 
 
-def find_level_frame(points: PointsInput, T_target_sensor: np.ndarray) -> np.ndarray | None:
-    """Return T_level_target, or None if the cloud shows no ground.
+def level_frame(ground: GroundPlane, T_target_sensor: np.ndarray) -> np.ndarray:
+    """Return T_level_target, given the ground in the sensor's frame.
 
     The level frame lies on the ground below the target frame, and has its heading.
     """
-    ground = fit_plane(as_points(points), T_target_sensor)
-    if ground is None:
-        return None
     normal = T_target_sensor[:3, :3] @ ground.normal
     return GroundPlane(normal, ground.height - normal @ T_target_sensor[:3, 3]).T_ground_sensor
 

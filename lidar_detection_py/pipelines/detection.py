@@ -18,6 +18,7 @@ from lidar_detection_py.messages.protocols import PointCloud2
 from lidar_detection_py.messages.tensors import tensors_from_message
 from lidar_detection_py.pipelines.blindness import refuse_if_covered
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
+from lidar_detection_py.pipelines.ground import GroundWatch
 from lidar_detection_py.pipelines.obstacles import ObstacleStage, with_unknown
 from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.pipeline import Pipeline
@@ -63,6 +64,7 @@ class DetectionPipeline(Pipeline):
         self._obstacles: ObstacleStage | None = None
         if config.obstacles:
             self._obstacles = ObstacleStage(config, self.device, outlet, self.health)
+        self._ground = GroundWatch(config.base_frame, self.health)
         self._static_points = StaticPoints(config.static_margin, frames, outlet, self.health)
         self.tracking: Tracking | None = None
         if config.track_objects:
@@ -177,6 +179,8 @@ class DetectionPipeline(Pipeline):
         )
         if not detections.pillars:  # a blind sensor must not read as a clear road
             raise InputError("the cloud has no point inside point_cloud_range and past min_range")
+        if self.config.level_ground and not self._obstacles:  # which watch the ground themselves
+            self._ground.add(detector.ground, T_target_sensor, T_base_sensor is not None)
         self.health.values |= {"points": len(cloud), "pillars": detections.pillars}
         dropped = detections.dropped_pillars
         self.health.note("pillars", f"max_pillars dropped {dropped}", when=dropped)
@@ -200,10 +204,10 @@ class DetectionPipeline(Pipeline):
     def _mounting(self, sensor_frame: str, stamp: float) -> np.ndarray | None:
         """Return T_base_sensor, or None to take the objects' frame as the base."""
         has_body = bool(self.config.body_box)
-        if not has_body and not self._obstacles:
+        if not (has_body or self._obstacles or self.config.level_ground):
             return None
         try:
-            # Obstacles alone need no mounting, so a bare lidar must not wait for one.
+            # The ground is mostly found without a mounting, so a bare lidar must not wait for one.
             mounting = self._frames.lookup(
                 self.config.base_frame, sensor_frame, stamp, may_hold=True, may_wait=has_body
             )

@@ -40,7 +40,8 @@ class DetectorNodeConfig(ObstacleConfig, DetectorConfig, NodeConfig):
     )
     base_frame: str = setting(
         "base_link",
-        "The frame in which body_box is given. For obstacles, it also tells which way is up.",
+        "The frame in which body_box is given. For obstacles and level_ground, it also tells "
+        "which way is up.",
         when="Your robot's frame has another name.",
     )
     track_objects: bool = setting(

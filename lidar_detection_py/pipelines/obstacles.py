@@ -13,11 +13,11 @@ from lidar_detection_py.detection.obstacles.layout import REACH
 from lidar_detection_py.messages import clouds, geometry
 from lidar_detection_py.messages.protocols import PointCloud2
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
+from lidar_detection_py.pipelines.ground import GroundWatch
 from lidar_detection_py.pipelines.health import Health
 from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.topics import OBSTACLE_POINTS
 
-_MOST_TILT = 30  # degrees between the ground and the boxes' frame
 # A camera's optical frame has z forward and y down (REP 103).
 _T_BODY_OPTICAL = transforms.from_xyz_rpy(roll=-math.pi / 2, yaw=-math.pi / 2)
 # Beside a network's own variances: of a box's seven numbers, then of its unknown velocity.
@@ -38,6 +38,7 @@ class ObstacleStage:
         self._detector = ObstacleDetector(config, device)
         self._outlet = outlet
         self._health = health
+        self._ground = GroundWatch(config.base_frame, health)
 
     def warm_up(self) -> None:
         self._detector.detect(np.ones((1, 3), np.float32))
@@ -58,7 +59,8 @@ class ObstacleStage:
         points = clouds.xyz_of(clouds.cloud_from_message(message))
         frame = geometry.frame_of(message.header.frame_id)
         has_body = bool(self._detector.config.body_box)
-        if T_base_sensor is None and frame.endswith("optical_frame") and not has_body:
+        has_mounting = T_base_sensor is not None
+        if not has_mounting and frame.endswith("optical_frame") and not has_body:
             T_base_sensor = _T_BODY_OPTICAL
         obstacles = self._detector.detect(
             points,
@@ -74,13 +76,8 @@ class ObstacleStage:
                 OBSTACLE_POINTS, clouds.some_points(message, header, obstacles.is_obstacle)
             )
 
-        ground = obstacles.ground
-        height = round(ground.height, 2) if ground else "no ground in sight"
-        self._health.values |= {"points": len(points), "sensor_height": height}
-        if ground:
-            is_tilted = T_target_sensor[2, :3] @ ground.normal < math.cos(math.radians(_MOST_TILT))
-            problem = "the boxes' frame is far from level, so they fit badly; set target_frame"
-            self._health.note("tilt", problem, when=is_tilted)
+        self._health.values["points"] = len(points)
+        self._ground.add(obstacles.ground, T_target_sensor, has_mounting)
         return _joined(objects, obstacles, max_objects)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from lidar_detection_py.core import transforms
+from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection import Detector, DetectorConfig
 from lidar_detection_py.simulation import Lidar, render_head
 
@@ -46,6 +47,30 @@ def test_the_network_sees_level_ground_and_boxes_come_in_the_target_frame(T_targ
     np.testing.assert_allclose(transforms.apply(T_ground_target, box[:3]), CAR[:3], atol=0.01)
     assert box[6] == pytest.approx(np.arctan2(np.sin(0.5), np.cos(0.5) * np.cos(0.3)), abs=1e-3)
     np.testing.assert_allclose(found.velocities, [[2 * np.cos(0.3), 0]], atol=1e-3)
+
+
+@pytest.mark.parametrize("turn", [{"roll": np.pi}, {"pitch": 1.2}])
+def test_the_mounting_tells_which_way_is_up(turn, rng):
+    T_base_sensor = transforms.from_xyz_rpy(z=2, **turn)
+    levelled = detector(level_ground=True)
+    points = ground_seen_from(transforms.from_xyz_rpy(z=0.3) @ T_base_sensor, rng)
+    (box,) = levelled.detect(points, T_base_sensor=T_base_sensor).boxes
+    assert np.abs(levelled.network.points[:, 2]).max() < 0.01
+    assert transforms.apply(T_base_sensor, box[:3])[2] == pytest.approx(CAR[2] - 0.3, abs=0.01)
+
+
+def test_a_cloud_without_ground_stands_on_the_base_frame(rng):
+    levelled = detector(level_ground=True)
+    wall = rng.uniform((5, -4, 0), (5, 4, 1), (500, 3))
+    levelled.detect(wall, T_base_sensor=transforms.from_xyz_rpy(z=3, roll=np.pi))
+    assert levelled.ground is None
+    np.testing.assert_allclose(levelled.network.points[:, 2], 2.5, atol=0.5)
+
+
+@pytest.mark.parametrize("level_ground", [False, True])
+def test_transposed_points_are_refused(level_ground):
+    with pytest.raises(InputError, match="transpose the array"):
+        detector(level_ground=level_ground).detect(np.ones((4, 1000)))
 
 
 def test_other_models_get_the_cloud_as_it_is(rng):

@@ -63,6 +63,38 @@ def test_tf_tells_that_a_lidar_hangs_upside_down():
     assert found.boxes[0] == pytest.approx(CAR, abs=0.3)
 
 
+@pytest.mark.parametrize("settings", [{}, {"model": "starter", "obstacles": False}])
+def test_an_upside_down_lidar_is_reported_until_tf_has_its_mounting(settings, town):
+    if settings:
+        pytest.importorskip("onnxruntime")
+    points = town.frame(0).points[:, :3]
+    upright = pipeline_with(**settings)[0].on_cloud(sample_bags.cloud(1, points, "lidar"))
+    T_base_sensor = town.T_base_sensor @ transforms.from_xyz_rpy(roll=np.pi)
+    cloud = sample_bags.cloud(1, points * np.float32([1, -1, -1]), "lidar")
+    pipeline, _ = pipeline_with(track_objects=False, **settings)
+    pipeline.on_cloud(cloud)
+    assert not pipeline.health.report()
+    pipeline.on_cloud(cloud)
+    assert "no ground is found in most scans" in pipeline.health.report()["ground"].text
+
+    pipeline.on_tf_static(sample_bags.tf(0, "base_link", "lidar", T_base_sensor))
+    pipeline.on_cloud(cloud)
+    pipeline.health.report()
+    found = pipeline.on_cloud(cloud)
+    assert not pipeline.health.report()
+    assert found.boxes[0, :3] == pytest.approx(upright.boxes[0, :3] * (1, -1, -1), abs=0.2)
+
+
+@pytest.mark.parametrize("has_tf", [False, True])
+def test_the_advice_on_a_tilted_lidar_can_be_followed(has_tf):
+    T_base_sensor = transforms.from_xyz_rpy(z=1.8, pitch=0.6)
+    pipeline, _ = pipeline_with(T_base_sensor if has_tf else None)
+    pipeline.on_cloud(scan(0, T_base_sensor)[0])
+    advice = pipeline.health.report()["tilt"].text
+    assert "set target_frame" in advice
+    assert ("publish the lidar's mounting" in advice) != has_tf
+
+
 def test_an_optical_frame_has_y_down_even_without_tf():
     cloud, _ = scan()
     x, y, z = clouds.points_from_message(cloud).T
