@@ -36,7 +36,8 @@ def run(arguments: argparse.Namespace) -> int:
         scan = comparison.read_scan(arguments.scan, arguments.bin_columns)
         rows = comparison.read_boxes(arguments.boxes)
     framework, config = import_model(arguments.config, arguments.networks, arguments.out, changes)
-    terminal.print_rows([("Wrote", f"{arguments.out}, from {framework}"), *_summary(config)])
+    wrote = ("Wrote", f"{arguments.out}, from {framework}")
+    terminal.print_rows([wrote, *_summary(config), ("On a GPU", _gpu_path(arguments.out, config))])
     if not arguments.scan:
         return 0
 
@@ -64,6 +65,15 @@ def _setting(text: str) -> tuple[str, object]:
     except yaml.YAMLError:
         pass
     raise InputError(f"--set takes NAME=VALUE, such as intensity_scale=0.0039, not {text}")
+
+
+def _gpu_path(folder: Path, config: "DetectorConfig") -> str:
+    from lidar_detection_py.detection.models import find_model
+    from lidar_detection_py.detection.networks.loading import why_not_fused
+
+    if reason := why_not_fused(find_model(folder), config):
+        return f"it will run more slowly, in ONNX Runtime, since {reason}"
+    return "it will take the fast path, on cuDNN"
 
 
 def _summary(config: "DetectorConfig") -> list[tuple[str, str]]:

@@ -138,6 +138,15 @@ def test_openpcdet(run):
     assert (config.nms_groups, config.top_k, config.circle_nms_distance) == ("class", 500, None)
 
 
+def test_says_whether_a_gpu_will_take_the_fast_path(run, capsys):
+    assert run(OPENPCDET, "head.onnx", "10.onnx") == 0
+    assert "the fast path" in capsys.readouterr().out
+    network = sample_models.Network(points=["pillars", 20, 10])
+    network.save("odd.onnx", network.encode(network.add("Softsign", "points"), 10))
+    assert run(OPENPCDET, "head.onnx", "odd.onnx", out="odd") == 0
+    assert "since it has the operator Softsign" in " ".join(capsys.readouterr().out.split())
+
+
 def test_det3d_is_not_run_and_its_ports_exports_give_the_same_boxes(run, scan, tmp_path, device):
     assert run(DET3D, "10.onnx", "head.onnx") == 0
     assert not (tmp_path / "ran").exists()
