@@ -88,7 +88,12 @@ def run(arguments: argparse.Namespace) -> int:
     result = Result.read(arguments.folder)
     baseline = Result.read(arguments.baseline) if arguments.baseline else None
     verdict = judge(result, baseline, arguments)
-    outcome = [("FAILED", failure) for failure in verdict.failures] or [("Passed", "")]
+    if verdict.failures:
+        outcome = [("FAILED", failure) for failure in verdict.failures]
+    elif any(getattr(arguments, name) is not None for name in LIMITS):
+        outcome = [("Passed", "")]
+    else:
+        outcome = [("Not judged", "no limit is set, such as --max-rmse or --min-recall")]
     terminal.print_rows(verdict.rows + outcome)
     return 1 if verdict.failures else 0
 

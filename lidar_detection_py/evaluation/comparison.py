@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lidar_detection_py.detection.classes import UNKNOWN
 from lidar_detection_py.evaluation import metrics
 from lidar_detection_py.evaluation.metrics import BoxScores, PoseErrors
 from lidar_detection_py.evaluation.objects import Objects, class_key, known_name
@@ -77,7 +78,8 @@ def compare_boxes(
     Args:
         found: The run's boxes.
         scans: The names of the run's scans.
-        model_classes: The classes that the run could find.
+        model_classes: The classes that the run could find. If it found only obstacles, which have
+            no class, then labels of any class match them.
         labelled: The labels. A scan that they do not mention is not labelled.
         rules: Which boxes count, and when two match.
         is_baseline: Whether the labels are an earlier run's boxes. Then each of them is due, and
@@ -96,6 +98,10 @@ def compare_boxes(
     meaning = {name: known_name(name, known) for name in counts}
     chosen = {known_name(class_key(name), known) for name in rules.classes}
     unknown = {name: n for name, n in counts.most_common() if meaning[name] not in known | chosen}
+    if known == {UNKNOWN} and not is_baseline:
+        meaning = dict.fromkeys(_chosen_labels(counts, chosen), UNKNOWN)
+        chosen = set()
+        unknown = {}
 
     scores = {}
     for name in sorted(chosen or known):
@@ -149,6 +155,13 @@ def compare_tracks(
         if counts(ours).any() or counts(theirs).any():  # a class may be detected but never tracked
             scores[name] = track_scores(ours, theirs, compared_scans, counts, rules.distance)
     return scores
+
+
+def _chosen_labels(labels: Collection[str], chosen: Collection[str]) -> list[str]:
+    """Return the labels' classes that count for obstacles: by default, all."""
+    if not chosen or UNKNOWN in chosen:
+        return list(labels)
+    return [name for name in labels if known_name(name, chosen) in chosen]
 
 
 def _is_among(names: np.ndarray, wanted: Collection[str]) -> np.ndarray:

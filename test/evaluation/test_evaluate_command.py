@@ -185,3 +185,21 @@ def test_a_class_that_the_locale_cannot_print(tmp_path, labels):
     with contextlib.redirect_stdout(output):
         assert main(["evaluate", str(run), option, str(table)]) == 0
     assert rb"ANH\xc4NGER" in output.buffer.getvalue()
+
+
+def test_only_a_limit_can_be_passed(evaluate, labels):
+    boxes = labels(box_lines(EVERY_SCAN))
+    status, said = evaluate(*boxes)
+    assert (status, "Passed" in said, "no limit is set" in said) == (0, False, True)
+    assert "Passed" in evaluate(*boxes, "--min-recall", 0)[1]
+
+
+def test_obstacles_are_compared_without_classes(evaluate, labels, tmp_path):
+    run = write_result(tmp_path / "bare", box_lines(EVERY_SCAN, "UNKNOWN"), classes=["UNKNOWN"])
+    boxes = labels(box_lines(EVERY_SCAN, "Van") + box_lines(EVERY_SCAN, "Pallet", x=20))
+    status, said = evaluate(*boxes, folder=run)
+    assert (status, "recall 0.500; 60 labelled" in said) == (0, True)
+    status, said = evaluate(*boxes, "--classes", "car", folder=run)
+    assert (status, "recall 1.000; 30 labelled" in said) == (0, True)
+    assert evaluate(*boxes, "--classes", "bus", folder=run)[0] == 1
+    assert evaluate("--baseline", tmp_path / "run", "--min-recall", 0.5, folder=run)[0] == 1

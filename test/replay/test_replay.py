@@ -241,7 +241,7 @@ def test_pose_errors_agree_with_evo_and_gate(drive, replayed, tmp_path, capsys):
         ("--poses", reference, "--max-rmse", "nan"),
         ("--poses", reference, "--min-ap", 0),
         ("--poses", tmp_path / "later.tum"),
-        ("--boxes", drive.folder / "boxes.csv"),
+        ("--boxes", drive.folder / "boxes.csv", "--min-precision", 0.5),
     ]:
         assert run("evaluate", replayed, *failing) == 1
     assert run("evaluate", replayed, "--baseline", replayed, "--max-error", 0) == 0
