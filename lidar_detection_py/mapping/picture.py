@@ -15,7 +15,7 @@ _REMOVED_COLOUR = "#f7c9a0"
 
 def write_picture(file: Path, built: BuiltMap) -> None:
     path = built.trajectory.poses[:, :2, 3]
-    figure = Figure((12, 9), layout="constrained")
+    figure = Figure((12, 9), layout="compressed")
     axes = figure.add_subplot()
     plots.draw_map(axes, built.points)
     if len(built.removed):
@@ -28,5 +28,5 @@ def write_picture(file: Path, built: BuiltMap) -> None:
         axes.add_collection(LineCollection(list(loops), colors=_LOOP_COLOUR, zorder=3))
         ends = np.concatenate(loops)
         axes.plot(*ends.T, "o", color=_LOOP_COLOUR, markersize=3, label="loops")
-    axes.legend(loc="upper right")
+    plots.draw_legend(axes)
     figure.savefig(file, dpi=130)

@@ -1,10 +1,11 @@
 """Pictures of a run."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from lidar_detection_py.detection import Detections
 from lidar_detection_py.detection.classes import UNKNOWN
@@ -84,8 +85,7 @@ def draw_path(
             markersize=9,
             markeredgewidth=2,
         )
-    for text in axes.legend(loc="upper right").get_texts():
-        text.set_parse_math(False)  # a scan's name is the user's text
+    draw_legend(axes)
 
 
 def draw_scan(axes: Axes, snapshot: Snapshot) -> None:
@@ -104,14 +104,28 @@ def draw_scan(axes: Axes, snapshot: Snapshot) -> None:
 
 
 def draw_score(axes: Axes, result: Result) -> None:
-    _draw_series(axes, result, {"score": "share of the scan on the map"}, legend="lower right")
+    _draw_series(axes, result, {"score": "share of the scan on the map"})
     axes.set(ylabel="score", ylim=(0, 1))
 
 
 def draw_latency(axes: Axes, result: Result) -> None:
     columns = {"localizer_ms": "localizer", "detector_ms": "detector"}
-    _draw_series(axes, result, columns, legend="upper right")
+    _draw_series(axes, result, columns)
     axes.set(ylabel="ms", yscale="log")
+    low, high = axes.get_ylim()
+    axes.set_ylim(low / 2.5, high * 2)  # so that even a steady latency lies between two ticks
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5), numticks=20))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def draw_legend(axes: Axes) -> None:
+    """Put the legend to the right of the plot, where it covers nothing."""
+    legend = axes.legend(
+        loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small", handlelength=1
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)  # the names of scans and classes are the user's text
 
 
 def _draw_boxes(axes: Axes, found: Detections) -> None:
@@ -126,16 +140,10 @@ def _draw_boxes(axes: Axes, found: Detections) -> None:
             width = 0.7
         axes.plot(*line.T, color=colour_of(found, index), linewidth=width, label=label)
         labelled.add(name)
-    for text in axes.legend(loc="upper right").get_texts():
-        text.set_parse_math(False)  # class names are the user's text
+    draw_legend(axes)
 
 
-def _draw_series(
-    axes: Axes,
-    result: Result,
-    labels: Mapping[str, str],
-    legend: Literal["lower right", "upper right"],
-) -> None:
+def _draw_series(axes: Axes, result: Result, labels: Mapping[str, str]) -> None:
     """Draw columns of frames.csv over time, and mark the frames with no pose."""
     stamps = result.column("stamp")
     seconds = stamps - stamps[0]
@@ -157,7 +165,7 @@ def _draw_series(
         )
     axes.set_xlabel("seconds")
     if axes.has_data():
-        axes.legend(loc=legend)
+        draw_legend(axes)
 
 
 def _lost_frames(result: Result) -> np.ndarray:

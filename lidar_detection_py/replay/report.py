@@ -12,10 +12,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lidar_detection_py.detection.networks.fused import FUSED
 from lidar_detection_py.replay import plots
 from lidar_detection_py.replay.results import COMPLETE, SETTINGS, Result, Summary
 
 _MOST_GAPS = 50
+_LEGEND_SHARE = 0.2  # of a plot's width
 
 
 def summary_rows(summary: Summary) -> list[tuple[str, str]]:
@@ -32,6 +34,8 @@ def summary_rows(summary: Summary) -> list[tuple[str, str]]:
         if coasted := summary.get("coasted_poses"):
             count += f": {summary['poses'] - coasted} on the map, {coasted} coasted by odometry"
         rows.append(("Poses", count + _timing(summary, "localizer_ms")))
+    if "model" in summary:
+        rows.append(("Model", f"{summary['model']}, run by {_runner(summary['provider'])}"))
     if "objects" in summary:
         rows.append(("Objects", f"{summary['objects']}{_timing(summary, 'detector_ms')}"))
     if "tracks" in summary:
@@ -74,7 +78,7 @@ def write_report(
             )
         sections.append('<div class="scans">')
         for snapshot in snapshots:
-            figure, axes = _new_plot(6.5, 5.2)
+            figure, axes = _new_plot(8, 5)
             plots.draw_scan(axes, snapshot)
             sections.append(_image(f"Scan {snapshot.scan} from above", figure))
         sections.append("</div>")
@@ -87,7 +91,7 @@ def write_picture(
     path: Path, result: Result, map_points: np.ndarray, snapshots: Sequence[plots.Snapshot]
 ) -> None:
     """Write the demo's PNG: the path beside one scan. The arguments are `write_report`'s."""
-    figure = Figure((13, 5.2), layout="constrained")
+    figure = Figure((14, 5.2), layout="compressed")
     left, right = figure.subplots(1, 2)
     plots.draw_path(left, result, map_points)
     left.set_title("The path that the localizer found")
@@ -95,6 +99,12 @@ def write_picture(
         plots.draw_scan(right, snapshots[0])
         right.set_title("What the starter model detected, with the tracks")
     figure.savefig(path, dpi=100)
+
+
+def _runner(provider: str) -> str:
+    if provider == FUSED:
+        return f"{FUSED} on the GPU"
+    return f"ONNX Runtime on the {'CPU' if provider == 'CPUExecutionProvider' else 'GPU'}"
 
 
 def _timing(summary: Summary, column: str) -> str:
@@ -141,7 +151,7 @@ def _table(rows: Iterable[tuple[str, ...]]) -> str:
 def _new_plot(width: float, height: float) -> tuple[Figure, Axes]:
     """The margins are fixed, since fitting them to the labels draws everything twice."""
     figure = Figure((width, height))
-    figure.subplots_adjust(1.0 / width, 0.55 / height, 1 - 0.15 / width, 1 - 0.3 / height)
+    figure.subplots_adjust(1.0 / width, 0.55 / height, 1 - _LEGEND_SHARE, 1 - 0.3 / height)
     return figure, figure.add_subplot()
 
 

@@ -74,6 +74,9 @@ def summarize(result: Result, nodes: OfflineNodes, tally: Tally) -> Summary:
     if nodes.detector:
         summary["objects"] = int(np.nansum(result.column("objects")))
         summary["classes"] = list(nodes.detector.class_names)
+        if nodes.detector.config.model:
+            summary["model"] = nodes.detector.config.model
+            summary["provider"] = nodes.detector.health.values["provider"]
     if tally.tracking_frames:
         summary["tracks"] = tally.tracks
         summary["tracking_frames"] = sorted(tally.tracking_frames)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import FancyArrowPatch
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.detection.classes import UNKNOWN
@@ -10,6 +11,7 @@ from lidar_detection_py.pipelines.tracking import Tracked
 from lidar_detection_py.tracking import Tracks
 
 _SLOWEST_ARROW = 0.5  # m/s
+_ARROW = "-|>, head_length=4, head_width=1.5"  # in points, so that it suits any scale
 _MOST_OBSTACLES = 15
 _SMALLEST_OBSTACLE = 0.4  # metres long
 # A box of size 1 from above, with a tick at its front.
@@ -36,8 +38,18 @@ def draw_tracks(axes: Axes, tracked: Tracked) -> None:
         x, y = tracks.boxes[index, :2]
         vx, vy = tracks.velocities[index]
         if np.hypot(vx, vy) > _SLOWEST_ARROW:
-            axes.arrow(x, y, vx, vy, color=colour, head_width=0.8, length_includes_head=True)
+            draw_arrow(axes, (x, y), (x + vx, y + vy), colour)
         axes.annotate(str(number), (x, y), (0, 6), textcoords="offset points", fontsize=8)
+
+
+def draw_arrow(
+    axes: Axes,
+    start: tuple[float, float],
+    end: tuple[float, float],
+    colour: tuple[float, float, float],
+) -> None:
+    arrow = FancyArrowPatch(start, end, arrowstyle=_ARROW, shrinkA=0, shrinkB=0, color=colour)
+    axes.add_patch(arrow)
 
 
 def _worth_drawing(tracks: Tracks) -> list[int]:

@@ -44,3 +44,10 @@ def test_writes_a_report_with_tracked_obstacles(bag, tmp_path):
 def test_says_so_if_nothing_is_left_to_run(bag, tmp_path, capsys):
     assert main(["replay", str(bag), "--out", str(tmp_path / "out"), "--no-obstacles"]) != 0
     assert "give a map or a model" in capsys.readouterr().err
+
+
+def test_the_summary_names_a_model_and_what_runs_it(bag, tmp_path, capsys):
+    pytest.importorskip("onnxruntime")
+    options = ["--model", "starter", "--device", "cpu"]
+    assert main(["replay", str(bag), "--out", str(tmp_path / "out"), *options]) == 0
+    assert "starter, run by ONNX Runtime on the CPU" in capsys.readouterr().out
