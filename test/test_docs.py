@@ -19,12 +19,15 @@ def test_the_librarys_examples_run():
     assert names["fit"].converged
 
 
-def test_the_example_of_obstacles_runs():
+def test_the_examples_of_obstacles_run():
     names = {}
-    exec(
-        re.findall(r"```python\n(.*?)```", (ROOT / "docs/obstacles.md").read_text(), re.S)[0], names
-    )
+    page = (ROOT / "docs/obstacles.md").read_text()
+    alone, with_model = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(alone, names)
     assert names["found"].ground.height == pytest.approx(1.8, abs=0.05)
+    pytest.importorskip("onnxruntime")
+    exec(with_model, names)
+    assert 0 < len(names["others"]) < len(names["found"])
 
 
 def test_the_python_reference_is_current():
