@@ -210,7 +210,7 @@ class Probe:
     def call(self, service, kind, **fields):
         client = self.node.create_client(interface(kind), service)
         assert client.wait_for_service(30)
-        time.sleep(0.3)
+        time.sleep(0.5)  # Fast DDS drops the response if the server has not yet found the client
         future = client.call_async(fill(interface(kind).Request(), fields))
         wait_until(future.done)
         return future.result()

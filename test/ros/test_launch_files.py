@@ -209,11 +209,8 @@ def test_an_including_file_and_ours_keep_their_own_arguments(launch, probe, tmp_
     launched = launch(stack)
     launched.wait_for("respawn is theirs")
     assert "is 'gpu' meant?" in launched.text()
-    client = probe.node.create_client(
-        harness.interface("rcl_interfaces/srv/GetParameters"), "/front/detector_node/get_parameters"
-    )
-    assert client.wait_for_service(30)
-    answer = client.call(client.srv_type.Request(names=["score_threshold"]))
+    service = "/front/detector_node/get_parameters"
+    answer = probe.call(service, "rcl_interfaces/srv/GetParameters", names=["score_threshold"])
     assert answer.values[0].double_value == 0.25
 
 
