@@ -210,7 +210,7 @@ def test_an_including_file_and_ours_keep_their_own_arguments(launch, probe, tmp_
     launched.wait_for("respawn is theirs")
     assert "is 'gpu' meant?" in launched.text()
     service = "/front/detector_node/get_parameters"
-    answer = probe.call(service, "rcl_interfaces/srv/GetParameters", names=["score_threshold"])
+    answer = probe.call(service, "rcl_interfaces/srv/GetParameters", names=("score_threshold",))
     assert answer.values[0].double_value == 0.25
 
 
