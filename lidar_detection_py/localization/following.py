@@ -234,15 +234,21 @@ class Follower:
     ) -> Progress:
         """Believe the map, but keep in mind where lidar or wheel odometry has led, if nearby."""
         progress = self._take(scan, fit, belief, predicted)
-        step = self._odometry.step_of(scan, odometry_fit, predicted) if odometry_fit else predicted
         if not odometry_fit and predicted.spread > _MEASURED_SPREAD:
             return progress
+        step = self._odometry.step_of(scan, odometry_fit, predicted) if odometry_fit else predicted
         by_odometry = belief.T_map_base @ step.T_previous_current
         by_map = progress.belief.T_map_base
         if belief.deviation > _DRIFTED or not acceptance.is_within(by_odometry, by_map, *NEARBY):
             self._creep.forget()
             return progress
-        rival = self._creep.note(step.T_previous_current, by_odometry, by_map, fit.reach)
+        return self._with_creep(progress, step, by_odometry)
+
+    def _with_creep(self, progress: Progress, step: Step, T_map_odometry: np.ndarray) -> Progress:
+        """Note the map's correction of a step. If such corrections add up, odometry is a rival."""
+        rival = self._creep.note(
+            step.T_previous_current, T_map_odometry, progress.belief.T_map_base, progress.fit.reach
+        )
         if rival is None:
             return progress
         return progress._replace(
@@ -271,18 +277,13 @@ class Follower:
             return Progress(belief, belief, step.T_previous_current, odometry_fit, False)
 
         corrected, published = self._corrected(belief, fix)
+        published = widened(published, fix.fit)
+        progress = Progress(corrected, published, step.T_previous_current, fix.fit, True)
+        self._note_fix(fix.fit)
         if belief.deviation > _DRIFTED or odometry_fit.degenerate:
             self._creep.forget()
-        else:
-            poses = step.T_previous_current, belief.T_map_base, corrected.T_map_base
-            rival = self._creep.note(*poses, fix.fit.reach)
-            if rival is not None:
-                corrected = corrected.with_rival(rival)
-                published = published.with_rival(rival)
-        self._note_fix(fix.fit)
-        return Progress(
-            corrected, widened(published, fix.fit), step.T_previous_current, fix.fit, True
-        )
+            return progress
+        return self._with_creep(progress, step, belief.T_map_base)
 
     def _corrected(self, belief: Belief, fix: Fix) -> tuple[Belief, Belief]:
         """Return the belief to go on from, and the one to publish."""

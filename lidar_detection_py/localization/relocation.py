@@ -124,9 +124,13 @@ class Relocator:
         where = area or R_level_sensor
         places = find_places(self._matcher, voxel_map, sought, where, is_possible, rays)
 
+        conflicts: dict[int, float] = {}  # a place that refutes its rivals is asked about twice
+
         def conflict(fit: Fit) -> float:
-            own_rays = scan.prepared.moving_at(fit.twist).deskewed() if rays is None else rays
-            return conflict_of(self._matcher, voxel_map, sought, fit, own_rays)
+            if id(fit) not in conflicts:
+                own_rays = scan.prepared.moving_at(fit.twist).deskewed() if rays is None else rays
+                conflicts[id(fit)] = conflict_of(self._matcher, voxel_map, sought, fit, own_rays)
+            return conflicts[id(fit)]
 
         outcome, place = self._choose(places, hint, area)
         if outcome.is_ambiguous and acceptance.refutes_rivals(places, conflict):
