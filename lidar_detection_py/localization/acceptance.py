@@ -76,7 +76,7 @@ def is_clear(
         return False
     is_unrivalled = place.runner_up < _UNRIVALLED
     if _is_all_round(points @ R_level_sensor.T):
-        return fit.score >= _FIRM * min_score or is_unrivalled
+        return is_firm(fit, min_score) or is_unrivalled
     is_rich = fit.inliers >= _RICH_VIEW
     is_best = place.misfit <= _NARROW_MISFIT and _leads(place)
     return fit.score >= _NARROW_SCORE and (is_unrivalled or is_rich or is_best)

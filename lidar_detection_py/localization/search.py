@@ -1,5 +1,6 @@
 """Finding a scan with no good guess: align from many poses roughly, then from the best exactly."""
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from lidar_detection_py.localization.ndt.scan import PreparedScan
 _ROUGH_POINTS = 400
 _ROUGH_ITERATIONS = 24
 _FINALISTS = 8
+_SETTLED_OVERLAP = 0.7
+_REVISITED = 3  # of the best places, that are tried again, turned, if none reaches that overlap
 _SAME_METRES = 0.3
 _SAME_RADIANS = 0.05
 
@@ -105,10 +108,17 @@ def _best_fits(
     least_score = 0.5 * matcher.config.min_score
     points = scan.cloud.on_host[:, :3].astype(np.float64)
     guesses = hypotheses(matcher, voxel_map, points, R_level_sensor, area)
-    rough = matcher.align_batch(voxel_map, scan, guesses, NEAR, _ROUGH_ITERATIONS, _ROUGH_POINTS)
-    if area:
-        rough = [fit for fit in rough if area.holds(fit.T_map_scan[:3, 3], 1) or fit.degenerate]
-    rough = distinct([fit for fit in rough if fit.score >= least_score])
+
+    def roughly(starts: np.ndarray) -> list[Fit]:
+        fits = matcher.align_batch(voxel_map, scan, starts, NEAR, _ROUGH_ITERATIONS, _ROUGH_POINTS)
+        if area:
+            fits = [fit for fit in fits if area.holds(fit.T_map_scan[:3, 3], 1) or fit.degenerate]
+        return [fit for fit in fits if fit.score >= least_score]
+
+    rough = distinct(roughly(guesses))
+    if rough and rough[0].overlap_score < _SETTLED_OVERLAP:
+        # Where a room is only partly mapped, its corners fit best when turned onto other corners.
+        rough = distinct(rough + roughly(_quarter_turns(rough[:_REVISITED], voxel_map.resolution)))
     rough_poses = [fit.T_map_scan for fit in rough if fit.score >= UNCONTESTED * rough[0].score]
 
     starts = rough_poses[:_FINALISTS]
@@ -118,6 +128,17 @@ def _best_fits(
     fits = [matcher.refine(voxel_map, scan, T, prediction=prediction) for T in starts]
     fits = [fit for fit in fits if not area or area.holds(fit.T_map_scan[:3, 3])]
     return distinct([fit for fit in fits if fit.score >= least_score and fit.score > 0])
+
+
+def _quarter_turns(fits: list[Fit], step: float) -> np.ndarray:
+    """Return each fit's pose turned by right angles, on the spot and one step to each side."""
+    shifts = [(0, 0), (step, 0), (0, step), (-step, 0), (0, -step)]
+    return np.array(
+        [
+            transforms.shifted(fit.T_map_scan, np.array([x, y, 0, 0, 0, turns * np.pi / 2]))
+            for fit, (x, y), turns in itertools.product(fits, shifts, (1, 2, 3))
+        ]
+    )
 
 
 def distinct(fits: list[Fit]) -> list[Fit]:

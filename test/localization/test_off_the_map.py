@@ -180,6 +180,23 @@ def test_one_narrow_scan_of_a_corner_that_the_map_lacks(device, cut, view, index
     assert not Localizer(part, device=device).update(scan, 0.0).ok
 
 
+def test_one_scan_from_the_unmapped_end_of_a_building_that_is_alike_at_both(device):
+    """Turned round, the walls fit at the other end with a score of 0.53, but little else does."""
+    walk = sweep.rooms()
+    part = walk.map[(walk.map[:, :2] - (10.89, -0.4)) @ (0.31, -0.95) <= 0]
+    localizer = Localizer(part, device=device)
+    for index in (152, 153, 154):
+        localizer.relocalize()
+        estimate = localizer.update(walk.scans[index], float(index))
+        assert not estimate.ok or not sweep.is_wrong(estimate, walk.poses[index])
+
+
+def test_a_search_finds_the_true_corner_of_a_room_that_is_half_mapped(device, office):
+    """The best guesses lead to a corner that is turned by a right angle."""
+    localizer = Localizer(sweep.map_of(office.scans[150::5], office.poses[150::5]), device=device)
+    assert "fits several places" in localizer.update(office.scans[27], 0.0).reason
+
+
 def squared_distances(estimates, poses):
     """Return the squared Mahalanobis distance of the truth from each pose that was given."""
     distances = []
