@@ -14,6 +14,9 @@
     ## quarter of that. When to change it: Raise it for a lidar slower than about 2 Hz. Lower it to
     ## notice faults sooner.
     input_timeout: 2.0
+    ## Whether to correct for the lidar's motion during a sweep, using the cloud's point times. When
+    ## to change it: Turn it off if the clouds are deskewed already but still have point times.
+    deskew: true
     ## The training framework, which fixes the order of a box's sizes and the sense of its angle.
     ## One of autoware, centerpoint, mmdet3d, openpcdet. When to change it: Boxes have the right
     ## centres, but lie across cars or turn the wrong way.
@@ -190,6 +193,9 @@
     ## quarter of that. When to change it: Raise it for a lidar slower than about 2 Hz. Lower it to
     ## notice faults sooner.
     input_timeout: 2.0
+    ## Whether to correct for the lidar's motion during a sweep, using the cloud's point times. When
+    ## to change it: Turn it off if the clouds are deskewed already but still have point times.
+    deskew: true
     ## The edge of the smallest NDT voxel, in metres. When to change it: Raise it if the map's
     ## points are over 0.4 m apart. Lower it for tight rooms.
     # resolution: 1.0
@@ -261,9 +267,6 @@
     ## The node whose services and diagnostics this one also offers. One of none, amcl,
     ## ndt_scan_matcher. When to change it: Leave it to nav2.launch.py and autoware.launch.py.
     # stands_in_for: none
-    ## Whether to correct scans for the motion during a sweep, using their point times. When to
-    ## change it: Turn it off if the clouds are deskewed already but still have point times.
-    deskew: true
     ## Lower limits for the six variances of the published pose. When to change it: Your filter
     ## trusts the pose too much.
     # min_variances: false

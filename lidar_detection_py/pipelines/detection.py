@@ -16,8 +16,10 @@ from lidar_detection_py.detection.networks.loading import Network, load_network
 from lidar_detection_py.messages import clouds, geometry, markers, objects
 from lidar_detection_py.messages.protocols import PointCloud2
 from lidar_detection_py.messages.tensors import tensors_from_message
+from lidar_detection_py.pipelines import skew
 from lidar_detection_py.pipelines.blindness import refuse_if_covered
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
+from lidar_detection_py.pipelines.fixed_frame import FixedFrame
 from lidar_detection_py.pipelines.ground import GroundWatch
 from lidar_detection_py.pipelines.obstacles import ObstacleStage, with_unknown
 from lidar_detection_py.pipelines.outlet import Outlet
@@ -66,9 +68,12 @@ class DetectionPipeline(Pipeline):
             self._obstacles = ObstacleStage(config, self.device, outlet, self.health)
         self._ground = GroundWatch(config.base_frame, self.health)
         self._static_points = StaticPoints(config.static_margin, frames, outlet, self.health)
+        self.fixed_frame = FixedFrame(config, frames)
         self.tracking: Tracking | None = None
         if config.track_objects:
-            self.tracking = Tracking(config, self.class_names, frames, outlet, self.health)
+            self.tracking = Tracking(
+                config, self.class_names, self.fixed_frame, outlet, self.health
+            )
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -84,6 +89,9 @@ class DetectionPipeline(Pipeline):
             self._detector.detect(point)
         if self._obstacles:
             self._obstacles.warm_up()
+        if self.config.detects_in_clouds:
+            skew.deskewed(_NO_OBJECTS, np.zeros((0, 3)), np.zeros(6), np.eye(4))
+        self.fixed_frame.warm_up()
         if self.tracking:
             self.tracking.warm_up()
 
@@ -144,10 +152,13 @@ class DetectionPipeline(Pipeline):
             detections = self._obstacles.add_to(
                 classified, message, T_target_sensor, T_base_sensor, self.config.max_objects
             )
+        if self.config.deskew:
+            detections = self._deskewed(detections, cloud, sensor_frame, stamp, T_target_sensor)
 
         found = FrameObjects(geometry.nanoseconds_of(message.header), target_frame, detections)
         self._publish(found)
-        if self._detector:  # most obstacles are walls and trees, which the static points must keep
+        # The static points stay skewed, and keep the obstacles, which are mostly walls and trees.
+        if self._detector:
             self._static_points.publish(message, found._replace(detections=classified))
         if self.tracking:
             self.tracking.update(found)
@@ -185,6 +196,22 @@ class DetectionPipeline(Pipeline):
         dropped = detections.dropped_pillars
         self.health.note("pillars", f"max_pillars dropped {dropped}", when=dropped)
         return detections
+
+    def _deskewed(
+        self,
+        detections: Detections,
+        cloud: np.ndarray,
+        sensor_frame: str,
+        stamp: float,
+        T_target_sensor: np.ndarray,
+    ) -> Detections:
+        """Correct the boxes, if the cloud has point times and the sensor's motion is known."""
+        sample = skew.sample_with_times(cloud, stamp)
+        twist = None if sample is None else self.fixed_frame.twist_of(sensor_frame, stamp)
+        self.health.values["deskewed"] = twist is not None
+        if sample is None or twist is None:
+            return detections
+        return skew.deskewed(detections, sample, twist, T_target_sensor)
 
     def _check_intensity(self, intensity: np.ndarray | None) -> None:
         """Warn if the lidar's intensity is on quite another scale than the model's."""

@@ -82,11 +82,6 @@ class LocalizerNodeConfig(LocalizerConfig, NodeConfig):
         when="Leave it to nav2.launch.py and autoware.launch.py.",
         choices=("none", "amcl", "ndt_scan_matcher"),
     )
-    deskew: bool = setting(
-        True,
-        "Whether to correct scans for the motion during a sweep, using their point times.",
-        when="Turn it off if the clouds are deskewed already but still have point times.",
-    )
     min_variances: tuple[float, ...] = setting(
         (),
         "Lower limits for the six variances of the published pose.",

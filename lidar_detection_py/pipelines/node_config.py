@@ -35,6 +35,11 @@ class NodeConfig(Settings):
         when="Raise it for a lidar slower than about 2 Hz. Lower it to notice faults sooner.",
         above=0,
     )
+    deskew: bool = setting(
+        True,
+        "Whether to correct for the lidar's motion during a sweep, using the cloud's point times.",
+        when="Turn it off if the clouds are deskewed already but still have point times.",
+    )
 
     @classmethod
     def of(cls: type[NodeConfigT], parameters: Mapping[str, object]) -> NodeConfigT:

@@ -1,4 +1,4 @@
-"""The detector's last stage: choosing a frame, tracking the objects in it, and publishing."""
+"""The detector's last stage: tracking the objects, and publishing the tracks."""
 
 import uuid
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from lidar_detection_py.core import transforms
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.messages import tracks as track_messages
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
+from lidar_detection_py.pipelines.fixed_frame import FixedFrame
 from lidar_detection_py.pipelines.health import Health
 from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.static_points import FrameObjects
@@ -19,18 +20,8 @@ from lidar_detection_py.pipelines.topics import (
     TRACK_MARKERS,
     TRACK_VELOCITIES,
     TRACKS,
-    Message,
-)
-from lidar_detection_py.pipelines.transform_tree import (
-    MissingTransformError,
-    TransformTree,
-    sample_of,
 )
 from lidar_detection_py.tracking import ObjectTracker, Tracks, trails
-
-# Tracking never waits for TF, since that would hold up the next frame's objects.
-_LONGEST_EXTRAPOLATION = 0.5  # seconds past the newest transform
-_VELOCITY_SPAN = 0.1  # seconds of TF that give the velocity for it
 
 
 class Tracked(NamedTuple):
@@ -58,36 +49,22 @@ class Tracking:
         self,
         config: DetectorNodeConfig,
         class_names: Sequence[str],
-        frames: TransformTree,
+        fixed_frame: FixedFrame,
         outlet: Outlet,
         health: Health,
     ) -> None:
         self._config = config
-        self._frames = frames
+        self._fixed_frame = fixed_frame
         self._outlet = outlet
         self._health = health
         self._tracker = ObjectTracker(class_names)
         self._run_id = uuid.uuid4()  # so that no UUID comes twice, from a restart or another node
-        self._fixed_frame = config.tracking_frame  # that is asked for, or was last in use
-        # The localizer's poses stay out of TF, where the vehicle may have another parent.
-        self._poses = TransformTree()
-        self._localized_link: tuple[str, str] | None = None  # the map's frame and the vehicle's
+        self._fixed_name = config.tracking_frame  # that is asked for, or was last in use
         self.latest: Tracked | None = None
 
     def warm_up(self) -> None:
         """Compile the tracker's loops."""
-        T = np.eye(4)
-        ObjectTracker(["CAR"]).update(np.ones((1, 7)), [1], [0], 0, T)
-        _extrapolated(T, transforms.inverse(T), 1)
-
-    def on_localized(self, odometry: Message) -> None:
-        """Take the localizer's Odometry, for use while TF has no fixed frame. Any thread may."""
-        world = geometry.frame_of(odometry.header.frame_id)
-        vehicle = geometry.frame_of(odometry.child_frame_id)
-        sample = sample_of(odometry.pose.pose.position, odometry.pose.pose.orientation)
-        stamp = geometry.seconds_of(odometry.header)
-        self._poses.add(world, vehicle, stamp, sample, is_static=False)
-        self._localized_link = (world, vehicle)
+        ObjectTracker(["CAR"]).update(np.ones((1, 7)), [1], [0], 0, np.eye(4))
 
     def update(self, found: FrameObjects) -> None:
         """Track one frame's objects, and publish the tracks."""
@@ -115,32 +92,14 @@ class Tracking:
 
     def _choose_frame(self, frame: str, stamp: float) -> tuple[str, np.ndarray | None]:
         """Return the frame to track in, and the pose in it of the objects' frame if it is fixed."""
-        candidates = [self._config.tracking_frame]
-        if not self._config.tracking_frame:
-            # Odometry comes first, since it never jumps. It may be robot1/odom or odom_combined.
-            odometry = [name for name in self._frames.lineage(frame) if "odom" in name.lower()]
-            candidates = [*odometry, self._config.world_frame]
-        sources = [(name, partial(_pose_in, self._frames, name)) for name in candidates]
-        if link := self._localized_link:
-            world, vehicle = link
-            if self._config.tracking_frame in ("", world):
-                sources.append((world, partial(self._localized_pose, world, vehicle)))
-        for candidate, pose_of in sources:
-            try:
-                T_world_frame = pose_of(frame, stamp)
-            except MissingTransformError:
-                continue
-            self._fixed_frame = candidate
+        located = self._fixed_frame.pose_of(frame, stamp)
+        if located is not None:
+            self._fixed_name = located[0]
             self._health.clear("tracks")
-            return candidate, T_world_frame
-        problem = f"TF has no {self._fixed_frame} at the objects' stamp: tracks move with {frame}"
-        self._health.note("tracks", problem, when=self._fixed_frame)
+            return located
+        problem = f"TF has no {self._fixed_name} at the objects' stamp: tracks move with {frame}"
+        self._health.note("tracks", problem, when=self._fixed_name)
         return frame, None
-
-    def _localized_pose(self, world: str, vehicle: str, frame: str, stamp: float) -> np.ndarray:
-        """Return T_world_frame from the localizer's poses of the vehicle."""
-        T_world_vehicle = _pose_in(self._poses, world, vehicle, stamp, may_hold=False)
-        return T_world_vehicle @ _pose_in(self._frames, vehicle, frame, stamp)
 
     def _publish(self, stamp: int, tracked: Tracked) -> None:
         outlet = self._outlet
@@ -164,27 +123,3 @@ class Tracking:
                 track_messages.markers, stamp, frame, tracks, tracked.trails, tracked.is_fixed
             )
             outlet.send_later(TRACK_MARKERS, draw)
-
-
-def _pose_in(
-    frames: TransformTree, world: str, frame: str, stamp: float, may_hold: bool = True
-) -> np.ndarray:
-    """Return T_world_frame, extrapolated if the transforms are a little behind."""
-
-    def pose_at(time: float) -> np.ndarray:
-        return frames.lookup(world, frame, time, may_hold, may_wait=False)
-
-    try:
-        return pose_at(stamp)
-    except MissingTransformError:
-        newest = frames.newest_stamp(world, frame)
-        if not 0 < stamp - newest <= _LONGEST_EXTRAPOLATION:
-            raise
-    steps = (stamp - newest) / _VELOCITY_SPAN
-    return _extrapolated(pose_at(newest - _VELOCITY_SPAN), pose_at(newest), steps)
-
-
-def _extrapolated(T_earlier: np.ndarray, T_later: np.ndarray, steps: float) -> np.ndarray:
-    """Return the pose after so many more steps like the one between these two."""
-    step = transforms.log(transforms.inverse(T_earlier) @ T_later)
-    return T_later @ transforms.exp(steps * step)

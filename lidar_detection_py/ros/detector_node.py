@@ -50,7 +50,8 @@ class DetectorNode(PipelineNode[DetectorNodeConfig, DetectionPipeline]):
         if not tracked.is_fixed and not self._follows_localizer:
             self._follows_localizer = True
             message_type = interface(LOCALIZER.outputs[ODOMETRY].type)
-            self.create_subscription(message_type, _LOCALIZED, tracking.on_localized, qos(10))
+            on_localized = self.pipeline.fixed_frame.on_localized
+            self.create_subscription(message_type, _LOCALIZED, on_localized, qos(10))
 
     def _on_settings(self, config: DetectorNodeConfig) -> None:
         self._submit("settings", functools.partial(self.pipeline.reconfigure, config))

@@ -124,7 +124,7 @@ def test_without_a_fixed_frame_in_tf_the_localizers_poses_serve_while_they_come(
                 "child_frame_id": vehicle,
                 "pose": {"pose": geometry.pose(transforms.from_xyz_rpy(5 * stamp))},
             }
-            street.pipeline.tracking.on_localized(types.build("nav_msgs/msg/Odometry", fields))
+            street.pipeline.fixed_frame.on_localized(types.build("nav_msgs/msg/Odometry", fields))
     assert street.last(topics.TRACKS).header.frame_id == "map"
     np.testing.assert_allclose(street.velocities(), [(0, 0), (0, 4)], atol=0.1)
     street.see(2.6)
