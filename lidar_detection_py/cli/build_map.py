@@ -39,13 +39,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--min-range", type=float, default=1.0, help="default: 1 m")
     add("--max-range", type=terminal.positive, default=100.0, help="default: 100 m")
-    add("--pose-frame", default="", help="the frame whose poses they are; default: the cloud's")
     terminal.add_bin_columns(parser)
     add("--cloud-topic", default="", help="needed if the bag has several")
     add("--imu-topic", default=NEAREST_TOPIC, help=f"default: the bag's IMU; or {NO_TOPIC}")
     terminal.add_tf_argument(parser)
     terminal.add_device_argument(parser)
-    references.add_arguments(parser, 0.8, "the share of the scans that the poses must span")
+    references.add_arguments(
+        parser, "the cloud's", 0.8, "the share of the scans that the poses must span"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -71,7 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
         with_grid=arguments.grid,
         device=arguments.device or "auto",
     )
-    needs_tf = arguments.pose_frame or not arguments.poses
+    needs_tf = trajectory is None or arguments.pose_frame or trajectory.frame
     with (
         open_recording(
             arguments.recording,

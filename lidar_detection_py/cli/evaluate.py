@@ -3,7 +3,7 @@
 import argparse
 import math
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lidar_detection_py.evaluation.metrics import BoxScores, PoseErrors
     from lidar_detection_py.evaluation.objects import Objects
     from lidar_detection_py.evaluation.scans import Scans
+    from lidar_detection_py.evaluation.trajectory import Trajectory
     from lidar_detection_py.replay.results import Result
 
 LIMITS = {
@@ -77,7 +78,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="between stamps that match, where no pose can be interpolated; default: 0.01 s",
     )
     add("--max-missing", type=int, default=0, help="scans that may lack a pose; default: 0")
-    references.add_arguments(parser, 0.5, "the share of scans or labels that must be compared")
+    references.add_arguments(
+        parser, "the base frame", 0.5, "the share of scans or labels that must be compared"
+    )
     for name, meaning in LIMITS.items():
         add(_option(name), type=float, metavar="LIMIT", help=meaning)
 
@@ -169,6 +172,7 @@ def _check_poses(
         reference, calibration = read_reference(arguments.poses, arguments.calib)
         compare = comparison.compare_poses
         verdict.rows += references.calibration_rows(calibration)
+        reference = _as_base_poses(reference, result, arguments.pose_frame, verdict)
     errors = compare(result.trajectory, scans, reference, arguments.time_tolerance)
     verdict.poses = errors
     verdict.rows.append(pose_row(errors))
@@ -188,6 +192,25 @@ def _check_poses(
         verdict.failures.append("no scan has both a pose and a reference")
     if errors.missing > arguments.max_missing:
         verdict.failures.append(f"{errors.missing} poses are missing; see --max-missing")
+
+
+def _as_base_poses(
+    reference: "Trajectory", result: "Result", pose_frame: str, verdict: Verdict
+) -> "Trajectory":
+    """Return the poses of the run's base frame, given those of another part of the vehicle."""
+    frame = pose_frame.lstrip("/") or reference.frame
+    base_frame = result.summary.get("base_frame")
+    if frame in ("", base_frame) or not result.has_localizer:
+        return reference
+    mountings = result.mountings
+    if frame in mountings:
+        verdict.rows.append(("Reference", f"the poses of {frame}, moved to {base_frame} by TF"))
+        return replace(reference, poses=reference.poses @ mountings[frame])
+    problem = f"the run knows no mounting of {frame} on {base_frame}"
+    if pose_frame:
+        raise InputError(f"{problem}; it has {', '.join(mountings) or 'none'}")
+    verdict.rows.append(("Reference", f"{problem}, so they are taken as the same frame"))
+    return reference
 
 
 def _check_boxes(

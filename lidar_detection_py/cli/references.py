@@ -4,8 +4,16 @@ import argparse
 from pathlib import Path
 
 
-def add_arguments(parser: argparse.ArgumentParser, coverage: float, meaning: str) -> None:
-    """Add --calib, and --min-coverage with this default and meaning."""
+def add_arguments(
+    parser: argparse.ArgumentParser, frame: str, coverage: float, meaning: str
+) -> None:
+    """Add --calib, and --pose-frame and --min-coverage with these defaults and that meaning."""
+    parser.add_argument(
+        "--pose-frame",
+        default="",
+        metavar="FRAME",
+        help=f"whose poses they are; default: the file's child_frame_id, or else {frame}",
+    )
     parser.add_argument(
         "--calib",
         type=Path,

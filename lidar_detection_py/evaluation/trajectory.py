@@ -23,6 +23,7 @@ class Trajectory:
     nanoseconds: np.ndarray | None  # int64; None if the poses have no stamps
     poses: np.ndarray  # (N, 4, 4)
     scans: Sequence[str] | None = None  # the name or number of each pose's scan, if it is given
+    frame: str = ""  # whose poses they are, if their file says so
 
     @property
     def stamps(self) -> np.ndarray:

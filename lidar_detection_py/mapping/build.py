@@ -34,7 +34,7 @@ class MapOptions:
     voxel: float = 0.2  # metres: the map has one point in each
     min_range: float = 1.0  # metres from the sensor
     max_range: float = 100.0
-    pose_frame: str = ""  # whose poses a given trajectory has; by default the sensor's
+    pose_frame: str = ""  # whose poses a given trajectory has; by default as it says
     keep_moving: bool = False
     with_grid: bool = False
     device: str = "auto"
@@ -46,6 +46,7 @@ class BuiltMap:
     removed: np.ndarray  # (N, 3) points of what moved
     survey: Survey
     grid: OccupancyGrid | None
+    frame: str  # the sensor's
     scans: Scans  # those that could be read
     used: np.ndarray  # whether each of them had a pose
     broken: list[str]  # why each of the others could not
@@ -105,8 +106,17 @@ def build_map(
     if np.abs(points).max() < _FLOAT32_REACH:
         points = points.astype(np.float32)
     used = np.isin(reading.numbers, list(found.placements))
-    parts = points.compress(is_static, axis=0), points.compress(~is_static, axis=0)
-    return BuiltMap(*parts, found, grid, reading.scans, used, reading.broken, reading.damage)
+    return BuiltMap(
+        points=points.compress(is_static, axis=0),
+        removed=points.compress(~is_static, axis=0),
+        survey=found,
+        grid=grid,
+        frame=recording.cloud_frame,
+        scans=reading.scans,
+        used=used,
+        broken=reading.broken,
+        damage=reading.damage,
+    )
 
 
 class _Stages:

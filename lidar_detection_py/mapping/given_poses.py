@@ -20,7 +20,8 @@ def place_by(trajectory: Trajectory, pose_frame: str, reading: FirstPass) -> Pla
 
     Args:
         trajectory: The poses of `pose_frame`, at the scans' stamps or at any rate.
-        pose_frame: A frame that TF joins to the sensor's; if empty, the sensor's.
+        pose_frame: A frame that TF joins to the sensor's; if empty, the one that the trajectory
+            names if TF does, and else the sensor's.
         reading: The recording.
 
     Raises:
@@ -32,7 +33,8 @@ def place_by(trajectory: Trajectory, pose_frame: str, reading: FirstPass) -> Pla
     for sweep in reading.sweeps(aids.deliver):
         times = np.zeros(1) if sweep.times is None else sweep.times
         spans.append((float(np.nanmin(times)), float(np.nanmax(times))))
-        frame = pose_frame or sweep.frame
+        is_joined = aids.frames.newest_stamp(trajectory.frame, sweep.frame) > -np.inf
+        frame = pose_frame or (trajectory.frame if is_joined else sweep.frame)
         mountings.append(aids.frames.lookup(frame, sweep.frame, sweep.stamp, may_hold=True))
 
     stamps = reading.scans.nanoseconds

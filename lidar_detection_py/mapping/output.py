@@ -14,7 +14,7 @@ from lidar_detection_py.core.files import written_whole
 from lidar_detection_py.localization.maps.tiles import METADATA
 from lidar_detection_py.mapping.build import BuiltMap
 from lidar_detection_py.mapping.picture import write_picture
-from lidar_detection_py.recordings.trajectories import tum_line
+from lidar_detection_py.recordings.trajectories import frame_comment, tum_line
 
 _WRITTEN_SUFFIXES = (".pcd", ".ply")
 
@@ -40,7 +40,7 @@ def write_all(path: Path, built: BuiltMap, tile_size: float) -> dict[str, Path]:
         drafts = {key: stack.enter_context(written_whole(file)) for key, file in beside.items()}
         placements = built.survey.placements.values()
         lines = (tum_line(placement.nanoseconds, placement.at_stamp()) for placement in placements)
-        drafts[".tum"].write_text("".join(lines), "utf-8")
+        drafts[".tum"].write_text(frame_comment(built.frame) + "".join(lines), "utf-8")
         write_picture(drafts[".png"], built)
         if built.grid:
             built.grid.write(drafts[".pgm"], drafts[".yaml"])

@@ -4,6 +4,7 @@ Stamps are in seconds.
 """
 
 import bisect
+import contextlib
 import math
 import threading
 import time
@@ -177,6 +178,14 @@ class TransformTree:
         """Return every frame that has been heard of."""
         with self._changed:
             return {*self._links, *(link.parent for link in self._links.values())}
+
+    def fixed_to(self, base: str) -> dict[str, np.ndarray]:
+        """Return T_base_frame for each other frame whose links to the base do not change."""
+        poses = {}
+        for frame in sorted(self.frames() - {base}):
+            with contextlib.suppress(MissingTransformError):
+                poses[frame] = self.lookup(base, frame, math.inf, may_hold=True, may_wait=False)
+        return poses
 
     def newest_stamp(self, target: str, source: str) -> float:
         """Return the latest time that TF reaches between two frames: -inf if they are apart."""

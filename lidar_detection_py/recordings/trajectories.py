@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.evaluation.trajectory import Trajectory
+from lidar_detection_py.messages.geometry import frame_of
 from lidar_detection_py.recordings import stamps
 from lidar_detection_py.recordings.tables import METRES, RADIANS, Column, Row, Table, is_number
 
@@ -39,6 +40,7 @@ _ANY_NAME = re.compile(
     ).replace("?P<owner>", "")
 )
 _W_FIRST = re.compile(r"q_?w\W+q_?x|\bw\W*x\W*y\W*z\b|q_?0\W+q_?1", re.IGNORECASE)
+_FRAME_COMMENT = re.compile(r"#\s*child_frame_id:[ \t]*(\S+)")
 _ADVICE = "name the columns in a first line, such as 'time x y z qx qy qz qw' in their order"
 # `ros2 topic echo --csv` of PoseWithCovarianceStamped and of Odometry: the pose comes first.
 _ROS_WIDTHS = (45, 87)
@@ -80,9 +82,10 @@ def read_trajectory(path: Path) -> Trajectory:
             lines.append(row.line)
             for column, cells in texts.items():
                 cells.append(row.cells[column.place])
-    for column, cells in texts.items():
-        if column.name.endswith("child_frame_id") and len(frames := sorted(set(cells))) > 1:
-            raise InputError(f"{path} has poses of {frames[0]!r} and {frames[1]!r}; keep one's")
+    stated = [cell for column in child_frames for cell in texts[column]]
+    frames = sorted(set(stated or _FRAME_COMMENT.findall(table.preamble)))
+    if len(frames) > 1:
+        raise InputError(f"{path} has poses of {frames[0]!r} and {frames[1]!r}; keep one's")
 
     numbers = np.frombuffer(values).reshape(-1, len(pose_columns))
     poses = _poses(table, layout, numbers, lines)
@@ -92,14 +95,25 @@ def read_trajectory(path: Path) -> Trajectory:
     if layout.stamp:
         stamp_cells = [texts[column] for column in layout.stamp]
         nanoseconds = stamps.stamps_of(table, layout.stamp, stamp_cells, lines, poses[:, :3, 3])
-    return Trajectory(nanoseconds, poses, texts[layout.scan] if layout.scan else None)
+    scans = texts[layout.scan] if layout.scan else None
+    return Trajectory(nanoseconds, poses, scans, frame_of(frames[0]) if frames else "")
+
+
+def frame_comment(frame: str) -> str:
+    """Return the line that tells `read_trajectory` whose poses a file holds, if one can."""
+    return f"# child_frame_id: {frame}\n" if frame.split() == [frame] else ""
 
 
 def tum_line(nanoseconds: int, T: np.ndarray) -> str:
     """Return a pose as a line of a TUM file."""
+    return f"{nanoseconds // 10**9}.{nanoseconds % 10**9:09d} {pose_text(T)}\n"
+
+
+def pose_text(T: np.ndarray) -> str:
+    """Return a pose as x y z qx qy qz qw."""
     position = " ".join(f"{value:.6f}" for value in T[:3, 3])
     quaternion = " ".join(f"{value:.9f}" for value in transforms.quaternion_of(T))
-    return f"{nanoseconds // 10**9}.{nanoseconds % 10**9:09d} {position} {quaternion}\n"
+    return f"{position} {quaternion}"
 
 
 def _named_layout(table: Table) -> _Layout | None:

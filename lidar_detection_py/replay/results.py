@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.evaluation.objects import Objects
 from lidar_detection_py.evaluation.scans import scan_key
@@ -97,6 +98,16 @@ class Result:
     def objects(self) -> Objects:
         """Read when asked for, since a long run has millions."""
         return labels.read_objects(self.folder / OBJECTS)
+
+    @property
+    def mountings(self) -> dict[str, np.ndarray]:
+        """T_frame_base for each frame that is fixed on the vehicle. Runs of 0.1.0 have none."""
+        listed = self.summary.get("mountings", {})
+        poses = {frame: np.array(text.split(), float) for frame, text in listed.items()}
+        return {
+            frame: transforms.inverse(transforms.from_position_quaternion(pose[:3], pose[3:]))
+            for frame, pose in poses.items()
+        }
 
     # The summary of a killed run has only its status, so these also look at the tables.
 

@@ -10,6 +10,7 @@ from lidar_detection_py import __version__
 from lidar_detection_py.core import transforms
 from lidar_detection_py.messages import geometry
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
+from lidar_detection_py.recordings.trajectories import pose_text
 from lidar_detection_py.replay.frames import Outcome
 from lidar_detection_py.replay.offline_nodes import OfflineNodes
 from lidar_detection_py.replay.plots import Snapshot
@@ -71,6 +72,8 @@ def summarize(result: Result, nodes: OfflineNodes, tally: Tally) -> Summary:
         summary["poses"] = len(result.trajectory.stamps)
         summary["coasted_poses"] = sum(row["state"] == "coasting" for row in result.frames)
         summary["base_frame"] = nodes.localizer.config.base_frame
+        mountings = nodes.tf_tree.fixed_to(nodes.localizer.config.base_frame)
+        summary["mountings"] = {frame: pose_text(T) for frame, T in mountings.items()}
     if nodes.detector:
         summary["objects"] = int(np.nansum(result.column("objects")))
         summary["classes"] = list(nodes.detector.class_names)
