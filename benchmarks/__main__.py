@@ -24,6 +24,7 @@ SECTIONS = {
     "mapping": "building a map with no poses, against KISS-ICP",
     "replay": "one long bag of full scans through both pipelines",
     "suite": "200 short bags as a suite, against a shell loop",
+    "commands": "each command on a small recording, and on two ten times as large",
     "growth": "time and memory at ten times each size, and on a 50-million-point map",
     "soak": "memory over 100,000 frames",
     "traffic": "whether the detector's static points help the localizer",

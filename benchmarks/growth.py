@@ -7,13 +7,23 @@ import time
 import numpy as np
 import workloads
 
+from benchmarks.commands import LARGE, SEED, SMALL
 from benchmarks.cpu import timed_drive
 from benchmarks.inputs import check_pose, dataset, side_by_side
 from benchmarks.timing import Row, finished, gpu_megabytes, host_megabytes, times_of
 from lidar_detection_py import ops
 from lidar_detection_py.compute.device import choose_device
-from lidar_detection_py.detection import BoxDecoder, DecoderConfig, DetectorConfig, Pillarizer
+from lidar_detection_py.detection import (
+    BoxDecoder,
+    DecoderConfig,
+    Detector,
+    DetectorConfig,
+    ObstacleDetector,
+    Pillarizer,
+)
 from lidar_detection_py.localization import Localizer, Ndt
+from lidar_detection_py.simulation import Drive
+from lidar_detection_py.tracking import ObjectTracker
 
 DEVICE = choose_device("auto")
 
@@ -33,11 +43,18 @@ def rows():
     for factor in (2, 20):
         points = on_device(denser(full_scan, factor))
         yield measured(f"Pillars, {len(points):,} points", pillarizing, points)
+    for lidar in (SMALL, LARGE):
+        points = Drive(SEED, lidar).frame(3.0).points
+        yield measured(f"The starter model, {len(points):,} points", detecting, points)
+        yield measured(f"Obstacles, {len(points):,} points", finding_obstacles, points)
+    for count in (100, 1000, 10_000):
+        yield measured(f"Tracking {count:,} objects", tracking_objects, count)
     for factor in (1, 10):
         source = denser(dataset.pair["source"], factor)
         yield measured(f"Ndt.align, a scan of {len(source):,} points", aligning, source)
         scan = denser(full_scan, factor)
-        yield measured(f"Localizer.update, a scan of {len(scan):,} points", tracking, scan)
+        yield measured(f"Localizer.update, a scan of {len(scan):,} points", localizing, scan)
+        yield measured("The same off the map", coasting, scan)
     yield drive_on(dataset.drive.map)
     yield drive_on(side_by_side(dataset.drive.map, 50_000_000))
 
@@ -82,16 +99,52 @@ def pillarizing(points):
     return lambda: pillarize(points)
 
 
+def detecting(points):
+    detector = Detector.load("starter", DEVICE)
+    return lambda: detector.detect(points)
+
+
+def finding_obstacles(points):
+    detector = ObstacleDetector(device=DEVICE)
+    return lambda: detector.detect(points)
+
+
+def tracking_objects(count):
+    """The cars drive along x, in a square grid 8 m apart."""
+    places = 8 * np.column_stack(np.divmod(np.arange(count), round(count**0.5)))
+    boxes = np.column_stack([places, np.tile((0.8, 4.5, 1.8, 1.5, 0), (count, 1))])
+    scores = np.full(count, 0.8)
+    labels = np.zeros(count, int)
+    tracker = ObjectTracker(["CAR"])
+    clock = itertools.count()
+
+    def update():
+        boxes[:, 0] += 1
+        tracker.update(boxes, scores, labels, next(clock) / 10, np.eye(4))
+
+    return update
+
+
 def aligning(points):
     ndt = Ndt(dataset.pair["target"], device=DEVICE)
     return lambda: ndt.align(points)
 
 
-def tracking(points):
+def localizing(points):
     _, T_true = dataset.full_scans[0]
     localizer = Localizer(dataset.drive.map, device=DEVICE)
     localizer.set_pose(T_true)
     clock = itertools.count()
+    return lambda: check_pose(localizer.update(points, next(clock) / 10).T_map_base, T_true)
+
+
+def coasting(points):
+    _, T_true = dataset.full_scans[0]
+    localizer = Localizer(dataset.drive.map, device=DEVICE)
+    localizer.set_pose(T_true)
+    localizer.update(points, 0)
+    localizer.set_map(dataset.pair["target"] + 1000)
+    clock = itertools.count(1)
     return lambda: check_pose(localizer.update(points, next(clock) / 10).T_map_base, T_true)
 
 
