@@ -122,7 +122,7 @@ class Detector:
     ) -> np.ndarray | None:
         """Return T_level_target, or None if neither the cloud nor a mounting shows the ground."""
         if T_base_sensor is None:
-            self.ground = fit_plane(as_points(points), T_target_sensor)
+            self.ground = fit_plane(as_points(points), T_target_sensor, may_be_upturned=True)
             return level_frame(self.ground, T_target_sensor) if self.ground else None
         T_base = transforms.checked(T_base_sensor, "T_base_sensor")
         self.ground = fit_plane(as_points(points), T_base)

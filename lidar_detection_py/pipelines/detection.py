@@ -149,8 +149,9 @@ class DetectionPipeline(Pipeline):
             )
         detections = classified
         if self._obstacles:
+            ground = self._detector.ground if self._detector else None
             detections = self._obstacles.add_to(
-                classified, message, T_target_sensor, T_base_sensor, self.config.max_objects
+                classified, message, T_target_sensor, T_base_sensor, self.config.max_objects, ground
             )
         if self.config.deskew:
             detections = self._deskewed(detections, cloud, sensor_frame, stamp, T_target_sensor)

@@ -10,6 +10,7 @@ from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection import Detections, ObstacleDetector
 from lidar_detection_py.detection.classes import UNKNOWN
 from lidar_detection_py.detection.obstacles.layout import REACH
+from lidar_detection_py.detection.obstacles.plane import GroundPlane
 from lidar_detection_py.messages import clouds, geometry
 from lidar_detection_py.messages.protocols import PointCloud2
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
@@ -50,8 +51,12 @@ class ObstacleStage:
         T_target_sensor: np.ndarray,
         T_base_sensor: np.ndarray | None,
         max_objects: int,
+        ground: GroundPlane | None = None,
     ) -> Detections:
         """Return the objects, followed by the cloud's obstacles that lie in none of them.
+
+        Args:
+            ground: The cloud's plane, if the model has fitted it.
 
         Raises:
             InputError: The cloud has no usable point, which must not read as a clear road.
@@ -62,11 +67,13 @@ class ObstacleStage:
         has_mounting = T_base_sensor is not None
         if not has_mounting and frame.endswith("optical_frame") and not has_body:
             T_base_sensor = _T_BODY_OPTICAL
+            ground = None  # the model took z for up
         obstacles = self._detector.detect(
             points,
             T_target_sensor=T_target_sensor,
             T_base_sensor=T_base_sensor,
             known_boxes=objects.boxes,
+            ground=ground,
         )
         if not obstacles.points_in_reach:
             raise InputError(f"the cloud has no point between obstacle_min_range and {REACH:g} m")

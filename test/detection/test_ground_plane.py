@@ -5,6 +5,7 @@ from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection.obstacles.plane import find_ground
 from lidar_detection_py.simulation import Drive, Lidar
+from lidar_detection_py.simulation.solids import solid
 
 
 def assert_levels(ground, T_base_sensor):
@@ -34,6 +35,23 @@ def test_a_hint_turns_an_upturned_sensor_over(town):
     T_flip = transforms.from_xyz_rpy(roll=np.pi)
     points = transforms.apply(T_flip, town.frame(0).points).astype(np.float32)
     assert_levels(find_ground(points, T_flip), town.T_base_sensor @ T_flip)
+
+
+@pytest.mark.parametrize("height", [0.3, 1.8])
+def test_an_upturned_sensor_needs_no_hint_outdoors(height):
+    T_base_sensor = transforms.from_xyz_rpy(z=height, roll=np.pi)
+    lidar = Lidar(beams=16, columns=600, elevations=(-15, 15))
+    points = Drive(lidar=lidar, T_base_sensor=T_base_sensor).frame(1.0).points
+    assert_levels(find_ground(points), T_base_sensor)
+
+
+def test_the_robots_own_deck_is_no_ground():
+    deck = solid((-0.2, 0, 0.25), (1.2, 0.9, 0.5))
+    walls = [solid((0, y, 1.25), (30, 0.1, 2.5)) for y in (-1.2, 1.2)]
+    T_base_sensor = transforms.from_xyz_rpy(z=0.7)
+    lidar = Lidar(beams=32, columns=400, elevations=(-45, 45))
+    scan = lidar.scan(np.array([deck, *walls]), T_base_sensor, np.random.default_rng(0))
+    assert_levels(find_ground(scan.points), T_base_sensor)
 
 
 def test_a_ceiling_is_no_ground_and_nor_are_walls(room):

@@ -85,10 +85,20 @@ def test_finds_a_small_box_on_a_slope(detector, name):
     assert box[:2] == pytest.approx((15, 1), abs=0.6)
 
 
-def test_finds_a_crate_of_which_only_the_top_is_seen(detector):
+@pytest.mark.parametrize("distance", [2.5, 3, 3.5, 4, 5, 7])
+def test_finds_a_low_crate_inside_or_at_the_lowest_ring(detector, distance):
     lidar = Lidar(beams=64, columns=720, elevations=(-24, 2), reach=40)
-    boxes = boxes_in(detector, [solid((3.25, 0, 0.25), (1, 1.2, 0.5))], lidar, z=1.9)
-    assert is_boxed([(3.2, 0, 0.45)], boxes).all()
+    points, _ = scan([solid((distance + 0.5, 0, 0.2), (1, 1.2, 0.4))], lidar, z=1.9)
+    is_on_top = points[:, 2] > 0.35 - 1.9
+    assert detector.detect(points).is_obstacle[is_on_top].mean() > 0.95
+
+
+def test_takes_a_plane_that_is_already_fitted(detector):
+    points, _ = scan([CAR, PERSON])
+    found = detector.detect(points)
+    again = detector.detect(points, ground=found.ground)
+    assert again.ground is found.ground
+    assert (again.boxes == found.boxes).all()
 
 
 def test_transposed_points_are_refused(detector):
@@ -128,6 +138,45 @@ def test_a_room_gives_boxes_on_its_walls_and_leaves_its_floor_free(detector):
     assert is_boxed([(-3.95, 1, 1), (5.95, 3, 1), (0, 3.95, 1), (3, 0, 0.5)], boxes).all()
     floor = [(x, y, 0.5) for x in (-2.5, 0, 1.5, 4.5) for y in (-2.5, 0, 2.5)]
     assert not is_boxed(floor, boxes).any()
+
+
+@pytest.mark.parametrize(
+    ("walls", "free"),
+    [
+        ([(3, 0, 0.1, 10), (1.8, 5, 2.4, 0.1), (1.8, -5, 2.4, 0.1)], [(1.5, 0), (1.5, 4)]),
+        ([(3, 0.7, 0.1, 1.6), (2.2, 1.5, 1.6, 0.1)], [(2, 0.5)]),
+        ([(0.7, 0, 0.1, 0.9), (0, 0.45, 1.4, 0.1), (0, -0.45, 1.4, 0.1)], [(0, 0)]),
+    ],
+    ids=["U", "corner", "alcove"],
+)
+def test_walls_that_meet_leave_the_floor_between_them_free(detector, walls, free):
+    solids = [solid((x, y, 1), (length, width, 2)) for x, y, length, width in walls]
+    boxes = boxes_in(detector, solids, z=0.4)
+    assert is_boxed([(walls[0][0] - 0.05, walls[0][1], 0.4)], boxes).all()
+    assert not is_boxed([(x, y, 0.3) for x, y in free], boxes).any()
+
+
+def test_the_ground_that_is_seen_behind_a_low_fence_stays_free(detector):
+    fence = [solid((3, 2.5, 0.25), (0.1, 3, 0.5)), solid((7, 1, 0.25), (8, 0.1, 0.5))]
+    assert not is_boxed([(9, 3.5, 0.3)], boxes_in(detector, fence, z=2.5)).any()
+
+
+def test_a_ceiling_is_no_obstacle_where_no_floor_is_seen(detector):
+    walls = [solid((x, 0, 1.25), (0.1, 4, 2.5)) for x in (-2.5, 2.5)]
+    walls += [solid((0, y, 1.25), (5, 0.1, 2.5)) for y in (-2, 2)]
+    upward = Lidar(beams=20, columns=500, elevations=(-7, 52), repeats=False)
+    points, _ = scan([*walls, solid((0, 0, 2.55), (5, 4, 0.1))], upward, z=1.2)
+    found = detector.detect(points)
+    is_inside = (abs(points[:, :2]) < (2.2, 1.7)).all(axis=1)
+    assert found.ground is None
+    assert not found.is_obstacle[is_inside].any()
+    assert found.is_obstacle[abs(points[:, 2]) < 0.2].mean() > 0.9
+
+
+def test_the_roof_under_the_lidar_is_no_obstacle_and_hides_none(detector):
+    vehicle = solid((-0.5, 0, 0.8), (2.5, 1.8, 1.6))
+    (person,) = boxes_in(detector, [vehicle, solid((0, 2, 0.85), (0.4, 0.4, 1.7))], z=1.9)
+    assert person[:2] == pytest.approx((0, 2), abs=0.25)
 
 
 def test_a_lower_min_height_finds_a_pallet(detector, device):

@@ -64,14 +64,21 @@ def test_tf_tells_that_a_lidar_hangs_upside_down():
 
 
 @pytest.mark.parametrize("settings", [{}, {"model": "starter", "obstacles": False}])
-def test_an_upside_down_lidar_is_reported_until_tf_has_its_mounting(settings, town):
+def test_an_upside_down_lidar_needs_no_tf_outdoors(settings, town):
     if settings:
         pytest.importorskip("onnxruntime")
     points = town.frame(0).points[:, :3]
-    upright = pipeline_with(**settings)[0].on_cloud(sample_bags.cloud(1, points, "lidar"))
-    T_base_sensor = town.T_base_sensor @ transforms.from_xyz_rpy(roll=np.pi)
-    cloud = sample_bags.cloud(1, points * np.float32([1, -1, -1]), "lidar")
     pipeline, _ = pipeline_with(track_objects=False, **settings)
+    upright = pipeline.on_cloud(sample_bags.cloud(1, points, "lidar"))
+    found = pipeline.on_cloud(sample_bags.cloud(2, points * np.float32([1, -1, -1]), "lidar"))
+    assert not pipeline.health.report()
+    assert found.boxes[0, :3] == pytest.approx(upright.boxes[0, :3] * (1, -1, -1), abs=0.2)
+
+
+def test_a_lidar_on_its_side_is_reported_until_tf_has_its_mounting():
+    T_base_sensor = transforms.from_xyz_rpy(z=1.8, roll=np.pi / 2)
+    cloud = scan(0, T_base_sensor)[0]
+    pipeline, _ = pipeline_with(track_objects=False)
     pipeline.on_cloud(cloud)
     assert not pipeline.health.report()
     pipeline.on_cloud(cloud)
@@ -80,9 +87,8 @@ def test_an_upside_down_lidar_is_reported_until_tf_has_its_mounting(settings, to
     pipeline.on_tf_static(sample_bags.tf(0, "base_link", "lidar", T_base_sensor))
     pipeline.on_cloud(cloud)
     pipeline.health.report()
-    found = pipeline.on_cloud(cloud)
-    assert not pipeline.health.report()
-    assert found.boxes[0, :3] == pytest.approx(upright.boxes[0, :3] * (1, -1, -1), abs=0.2)
+    pipeline.on_cloud(cloud)
+    assert "ground" not in pipeline.health.report()
 
 
 @pytest.mark.parametrize("has_tf", [False, True])

@@ -91,9 +91,31 @@ __device__ inline float depth_of(float position, float low, float high) {
   return high < 0 ? high - position : LONGEST;
 }
 
-// Returns how far a position is from the nearer of the sides that face away from the sensor.
-__device__ inline float to_far_side(float position, float low, float high) {
-  return fminf(low > 0 ? LONGEST : position - low, high < 0 ? LONGEST : high - position);
+// A narrow box is let be, or the cutting of the robot's own body would not end.
+__device__ inline bool holds_sensor(const Rectangle& r) {
+  return r.low_u < 0 && r.high_u > 0 && r.low_v < 0 && r.high_v > 0 && r.width() > BESIDE;
+}
+
+// Returns whether too many probes are neither beside a column nor in its shadow.
+__device__ bool covers_free_space(const Member* members, int count, const Fit& fit) {
+  const Rectangle& r = fit.rectangle;
+  const Axes axes(fit.heading);
+  const float u = r.low_u + (r.high_u - r.low_u) * (lane() + 0.5f) / TRIALS;
+  const float v = r.low_v + (r.high_v - r.low_v) * (lane() * PROBE_STRIDE % TRIALS + 0.5f) / TRIALS;
+  const float reach = length_of(u, v);
+  const float cos = u / fmaxf(reach, EDGE), sin = v / fmaxf(reach, EDGE);
+  int is_hidden = false;
+  FOR_WARPS_SHARE(i, count) {
+    const Member member = members[i];
+    // Explicit roundings, since the unrolled loop must treat every member alike.
+    const float along = __fmaf_rn(axes.u(member), cos, __fmul_rn(axes.v(member), sin));
+    const float across = __fmaf_rn(axes.v(member), cos, -__fmul_rn(axes.u(member), sin));
+    is_hidden |= __fmaf_rn(along - reach, along - reach, __fmul_rn(across, across)) < BESIDE * BESIDE;
+    const bool is_behind = along > 0 && along < reach && reach < member.shadow;
+    is_hidden |= is_behind && fabsf(across) < SHADOW_WIDTH;
+  }
+  const int free = warp_sum<int>(!sum_over_warps(is_hidden));
+  return free > MOST_FREE_PROBES && free * r.area() > MOST_FREE_AREA * TRIALS;
 }
 
 __device__ Cut cut_for(int trial, const Rectangle& r) {
@@ -105,27 +127,23 @@ __device__ Cut cut_for(int trial, const Rectangle& r) {
 // Returns the trial of the best cut, or NONE if the box is to stay.
 __device__ int best_cut(const Member* members, int count, const Fit& fit) {
   const Rectangle& r = fit.rectangle;
-  const bool is_too_large = r.length() > LONGEST || r.width() > WIDEST;
-  if (r.area() < LEAST_SAVING && !is_too_large) return NONE;
+  bool must_cut = r.length() > LONGEST || r.width() > WIDEST || holds_sensor(r);
+  if (r.area() < LEAST_SAVING && !must_cut) return NONE;
+  must_cut = must_cut || covers_free_space(members, count, fit);
   const Axes axes(fit.heading);
   const Cut cut = cut_for(lane(), r);
   Rectangle below = Rectangle::empty(), above = Rectangle::empty();
   i64 depth = 0;
-  int on_far_sides = 0;
   FOR_WARPS_SHARE(i, count) {
     const float u = axes.u(members[i]), v = axes.v(members[i]);
     if (cut.is_below(u, v)) below = below.with(u, v);
     else above = above.with(u, v);
     depth +=
         int(MILLIMETRES * fminf(depth_of(u, r.low_u, r.high_u), depth_of(v, r.low_v, r.high_v)));
-    on_far_sides +=
-        fminf(to_far_side(u, r.low_u, r.high_u), to_far_side(v, r.low_v, r.high_v)) < ON_SIDE;
   }
   below = below.of_block();
   above = above.of_block();
   const bool may_be_vehicle = sum_over_warps(depth) < SHALLOW * MILLIMETRES * count;
-  const bool is_hollow = sum_over_warps(on_far_sides) > HOLLOW * count && !may_be_vehicle;
-  const bool must_cut = is_too_large || (is_hollow && r.width() > PARTED);
 
   const float gap = cut.is_along_v ? above.low_v - below.high_v : above.low_u - below.high_u;
   const float remaining = below.area() + above.area();

@@ -39,6 +39,12 @@ __device__ int top_layer(const Column& column, const Scene& scene) {
   return top;
 }
 
+// Returns the range up to which a column hides the ground from a sensor so far above that.
+__device__ inline float shadow_of(const Column& column, float eye) {
+  const float fall = eye - (column.top_layer * LAYER + SHADOW_HEIGHT);
+  return fall > 0 ? length_of(column.x, column.y) * eye / fall : REACH;
+}
+
 __device__ bool is_known(const Table& known, float x, float y) {
   bool is_inside = false;
   for (int k = 0; k < known.rows; ++k) {
@@ -59,7 +65,9 @@ __device__ void judge_columns(const Job& job) {
     column.x = column.sum_x / (column.points * MILLIMETRES);
     column.y = column.sum_y / (column.points * MILLIMETRES);
     column.top_layer = top_layer(column, job.scene);
-    const float z = job.patches[patch_of(cell)].ground + column.top_layer * LAYER / 2;
+    const float ground = job.patches[patch_of(cell)].ground;
+    column.shadow = shadow_of(column, sensor_height(job.scene) - ground);
+    const float z = ground + column.top_layer * LAYER / 2;
     const float x = transformed(job.scene.T_target_level[0], column.x, column.y, z);
     const float y = transformed(job.scene.T_target_level[1], column.x, column.y, z);
     column.parent = column.top_layer == NONE || is_known(job.known, x, y) ? NONE : cell;
@@ -134,6 +142,6 @@ __device__ void list_clusters(const Job& job) {
     const Column& column = job.columns[cell];
     if (column.parent == NONE) continue;
     const int place = atomicAdd(&job.columns[root_of(job.columns, cell)].start, 1);
-    job.members[place] = {column.x, column.y, cell, column.points};
+    job.members[place] = {column.x, column.y, column.shadow, cell, column.points};
   }
 }

@@ -1,8 +1,8 @@
 """From clusters to boxes, in Numba. The twin of boxes.cuh.
 
 A box's heading is the one that brings the columns closest to its sides (Zhang et al., "Efficient
-L-shape fitting for vehicle detection using laser scanners", 2017). A cluster that no box fits,
-such as a room's walls, is cut in two, and each piece is fitted again.
+L-shape fitting for vehicle detection using laser scanners", 2017). A cluster whose box is too
+large or covers free space, as that of a room's walls does, is cut in two and fitted again.
 """
 
 import math
@@ -16,22 +16,25 @@ from lidar_detection_py.detection.obstacles.cpu_clusters import layer_of
 from lidar_detection_py.detection.obstacles.cpu_ground import transformed
 from lidar_detection_py.detection.obstacles.layout import (
     BALANCE,
+    BESIDE,
     CLOSENESS_UNIT,
     COLUMNS,
     CUTS,
     EDGE,
     FEWEST_POINTS,
     HEADING_STEP,
-    HOLLOW,
     LEAST_SAVED_SHARE,
     LEAST_SAVING,
     LONGEST,
+    MOST_FREE_AREA,
+    MOST_FREE_PROBES,
     NONE,
-    ON_SIDE,
     PARTED,
     PIECE,
+    PROBE_STRIDE,
     REFINED_LENGTH,
     ROUNDS,
+    SHADOW_WIDTH,
     SHALLOW,
     TRIALS,
     WIDEST,
@@ -160,17 +163,19 @@ def _cut(members: np.ndarray, rectangle: _Rectangle) -> int:
     """Move one side of the best cut to the front, and return its size; 0 if the box is to stay."""
     size_u, size_v = _sides(rectangle)
     area = _area(rectangle)
-    is_too_large = max(size_u, size_v) > LONGEST or min(size_u, size_v) > WIDEST
-    if area < LEAST_SAVING and not is_too_large:
+    must_cut = max(size_u, size_v) > LONGEST or min(size_u, size_v) > WIDEST
+    must_cut |= _holds_sensor(rectangle)
+    if area < LEAST_SAVING and not must_cut:
         return 0
     cos = math.cos(rectangle.heading)
     sin = math.sin(rectangle.heading)
-    positions = np.empty((2, len(members)), np.float32)  # u and v
+    positions = np.empty((3, len(members)), np.float32)  # u, v and the shadow
     for i in range(len(members)):
         positions[0, i] = members[i].x * cos + members[i].y * sin
         positions[1, i] = members[i].y * cos - members[i].x * sin
-    may_be_vehicle, is_hollow = _shape_of(positions, rectangle)
-    must_cut = is_too_large or (is_hollow and min(size_u, size_v) > PARTED)
+        positions[2, i] = members[i].shadow
+    must_cut = must_cut or _covers_free_space(positions, rectangle)
+    may_be_vehicle = _may_be_vehicle(positions, rectangle)
 
     best_cost = _FAR
     best_axis = 0
@@ -196,20 +201,44 @@ def _cut(members: np.ndarray, rectangle: _Rectangle) -> int:
 
 
 @jit(short_loops=True)
-def _shape_of(positions: np.ndarray, rectangle: _Rectangle) -> tuple[bool, bool]:
-    """Return whether the columns lie on the near sides, as a vehicle's, or on the far ones."""
+def _holds_sensor(rectangle: _Rectangle) -> bool:
+    """A narrow box is let be, or the cutting of the robot's own body would not end."""
+    _, low_u, high_u, low_v, high_v = rectangle
+    return low_u < 0 < high_u and low_v < 0 < high_v and min(_sides(rectangle)) > BESIDE
+
+
+@jit(fastmath=_FINITE)
+def _covers_free_space(positions: np.ndarray, rectangle: _Rectangle) -> bool:
+    """Return whether too many probes are neither beside a column nor in its shadow."""
+    size_u, size_v = _sides(rectangle)
+    free = 0
+    for probe in range(TRIALS):
+        u = rectangle.low_u + size_u * (probe + 0.5) / TRIALS
+        v = rectangle.low_v + size_v * (probe * PROBE_STRIDE % TRIALS + 0.5) / TRIALS
+        distance = math.sqrt(u * u + v * v)
+        reach = np.float32(distance)
+        cos = np.float32(u / max(distance, EDGE))
+        sin = np.float32(v / max(distance, EDGE))
+        is_hidden = False
+        for i in range(positions.shape[1]):
+            along = positions[0, i] * cos + positions[1, i] * sin
+            across = abs(positions[1, i] * cos - positions[0, i] * sin)
+            is_hidden |= (along - reach) ** 2 + across**2 < np.float32(BESIDE**2)
+            is_behind = (along > 0) & (along < reach) & (reach < positions[2, i])
+            is_hidden |= is_behind & (across < np.float32(SHADOW_WIDTH))
+        free += not is_hidden
+    return free > MOST_FREE_PROBES and free * _area(rectangle) > MOST_FREE_AREA * TRIALS
+
+
+@jit(short_loops=True)
+def _may_be_vehicle(positions: np.ndarray, rectangle: _Rectangle) -> bool:
+    """Return whether the columns lie on the sides that face the sensor."""
     _, low_u, high_u, low_v, high_v = rectangle
     count = positions.shape[1]
     depth = 0.0
-    on_far_sides = 0
     for i in range(count):
-        u = positions[0, i]
-        v = positions[1, i]
-        depth += min(_depth(u, low_u, high_u), _depth(v, low_v, high_v))
-        to_far_side = min(_to_far_side(u, low_u, high_u), _to_far_side(v, low_v, high_v))
-        on_far_sides += to_far_side < ON_SIDE
-    may_be_vehicle = depth < SHALLOW * count
-    return may_be_vehicle, not may_be_vehicle and on_far_sides > HOLLOW * count
+        depth += min(_depth(positions[0, i], low_u, high_u), _depth(positions[1, i], low_v, high_v))
+    return depth < SHALLOW * count
 
 
 @jit(short_loops=True)
@@ -234,14 +263,6 @@ def _depth(position: float, low: float, high: float) -> float:
     if low > 0:
         return position - low
     return high - position if high < 0 else LONGEST
-
-
-@jit(short_loops=True)
-def _to_far_side(position: float, low: float, high: float) -> float:
-    """Return how far a position is from the nearer of the sides that face away from the sensor."""
-    to_low = LONGEST if low > 0 else position - low
-    to_high = LONGEST if high < 0 else high - position
-    return min(to_low, to_high)
 
 
 @jit(fastmath=_FINITE)

@@ -6,7 +6,7 @@ import numpy as np
 
 from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.compute.structs import Record
-from lidar_detection_py.detection.obstacles.cpu_ground import patch_of, transformed
+from lidar_detection_py.detection.obstacles.cpu_ground import patch_of, sensor_height, transformed
 from lidar_detection_py.detection.obstacles.layout import (
     COLUMN_SIDE,
     GAP,
@@ -22,6 +22,8 @@ from lidar_detection_py.detection.obstacles.layout import (
     MILLIMETRES,
     NONE,
     PIECE,
+    REACH,
+    SHADOW_HEIGHT,
     TALLEST,
 )
 
@@ -92,7 +94,9 @@ def judge_columns(
         column.top_layer = _top_layer(column, scene)
         column.parent = NONE if column.top_layer == NONE else index
         column.box = NONE
-        z = patches[patch_of(column.cell)].ground + column.top_layer * LAYER / 2
+        ground = patches[patch_of(column.cell)].ground
+        column.shadow = _shadow(column, sensor_height(scene) - ground)
+        z = ground + column.top_layer * LAYER / 2
         x = transformed(scene.T_target_level, 0, column.x, column.y, z)
         y = transformed(scene.T_target_level, 1, column.x, column.y, z)
         for k in range(len(known)):
@@ -117,6 +121,13 @@ def _top_layer(column: Record, scene: Record) -> int:
         if (layer - top <= gap) & (column.layers >> layer & 1):
             top = layer
     return top
+
+
+@jit(inline="always")
+def _shadow(column: Record, eye: float) -> float:
+    """Return the range up to which a column hides the ground from a sensor so far above that."""
+    fall = eye - (column.top_layer * LAYER + SHADOW_HEIGHT)
+    return math.sqrt(column.x**2 + column.y**2) * eye / fall if fall > 0 else REACH
 
 
 @jit(inline="always")
@@ -192,6 +203,7 @@ def list_clusters(columns: np.ndarray, members: np.ndarray) -> np.ndarray:
         root.start += 1
         member.x = column.x
         member.y = column.y
+        member.shadow = column.shadow
         member.column = index
         member.points = column.points
     return pieces[:count]

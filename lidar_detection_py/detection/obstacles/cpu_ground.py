@@ -8,25 +8,29 @@ from lidar_detection_py.compute.jit import FAST, for_any_rows, jit
 from lidar_detection_py.compute.structs import Record
 from lidar_detection_py.detection.obstacles.layout import (
     COLUMN_SIDE,
-    GENTLE,
+    FEWEST_ROOF_PATCHES,
     GRID_CORE,
     GRID_SCALE,
     HILL,
     LONG_RUN,
-    LONGEST_RISE,
-    LOWEST_CEILING,
     NARROWEST_LANE,
     NONE,
     ON_PLANE,
+    ORIGIN_PATCH,
     PATCH_SIDE,
     PATCH_WIDTH,
     PATCHES,
     PLANE_ERROR,
     REACH,
+    ROOF_REACH,
+    ROOF_WINDOW,
+    ROUGHNESS,
+    RUN_CLIMB,
+    RUN_FALL,
     RUN_REACH,
-    RUN_SLOPE,
     RUN_STEPS,
     SHORT_BASE,
+    SHORT_SPREAD,
     STEEPEST,
     STEP,
     SUNKEN_WINDOW,
@@ -43,6 +47,11 @@ _NO_KEY = 2**63 - 1
 def transformed(T: np.ndarray, axis: int, x: float, y: float, z: float) -> float:
     """Return one coordinate of a point after a 3 x 4 transform."""
     return T[axis, 0] * x + T[axis, 1] * y + T[axis, 2] * z + T[axis, 3]
+
+
+@jit(inline="always")
+def sensor_height(scene: Record) -> float:
+    return scene.T_level_sensor[2, 3]
 
 
 @jit(short_loops=True)
@@ -136,7 +145,11 @@ def judge_patches(patches: np.ndarray, scene: Record) -> None:
         if patches[index].footing != Footing.EMPTY and _is_sunken(patches, index, scene):
             patches[index].footing = Footing.SUNKEN
     for index in range(PATCHES):
-        if patches[index].footing == Footing.RAISED and _is_seed(patches, index, scene):
+        if patches[index].footing != Footing.RAISED:
+            continue
+        if _is_roof(patches, index, scene):
+            patches[index].footing = Footing.ROOF
+        elif _is_seed(patches, index, scene):
             patches[index].footing = Footing.SEED
 
 
@@ -166,27 +179,42 @@ def _is_sunken(patches: np.ndarray, index: int, scene: Record) -> bool:
 
 
 @jit(inline="always")
+def _is_roof(patches: np.ndarray, index: int, scene: Record) -> bool:
+    """Tell the roof of the lidar's own vehicle. It is no obstacle, and no ground for others."""
+    patch = patches[index]
+    is_near = patch.x**2 + patch.y**2 < ROOF_REACH**2 and HILL < patch.z < sensor_height(scene)
+    if patch.is_upright or not is_near:
+        return False
+    level = 0
+    for row in range(-ROOF_WINDOW, ROOF_WINDOW + 1):
+        for place in range(-ROOF_WINDOW, ROOF_WINDOW + 1):
+            other = patches[ORIGIN_PATCH + row * PATCH_SIDE + place]
+            level += abs(other.z - patch.z) < ON_PLANE * scene.min_height and not other.is_upright
+    return level >= FEWEST_ROOF_PATCHES
+
+
+@jit(inline="always")
 def _is_seed(patches: np.ndarray, index: int, scene: Record) -> bool:
     """Tell ground from the top or underside of an obstacle."""
     patch = patches[index]
     if abs(patch.z) < ON_PLANE * scene.min_height:
         return True
     reach = math.sqrt(patch.x**2 + patch.y**2)
-    if patch.is_upright or patch.z > max(LOWEST_CEILING, STEEPEST * reach):
+    is_ceiling = patch.z > max(sensor_height(scene), 0) + STEEPEST * reach
+    if patch.is_upright or is_ceiling:
         return False
     step = STEP * scene.min_height
-    is_gentle = patch.z < step + PLANE_ERROR * reach
+    is_level = patch.z < ON_PLANE * scene.min_height + PLANE_ERROR * reach
     for row in range(-WINDOW, WINDOW + 1):
         for place in range(-WINDOW, WINDOW + 1):
             other = patches[index + row * PATCH_SIDE + place]
             rise = patch.z - other.z - step
             if rise <= 0 or other.footing == Footing.EMPTY or other.footing == Footing.SUNKEN:
                 continue
-            distance = _distance(patch, other)
-            if rise > STEEPEST * distance:
+            if rise > STEEPEST * _distance(patch, other):
                 return False
-            is_gentle &= rise <= GENTLE * distance
-    if is_gentle or reach > RUN_REACH or patch.z > HILL:
+            is_level = False
+    if is_level or reach > RUN_REACH or HILL < patch.z < STEEPEST * reach:
         return True
     # One ring of a sparse lidar looks the same on a slope and on a car, but for its length.
     for forward, sideways in ((1, PATCH_SIDE), (PATCH_SIDE, 1)):
@@ -212,8 +240,9 @@ def _run(
         for turn in range(-1, 2):
             other = patches[index + forward + turn * sideways]
             rise = abs(other.z - patch.z)
-            is_smooth = rise < min(least_rise, step + RUN_SLOPE * _distance(patch, other))
-            if other.footing != Footing.EMPTY and is_smooth:
+            if other.footing != Footing.EMPTY and rise < min(
+                least_rise, _leeway(patch, other, step)
+            ):
                 smoothest = index + forward + turn * sideways
                 least_rise = rise
         if smoothest == NONE:
@@ -227,40 +256,70 @@ def _run(
     return length, False
 
 
+@jit(inline="always")
+def _leeway(patch: Record, other: Record, step: float) -> float:
+    """Return by how much a run may rise or fall from one patch to the next.
+
+    Along the line of sight it may hardly fall, or it would cross an obstacle's shadow.
+    """
+    if other.z > patch.z:
+        return step + RUN_CLIMB * _distance(patch, other)
+    across = abs(patch.x * other.y - patch.y * other.x) / math.sqrt(patch.x**2 + patch.y**2)
+    return ROUGHNESS * step + RUN_FALL * across
+
+
 @jit(short_loops=True, fastmath=FAST)
 def place_ground(patches: np.ndarray, scene: Record) -> None:
-    """Give each patch the highest ground that the nearest seed leads one to expect."""
+    """Give each patch its ground, and the slope at which that may rise."""
     for index in range(PATCHES):
         patch = patches[index]
-        if patch.footing == Footing.EMPTY:
-            continue
-        nearest = index if patch.footing == Footing.SEED else _nearest_seed(patches, index, scene)
-        if nearest == NONE:  # no ground in sight, so all of the patch is above it
-            patch.ground = min(0, patch.z - 2 * scene.min_height)
-            continue
-        seed = patches[nearest]
-        patch.slope = _slope_at(patches, nearest)
-        patch.ground = seed.z + patch.slope * min(_distance(patch, seed), LONGEST_RISE)
-        if patch.footing == Footing.RAISED:
-            patch.ground = min(patch.ground, patch.z)
+        if patch.footing == Footing.SEED or patch.footing == Footing.ROOF:
+            patch.ground = patch.z
+            patch.slope = _slope_at(patches, index)
+        elif patch.footing != Footing.EMPTY:
+            _fit_to_seeds(patches, index, scene)
 
 
 @jit(inline="always")
-def _nearest_seed(patches: np.ndarray, index: int, scene: Record) -> int:
+def _fit_to_seeds(patches: np.ndarray, index: int, scene: Record) -> None:
+    """Take a patch's ground from the least-squares plane of the seeds round it."""
     patch = patches[index]
-    nearest = NONE
-    least_distance = math.inf
+    total = sx = sy = sz = sxx = sxy = syy = sxz = syz = 0.0
     for row in range(-WINDOW, WINDOW + 1):
         for place in range(-WINDOW, WINDOW + 1):
             other = patches[index + row * PATCH_SIDE + place]
             if other.footing != Footing.SEED:
                 continue
-            distance = _distance(patch, other)
-            is_overhead = other.z - patch.z > STEP * scene.min_height + STEEPEST * distance
-            if distance < least_distance and (patch.footing == Footing.SUNKEN or not is_overhead):
-                nearest = index + row * PATCH_SIDE + place
-                least_distance = distance
-    return nearest
+            x = other.x - patch.x
+            y = other.y - patch.y
+            z = other.z - patch.z
+            is_overhead = z > STEP * scene.min_height + STEEPEST * _distance(patch, other)
+            if is_overhead and patch.footing == Footing.RAISED:
+                continue
+            weight = 1 / (x * x + y * y + SHORT_SPREAD**2) ** 2
+            total += weight
+            sx += weight * x
+            sy += weight * y
+            sz += weight * z
+            sxx += weight * x * x
+            sxy += weight * x * y
+            syy += weight * y * y
+            sxz += weight * x * z
+            syz += weight * y * z
+    if not total:  # no ground in sight, so all of the patch is above it
+        patch.ground = min(0, patch.z - 2 * scene.min_height)
+        return
+    xx = sxx - sx * sx / total + SHORT_SPREAD**2 * total
+    xy = sxy - sx * sy / total
+    yy = syy - sy * sy / total + SHORT_SPREAD**2 * total
+    xz = sxz - sx * sz / total
+    yz = syz - sy * sz / total
+    determinant = xx * yy - xy * xy
+    slope_x = (xz * yy - yz * xy) / determinant
+    slope_y = (yz * xx - xz * xy) / determinant
+    rise = (sz - slope_x * sx - slope_y * sy) / total
+    patch.ground = patch.z + (rise if patch.footing == Footing.SUNKEN else min(rise, 0))
+    patch.slope = min(math.sqrt(slope_x**2 + slope_y**2), STEEPEST)
 
 
 @jit(inline="always")

@@ -22,10 +22,16 @@ from lidar_detection_py.detection.decode.decoder import Detections
 from lidar_detection_py.detection.obstacles.bounds import boxes_of
 from lidar_detection_py.detection.obstacles.config import ObstacleConfig
 from lidar_detection_py.detection.obstacles.layout import LAYER, SCENE, Backend
-from lidar_detection_py.detection.obstacles.plane import GroundPlane, fit_plane, plane_below
+from lidar_detection_py.detection.obstacles.plane import (
+    GroundPlane,
+    ceiling_height,
+    fit_plane,
+    plane_below,
+)
 
 _MOST_KNOWN = 100_000
 _STAND_IN_MARGIN = 0.6
+_LOWEST_ROOM = 2.15  # metres from the floor to the ceiling
 _IDENTITY = np.eye(4)
 _NO_BOXES = np.zeros((0, 7), np.float32)
 
@@ -76,6 +82,7 @@ class ObstacleDetector:
         T_target_sensor: ArrayLike | None = None,
         T_base_sensor: ArrayLike | None = None,
         known_boxes: ArrayInput | None = None,
+        ground: GroundPlane | None = None,
     ) -> Obstacles:
         """Find the obstacles in a cloud. Nothing is carried over from earlier clouds.
 
@@ -86,6 +93,7 @@ class ObstacleDetector:
                 The default is the target frame.
             known_boxes: (M, 7) in the target frame, such as a network's. What stands in them gets
                 no box, but still counts in `is_obstacle`.
+            ground: This cloud's plane, if a `Detector` has already fitted it.
 
         Returns:
             Boxes that are upright in the target frame, hold their points and reach the ground.
@@ -104,8 +112,9 @@ class ObstacleDetector:
         with self._device.working_on(points):
             rows = as_points(points)
             loaded = self._backend.load(rows)  # first, since the upload goes on during the fit
-            ground = fit_plane(rows, T_base)
-            plane = ground or self._stand_in(rows, T_base, T_base_sensor is not None)
+            is_mounting = T_base_sensor is not None
+            ground = ground or fit_plane(rows, T_base, may_be_upturned=not is_mounting)
+            plane = ground or self._stand_in(rows, T_base, is_mounting)
             self._set_scene(plane, T_target, T_base)
             found = self._backend.find(loaded, self._scene, known)
 
@@ -122,7 +131,10 @@ class ObstacleDetector:
 
     def _stand_in(self, rows: Array, T_base_sensor: np.ndarray, is_mounting: bool) -> GroundPlane:
         """Guess where unseen ground is. A real base frame lies on it, or just above."""
-        least_height = max(T_base_sensor[2, 3], 0.0) if is_mounting else 0.0
+        if is_mounting:
+            least_height = max(T_base_sensor[2, 3], 0.0)
+        else:
+            least_height = max(_LOWEST_ROOM - ceiling_height(rows, T_base_sensor), 0.0)
         # The lowest points may be a glimpse of the floor, so they stay under min_height.
         margin = _STAND_IN_MARGIN * self.config.obstacle_min_height
         return plane_below(rows, T_base_sensor, margin, least_height)

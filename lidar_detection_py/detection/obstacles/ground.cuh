@@ -22,6 +22,8 @@ __device__ inline float transformed(const float* row, float x, float y, float z)
   return row[0] * x + row[1] * y + row[2] * z + row[3];
 }
 
+__device__ inline float sensor_height(const Scene& scene) { return scene.T_level_sensor[2][3]; }
+
 __device__ inline int patch_of(int cell) {
   return cell / COLUMN_SIDE / PATCH_WIDTH * PATCH_SIDE + cell % COLUMN_SIDE / PATCH_WIDTH;
 }
@@ -50,9 +52,8 @@ __device__ inline void for_neighbours(const Patch* patches, int index, Visit vis
   constexpr int side = 2 * window + 1;
 #pragma unroll
   for (int k = lane(); k < side * side; k += 32) {
-    const int other = index + (k / side - window) * PATCH_SIDE + k % side - window;
-    const Patch patch = patches[other];
-    if (patch.footing != EMPTY) visit(patch, other);
+    const Patch other = patches[index + (k / side - window) * PATCH_SIDE + k % side - window];
+    if (other.footing != EMPTY) visit(other);
   }
 }
 
@@ -111,13 +112,34 @@ __device__ bool is_sunken(const Patch* patches, int index, float min_height) {
   const Patch patch = patches[index];
   if (fabsf(patch.z) < ON_PLANE * min_height) return false;
   int alike = 0, above = 0;
-  for_neighbours<SUNKEN_WINDOW>(patches, index, [&](const Patch& other, int) {
+  for_neighbours<SUNKEN_WINDOW>(patches, index, [&](const Patch& other) {
     const float limit = STEP * min_height + STEEPEST * distance(patch, other);
     alike += fabsf(other.z - patch.z) <= limit;
     // What is above the dominant plane may be an obstacle, and proves nothing.
     above += other.z - patch.z > limit && other.z < ON_PLANE * min_height;
   });
   return warp_sum(above - alike) >= 0;
+}
+
+// Tells the roof of the lidar's own vehicle. It is no obstacle, and no ground for others.
+__device__ bool is_roof(const Patch* patches, int index, const Scene& scene) {
+  const Patch patch = patches[index];
+  const bool is_near =
+      length_of(patch.x, patch.y) < ROOF_REACH && patch.z > HILL && patch.z < sensor_height(scene);
+  if (patch.is_upright || !is_near) return false;
+  int level = 0;
+  for_neighbours<ROOF_WINDOW>(patches, ORIGIN_PATCH, [&](const Patch& other) {
+    level += fabsf(other.z - patch.z) < ON_PLANE * scene.min_height && !other.is_upright;
+  });
+  return warp_sum(level) >= FEWEST_ROOF_PATCHES;
+}
+
+// Returns by how much a run may rise or fall from one patch to the next. Along the line of sight it
+// may hardly fall, or it would cross an obstacle's shadow.
+__device__ inline float leeway(const Patch& patch, const Patch& other, float step) {
+  if (other.z > patch.z) return step + RUN_CLIMB * distance(patch, other);
+  const float across = fabsf(patch.x * other.y - patch.y * other.x) / length_of(patch.x, patch.y);
+  return ROUGHNESS * step + RUN_FALL * across;
 }
 
 struct Run {
@@ -136,8 +158,7 @@ __device__ Run run_from(const Patch* patches, int start, int forward, int sidewa
     for (int turn = -1; turn <= 1; ++turn) {
       const Patch other = patches[index + forward + turn * sideways];
       const float rise = fabsf(other.z - patch.z);
-      if (other.footing != EMPTY &&
-          rise < fminf(least_rise, step + RUN_SLOPE * distance(patch, other))) {
+      if (other.footing != EMPTY && rise < fminf(least_rise, leeway(patch, other, step))) {
         smoothest = index + forward + turn * sideways;
         least_rise = rise;
       }
@@ -151,22 +172,24 @@ __device__ Run run_from(const Patch* patches, int start, int forward, int sidewa
 }
 
 // Tells ground from the top or underside of an obstacle.
-__device__ bool is_seed(const Patch* patches, int index, float min_height) {
+__device__ bool is_seed(const Patch* patches, int index, const Scene& scene) {
   const Patch patch = patches[index];
-  if (fabsf(patch.z) < ON_PLANE * min_height) return true;
+  if (fabsf(patch.z) < ON_PLANE * scene.min_height) return true;
   const float reach = length_of(patch.x, patch.y);
-  if (patch.is_upright || patch.z > fmaxf(LOWEST_CEILING, STEEPEST * reach)) return false;
-  const float step = STEP * min_height;
-  bool is_gentle = patch.z < step + PLANE_ERROR * reach;
+  const bool is_ceiling = patch.z > fmaxf(sensor_height(scene), 0) + STEEPEST * reach;
+  if (patch.is_upright || is_ceiling) return false;
+  const float step = STEP * scene.min_height;
+  bool is_level = patch.z < ON_PLANE * scene.min_height + PLANE_ERROR * reach;
   bool is_too_steep = false;
-  for_neighbours<WINDOW>(patches, index, [&](const Patch& other, int) {
+  for_neighbours<WINDOW>(patches, index, [&](const Patch& other) {
     if (other.footing == SUNKEN) return;
     const float rise = patch.z - other.z - step;
     is_too_steep |= rise > STEEPEST * distance(patch, other);
-    is_gentle &= rise <= GENTLE * distance(patch, other);
+    is_level &= rise <= 0;
   });
   if (__any_sync(ALL_LANES, is_too_steep)) return false;
-  if (__all_sync(ALL_LANES, is_gentle) || reach > RUN_REACH || patch.z > HILL) return true;
+  const bool is_hill = patch.z > HILL && patch.z < STEEPEST * reach;
+  if (__all_sync(ALL_LANES, is_level) || reach > RUN_REACH || is_hill) return true;
   // Lanes 0 and 1 run both ways along x, and lanes 2 and 3 along y.
   const int forward = lane() & 2 ? PATCH_SIDE : 1, sideways = lane() & 2 ? 1 : PATCH_SIDE;
   const Run run = run_from(patches, index, lane() & 1 ? -forward : forward, sideways, step);
@@ -175,24 +198,54 @@ __device__ bool is_seed(const Patch* patches, int index, float min_height) {
   return __any_sync(ALL_LANES, length >= (is_lane ? NARROWEST_LANE : LONG_RUN));
 }
 
-__device__ int nearest_seed(const Patch* patches, int index, float min_height) {
+struct Ground {
+  float z, slope;
+};
+
+// Takes a patch's ground from the least-squares plane of the seeds round it.
+__device__ Ground fit_to_seeds(const Patch* patches, int index, float min_height) {
+  constexpr float spread = SHORT_SPREAD * SHORT_SPREAD;
   const Patch patch = patches[index];
-  if (patch.footing == SEED) return index;
-  u64 nearest = NO_KEY;
-  for_neighbours<WINDOW>(patches, index, [&](const Patch& other, int at) {
-    const bool is_overhead =
-        other.z - patch.z > STEP * min_height + STEEPEST * distance(patch, other);
-    if (other.footing == SEED && (patch.footing == SUNKEN || !is_overhead))
-      nearest = min(nearest, sort_key(distance(patch, other), at));
+  float total = 0, sx = 0, sy = 0, sz = 0, sxx = 0, sxy = 0, syy = 0, sxz = 0, syz = 0;
+  for_neighbours<WINDOW>(patches, index, [&](const Patch& other) {
+    const float x = other.x - patch.x, y = other.y - patch.y, z = other.z - patch.z;
+    const bool is_overhead = z > STEP * min_height + STEEPEST * distance(patch, other);
+    if (other.footing != SEED || (is_overhead && patch.footing == RAISED)) return;
+    const float squared_distance = x * x + y * y + spread;
+    const float weight = 1 / (squared_distance * squared_distance);
+    total += weight;
+    sx += weight * x;
+    sy += weight * y;
+    sz += weight * z;
+    sxx += weight * x * x;
+    sxy += weight * x * y;
+    syy += weight * y * y;
+    sxz += weight * x * z;
+    syz += weight * y * z;
   });
-  return warp_best(nearest);
+  total = warp_sum(total);
+  // With no ground in sight, all of the patch is above it.
+  if (!total) return {fminf(0, patch.z - 2 * min_height), 0};
+  const auto mean = [=](float sum) { return warp_sum(sum) / total; };
+  const float x = mean(sx), y = mean(sy), z = mean(sz);
+  const float xx = mean(sxx) - x * x + spread;
+  const float xy = mean(sxy) - x * y;
+  const float yy = mean(syy) - y * y + spread;
+  const float xz = mean(sxz) - x * z;
+  const float yz = mean(syz) - y * z;
+  const float determinant = xx * yy - xy * xy;
+  const float slope_x = (xz * yy - yz * xy) / determinant;
+  const float slope_y = (yz * xx - xz * xy) / determinant;
+  const float rise = z - slope_x * x - slope_y * y;
+  return {patch.z + (patch.footing == SUNKEN ? rise : fminf(rise, 0)),
+          fminf(length_of(slope_x, slope_y), STEEPEST)};
 }
 
 // Returns the steepest slope from a seed to those next to it.
 __device__ float slope_at(const Patch* patches, int index) {
   const Patch seed = patches[index];
   float slope = 0;
-  for_neighbours<1>(patches, index, [&](const Patch& other, int) {
+  for_neighbours<1>(patches, index, [&](const Patch& other) {
     if (other.footing == SEED)
       slope = fabsf(other.z - seed.z) / (distance(seed, other) + SHORT_BASE);
   });
@@ -214,26 +267,23 @@ __device__ void mark_seeds(const Job& job) {
   FOR_EACH_PATCH(k, job) {
     const int index = job.used_patches[k];
     if (job.patches[index].footing == SUNKEN) continue;
-    if (is_seed(job.patches, index, job.scene.min_height) && !lane())
-      job.patches[index].footing = SEED;
+    int footing = RAISED;
+    if (is_roof(job.patches, index, job.scene)) footing = ROOF;
+    else if (is_seed(job.patches, index, job.scene)) footing = SEED;
+    if (!lane()) job.patches[index].footing = footing;
   }
 }
 
-// Gives each patch the highest ground that the nearest seed leads one to expect.
+// Gives each patch its ground, and the slope at which that may rise.
 __device__ void place_ground(const Job& job) {
   FOR_EACH_PATCH(k, job) {
-    Patch& patch = job.patches[job.used_patches[k]];
-    const int nearest = nearest_seed(job.patches, job.used_patches[k], job.scene.min_height);
-    float slope = 0;
-    float ground = fminf(0, patch.z - 2 * job.scene.min_height);  // if there is none in sight
-    if (nearest != NONE) {
-      const Patch& seed = job.patches[nearest];
-      slope = slope_at(job.patches, nearest);
-      ground = seed.z + slope * fminf(distance(patch, seed), LONGEST_RISE);
-      if (patch.footing == RAISED) ground = fminf(ground, patch.z);
-    }
+    const int index = job.used_patches[k];
+    Patch& patch = job.patches[index];
+    const Ground ground = patch.footing == SEED || patch.footing == ROOF
+                              ? Ground{patch.z, slope_at(job.patches, index)}
+                              : fit_to_seeds(job.patches, index, job.scene.min_height);
     if (lane()) continue;
-    patch.ground = ground;
-    patch.slope = slope;
+    patch.ground = ground.z;
+    patch.slope = ground.slope;
   }
 }

@@ -26,26 +26,30 @@ PATCH_SIDE = 128  # enough for REACH, and a power of two, which is quick to divi
 PATCHES = PATCH_SIDE**2
 COLUMN_SIDE = PATCH_SIDE * PATCH_WIDTH
 COLUMNS = COLUMN_SIDE**2
+ORIGIN_PATCH = (PATCHES + PATCH_SIDE) // 2
 NONE = -1  # in place of an index
 
 # The ground. A patch whose lowest point lies on it is a *seed*.
-ON_PLANE = 0.5  # of min_height: a lowest point this near to z = 0 is always a seed
+ON_PLANE = 0.35  # of min_height: a lowest point this near to z = 0 is always a seed
 STEP = 0.8  # of min_height: the step that the ground may take besides its slope, as at a kerb
 STEEPEST = 0.35  # the ground's greatest slope against the dominant plane
-GENTLE = 0.02  # a seed that rises more steeply from a neighbour must be part of a long run
-PLANE_ERROR = 0.005  # and so must one that rises more steeply from the origin
+PLANE_ERROR = 0.002  # a seed that is higher than this slope adds must be part of a long run
 LONG_RUN = 6.0  # a *run* is a smooth row of patches, and this one is longer than a car
 NARROWEST_LANE = 0.8  # enough for a run that has a wall at both ends
 RUN_STEPS = 12  # the most patches that a run is followed for
-RUN_SLOPE = 0.16  # the greatest along a run. With more, a run steps down across a crate's shadow.
+RUN_CLIMB = 0.16  # the slope at which a run may rise, besides a step
+RUN_FALL = 0.2  # and at which it may fall across the line of sight,
+ROUGHNESS = 0.25  # besides this share of a step
 RUN_REACH = 50.0  # further away, rings break up too often for a short run to mean anything
 HILL = 1.5  # likewise this high above the dominant plane, where crests show only in glimpses
-LONGEST_RISE = 1.0  # the ground is taken to rise for so far from a seed, towards an obstacle
+ROOF_REACH = 2.5  # a patch that is as high and this near may be the roof under the lidar,
+ROOF_WINDOW = 3  # if it is level with the patches up to so many from the origin,
+FEWEST_ROOF_PATCHES = 6  # or with this many of them, which is more than a head covers
 SUNKEN_WINDOW = 2  # patches to each side that show a reflection to be one
-LOWEST_CEILING = 2.0  # a higher patch is no seed, unless a slope could lead up to it
 UPRIGHT_HEIGHT = 1.8  # a point up to this far above a patch's lowest shows an upright surface,
 UPRIGHT_LEAN = 0.5  # unless it is further to the side than this share of its rise
 SHORT_BASE = 0.3  # added to the distance between two seeds, so that noise makes no slope
+SHORT_SPREAD = 0.5  # and likewise to the spread of the seeds that a plane is fitted to
 
 # Columns and clusters
 LAYER = 0.15  # the height of one bit of a column
@@ -72,13 +76,19 @@ CLOSENESS_UNIT = 256.0  # closeness is summed as an integer too
 LONGEST = 20.0  # a longer or wider box is no vehicle, and is cut
 WIDEST = 3.2
 SHALLOW = 0.6  # a vehicle's columns lie on average this near to the sides that face the sensor
-HOLLOW = 0.4  # a room has this share of its columns on the other sides,
-ON_SIDE = 0.15  # which is to say this near to them
 LEAST_SAVING = 1.0  # square metres that any other cut must free,
 LEAST_SAVED_SHARE = 0.3  # and their share of the box
-PARTED = 1.2  # a box is cut where it has such a gap, or if it is hollow and so wide
+PARTED = 1.2  # a box is cut where it has such a gap
 BALANCE = 0.01  # favours cuts into equal lengths
 ROUNDS = 12  # of cutting
+
+# Free space. TRIALS *probes* are spread over a box, and the sensor sees some of them to be free.
+PROBE_STRIDE = 7  # probe k lies in strip k along the box, and in strip k times this across it
+BESIDE = 0.4  # a probe this near to a column is not free,
+SHADOW_WIDTH = 0.2  # nor is one whose line of sight passes this near, in the column's shadow
+SHADOW_HEIGHT = 0.3  # added to a column's height for its shadow, since glass returns nothing
+MOST_FREE_AREA = 0.5  # square metres. A box with more is cut,
+MOST_FREE_PROBES = 1  # if it also has more than this
 
 
 class Footing(enum.IntEnum):
@@ -88,6 +98,7 @@ class Footing(enum.IntEnum):
     SEED = 1  # the ground
     RAISED = 2  # an obstacle
     SUNKEN = 3  # nothing: it is a reflection, below the ground
+    ROOF = 4  # the vehicle that carries the lidar
 
 
 SCENE = struct(
@@ -122,6 +133,7 @@ COLUMN = struct(
     layers="u4",  # a bit for each layer that has points
     x="f4",  # the mean
     y="f4",
+    shadow="f4",  # the range up to which it hides the ground
     top_layer="i4",  # of the obstacle that stands here, or NONE
     parent="i4",  # towards the first column of its cluster; NONE if it is in no cluster
     members="i4",  # of a cluster's first column: how many columns the cluster has
@@ -129,7 +141,7 @@ COLUMN = struct(
     box="i4",
 )
 
-MEMBER = struct("Member", x="f4", y="f4", column="i4", points="i4")
+MEMBER = struct("Member", x="f4", y="f4", shadow="f4", column="i4", points="i4")
 PIECE = struct("Piece", start="i4", end="i4")  # a cluster, or a part of one, in the members
 
 # In the target frame, along the box's heading, across it, and up.

@@ -18,6 +18,7 @@ from lidar_detection_py.core import transforms
 _SAMPLE = 2048  # points
 _REACH = 80.0  # metres. From a 10 m pole, a 16-beam lidar first meets the ground at 37 m.
 _NEAR = 15.0  # metres, at which a cell's vote is halved
+_BODY = 0.7  # and likewise near the sensor, where the robot's own deck may be in view
 _CELLS_PER_ROOT_METRE = 2.5  # cells grow with the root of the range: 0.4 m wide at 1 m, 2 m at 25 m
 _SIDE = 2 * math.ceil(_CELLS_PER_ROOT_METRE * math.sqrt(_REACH)) + 2
 
@@ -37,9 +38,15 @@ _SIGNIFICANCE_IF_LOWEST = 0.9  # if no more than stray points lie below it
 _STRAY = 0.03  # of its votes
 _NARROWEST = 0.15  # metres: the standard deviation of the inliers, across their main direction
 
+# A surface above a lidar is the ground of an upturned one, if next to nothing lies beyond it, and:
+_LOWEST_CEILING = 0.5  # it is nearer than so many metres,
+_TALL = 3.0  # or things reach so many metres to the lidar's other side, where a floor would be,
+_OPEN = 0.85  # or it has this share of the votes, which a ceiling would share with walls
+
 _HIGHEST_GUESS = 1.5  # metres. With more, what is level with the sensor might count as overhead.
 
 _IDENTITY = np.eye(4)
+_T_ROLLED_OVER = np.diag([1.0, -1.0, -1.0, 1.0])
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,12 +90,48 @@ def find_ground(
     if T_target_sensor is not None:
         T_target = transforms.checked(T_target_sensor, "T_target_sensor")
     with callers_stream(points):
-        return fit_plane(as_points(points), T_target)
+        return fit_plane(as_points(points), T_target, may_be_upturned=T_target_sensor is None)
 
 
-def fit_plane(rows: Array, T_target_sensor: np.ndarray) -> GroundPlane | None:
-    """As `find_ground`, for arguments that are already checked."""
-    sample, count = _sample_of(rows, T_target_sensor)
+def fit_plane(
+    rows: Array, T_target_sensor: np.ndarray, may_be_upturned: bool = False
+) -> GroundPlane | None:
+    """As `find_ground`, for arguments that are already checked.
+
+    With `may_be_upturned`, ground that is not found below the sensor is looked for above it.
+    """
+    ground = _plane_of(*_sample_of(rows, T_target_sensor), T_target_sensor)
+    if may_be_upturned and (ground is None or ground.height < -_TOLERANCE):
+        return _upturned_ground(rows, T_target_sensor) or ground
+    return ground
+
+
+def _upturned_ground(rows: Array, T_target_sensor: np.ndarray) -> GroundPlane | None:
+    """Return the dominant plane above the sensor, unless it could be a ceiling."""
+    T_rolled_sensor = _T_ROLLED_OVER @ T_target_sensor
+    sample, count = _sample_of(rows, T_rolled_sensor)
+    ground = _plane_of(sample, count, T_rolled_sensor)
+    if ground is None:
+        return None
+    heights = T_rolled_sensor[:3, :3] @ ground.normal @ sample[:3, :count] + ground.height
+    shares = sample[3, :count] / sample[3, :count].sum()
+    beyond = shares[heights < -3 * _TOLERANCE].sum()
+    standing = shares[heights > 3 * _TOLERANCE].sum()
+    if beyond > _STRAY or beyond >= standing:
+        return None
+    has_tall_things = np.mean(heights > ground.height + _TALL) > _STRAY / 10
+    is_open = 1 - standing > _OPEN
+    return ground if ground.height < _LOWEST_CEILING or has_tall_things or is_open else None
+
+
+def ceiling_height(rows: Array, T_target_sensor: np.ndarray) -> float:
+    """Return how far the dominant plane above the sensor is from it, or infinity if none is."""
+    ceiling = fit_plane(rows, _T_ROLLED_OVER @ T_target_sensor)
+    return ceiling.height if ceiling and ceiling.height > _LOWEST_CEILING else math.inf
+
+
+def _plane_of(sample: np.ndarray, count: int, T_target_sensor: np.ndarray) -> GroundPlane | None:
+    """Fit a sample that is in the target frame, and return the plane in the sensor's."""
     slope_x, slope_y, level = _fit(sample, count)
     if math.isnan(level):
         return None
@@ -199,7 +242,7 @@ def _share_votes(sample: np.ndarray, count: int, seeds: np.ndarray) -> int:
             lowest[cell] = i
         sizes[cell] += 1
         cells[i] = cell
-        sample[3, i] = 1 + squared_range * _NEAR**-2
+        sample[3, i] = 1 + squared_range * _NEAR**-2 + _BODY**2 / squared_range
     seed_count = 0
     for i in range(count):
         sample[3, i] = np.float32(1) / (sample[3, i] * np.float32(sizes[cells[i]]))
