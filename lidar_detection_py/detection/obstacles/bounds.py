@@ -33,15 +33,15 @@ def _write_boxes(
 ) -> int:
     """Write a box for each that is no part of a car, and return how many. Shortens `order`."""
     cars = np.empty(_MOST_CARS, np.int64)
-    car_centres = np.empty((_MOST_CARS, 2))
+    car_centres = np.empty((2, _MOST_CARS), np.float32)
     car_count = 0
     count = 0
     for index in order:
         own = bounds[index]
         x, y = _centre(own)
         is_part = False
-        for k in range(car_count):
-            if (x - car_centres[k, 0]) ** 2 + (y - car_centres[k, 1]) ** 2 < _CAR_RADIUS**2:
+        for k in range(_first_near(car_centres, car_count, x, y), car_count):
+            if _is_near(car_centres, k, x, y):
                 is_part = is_part or _absorb(bounds[cars[k]], own)
         if is_part:
             continue
@@ -52,14 +52,30 @@ def _write_boxes(
         is_car = length * width > _CAR_AREA and length**2 + width**2 < (2 * _CAR_RADIUS) ** 2
         if is_car and car_count < _MOST_CARS:
             cars[car_count] = index
-            car_centres[car_count, 0] = x
-            car_centres[car_count, 1] = y
+            car_centres[0, car_count] = x
+            car_centres[1, car_count] = y
             car_count += 1
     for row in range(count):
         own = bounds[order[row]]
         _write_box(own, boxes[row])
         scores[row] = own.points / (own.points + _HALF_SCORE_POINTS)
     return count
+
+
+@jit()
+def _first_near(centres: np.ndarray, count: int, x: float, y: float) -> int:
+    """Return the first centre that is near, or `count`. With no early exit, the loop vectorises."""
+    first = count
+    for k in range(count):
+        first = min(first, k if _is_near(centres, k, x, y) else count)
+    return first
+
+
+@jit(inline="always")
+def _is_near(centres: np.ndarray, k: int, x: float, y: float) -> bool:
+    dx = centres[0, k] - np.float32(x)
+    dy = centres[1, k] - np.float32(y)
+    return dx * dx + dy * dy < np.float32(_CAR_RADIUS**2)
 
 
 @jit(short_loops=True)
@@ -99,8 +115,8 @@ def _write_box(bounds: Record, box: np.ndarray) -> None:
     box[2] = (bounds.low[2] + bounds.high[2]) / 2
     for axis in range(3):
         box[3 + axis] = max(bounds.high[axis] - bounds.low[axis] + _ROUNDING, _THINNEST)
-    yaw = math.atan2(bounds.sin, bounds.cos)
+    yaw = bounds.yaw
     if box[3] < box[4]:
         box[3], box[4] = box[4], box[3]
         yaw += math.pi / 2
-    box[6] = (yaw + math.pi / 2) % math.pi - math.pi / 2  # points show no front or back
+    box[6] = yaw - math.pi * math.floor(yaw / math.pi + 0.5)  # points show no front or back

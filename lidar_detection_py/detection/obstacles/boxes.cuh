@@ -179,10 +179,11 @@ __device__ void start_box(const Job& job, const Member* members, int count, floa
     box = atomicAdd(&job.counts->boxes, 1);
     const auto& T = job.scene.T_target_level;
     const Axes level(heading);
-    const Axes target(atan2f(T[1][0] * level.cos + T[1][1] * level.sin,
-                             T[0][0] * level.cos + T[0][1] * level.sin));
-    job.bounds[box] = {target.cos,         target.sin, {FAR, FAR, FAR},
-                       {-FAR, -FAR, -FAR}, points,     COLUMNS};
+    const float yaw = atan2f(T[1][0] * level.cos + T[1][1] * level.sin,
+                             T[0][0] * level.cos + T[0][1] * level.sin);
+    const Axes target(yaw);
+    job.bounds[box] = {yaw, target.cos, target.sin, {FAR, FAR, FAR}, {-FAR, -FAR, -FAR},
+                       points, COLUMNS};
   }
   __syncthreads();
   for (int i = threadIdx.x; i < count; i += THREADS) {

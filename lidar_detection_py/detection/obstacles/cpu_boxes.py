@@ -288,6 +288,7 @@ def _start_bounds(bounds: Record, heading: float, scene: Record) -> None:
     x = T[0, 0] * math.cos(heading) + T[0, 1] * math.sin(heading)
     y = T[1, 0] * math.cos(heading) + T[1, 1] * math.sin(heading)
     yaw = math.atan2(y, x)
+    bounds.yaw = yaw
     bounds.cos = math.cos(yaw)
     bounds.sin = math.sin(yaw)
     for axis in range(3):

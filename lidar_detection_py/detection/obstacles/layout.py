@@ -147,6 +147,7 @@ PIECE = struct("Piece", start="i4", end="i4")  # a cluster, or a part of one, in
 # In the target frame, along the box's heading, across it, and up.
 BOUNDS = struct(
     "Bounds",
+    yaw="f4",
     cos="f4",
     sin="f4",
     low=("f4", 3),

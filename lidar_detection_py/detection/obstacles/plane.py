@@ -229,26 +229,35 @@ def _share_votes(sample: np.ndarray, count: int, seeds: np.ndarray) -> int:
 
     Fills `seeds` with each cell's lowest point, and returns how many there are.
     """
-    cells = np.empty(count, np.int32)
+    cells = np.empty(count, np.uint32)
     sizes = np.zeros(_SIDE * _SIDE, np.int32)
     lowest = np.empty(_SIDE * _SIDE, np.int32)
+    _place_in_cells(sample, cells)
     for i in range(count):
-        squared_range = sample[0, i] ** 2 + sample[1, i] ** 2
-        scale = np.float32(_CELLS_PER_ROOT_METRE) / np.sqrt(
-            np.sqrt(squared_range + np.float32(0.01))
-        )
-        cell = int(sample[0, i] * scale + _SIDE / 2) * _SIDE + int(sample[1, i] * scale + _SIDE / 2)
-        if sizes[cell] == 0 or sample[2, i] < sample[2, lowest[cell]]:
-            lowest[cell] = i
+        cell = cells[i]
+        is_lowest = sizes[cell] == 0 or sample[2, i] < sample[2, lowest[cell]]
+        lowest[cell] = i if is_lowest else lowest[cell]
         sizes[cell] += 1
-        cells[i] = cell
-        sample[3, i] = 1 + squared_range * _NEAR**-2 + _BODY**2 / squared_range
     seed_count = 0
     for i in range(count):
-        sample[3, i] = np.float32(1) / (sample[3, i] * np.float32(sizes[cells[i]]))
+        sample[3, i] /= np.float32(sizes[cells[i]])
         seeds[seed_count] = i
         seed_count += lowest[cells[i]] == i
     return seed_count
+
+
+@jit()
+def _place_in_cells(sample: np.ndarray, cells: np.ndarray) -> None:
+    """Find each point's cell, and the vote that it would have if it were alone there."""
+    middle = np.float32(_SIDE / 2)
+    for i in range(len(cells)):
+        x = sample[0, i]
+        y = sample[1, i]
+        squared_range = x * x + y * y + np.float32(0.01)
+        scale = np.float32(_CELLS_PER_ROOT_METRE) / np.sqrt(np.sqrt(squared_range))
+        cells[i] = np.int32(x * scale + middle) * _SIDE + np.int32(y * scale + middle)
+        discount = squared_range * np.float32(_NEAR**-2) + np.float32(_BODY**2) / squared_range
+        sample[3, i] = np.float32(1) / (np.float32(1) + discount)
 
 
 @jit(short_loops=True)
