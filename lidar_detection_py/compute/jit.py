@@ -21,6 +21,7 @@ _MAY_VECTORISE = numba.config.LOOP_VECTORIZE  # type: ignore[attr-defined]
 _DEFAULTS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",  # division by zero gives infinity, as on the GPU
+    "fastmath": False,  # if left unset, it is that of whichever caller is compiled first
     "no_cfunc_wrapper": True,  # no C code calls these functions
 }
 

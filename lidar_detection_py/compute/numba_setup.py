@@ -7,6 +7,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,10 +33,28 @@ with contextlib.nullcontext() if os.environ.get("NUMBA_JIT_COVERAGE") else _hidd
     import numba
     from numba.core.base import BaseContext
     from numba.core.caching import NullCache
+    from numba.core.codegen import CPUCodeLibrary
     from numba.core.compiler import CompileResult
     from numba.core.serialize import dumps
 
 __all__ = ["FunctionCache", "cache_folders", "numba"]
+
+_finalize = CPUCodeLibrary._finalize_final_module  # type: ignore[attr-defined]
+
+
+def _finalize_with_private_callees(library: Any) -> None:
+    """Have a function call its own copies of this package's functions that it did not inline.
+
+    Numba optimises each callee again within its caller, and with fastmath the copies may round
+    differently. It then runs whichever was loaded first, which depends on what the cache held.
+    """
+    for function in library._final_module.functions:
+        if function.linkage.name == "linkonce_odr" and caches.PACKAGE.name in function.name:
+            function.linkage = "internal"
+    _finalize(library)
+
+
+CPUCodeLibrary._finalize_final_module = _finalize_with_private_callees  # type: ignore[attr-defined]
 
 
 def cache_folders(source: Path) -> list[Path]:

@@ -3,8 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -65,9 +63,7 @@ def test_a_suite_on_a_running_cluster_equals_single_runs(home, capsys):
     )
     single = home / "single"
     options = ("--map", home / "map.npy", "--initial-pose", "0 0 0", "--out", single)
-    # In a process of its own, like the suite's: code compiled here may round differently.
-    command = [sys.executable, "-m", "lidar_detection_py.cli", "replay", home / "monday", *options]
-    subprocess.run(command, check=True)
+    assert run("replay", home / "monday", *options) == 0
     pages_at = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
     with distributed.LocalCluster(
         n_workers=1, threads_per_worker=1, host="127.0.0.1", **pages_at
