@@ -39,7 +39,7 @@ with contextlib.nullcontext() if os.environ.get("NUMBA_JIT_COVERAGE") else _hidd
 
 __all__ = ["FunctionCache", "cache_folders", "numba"]
 
-_finalize = CPUCodeLibrary._finalize_final_module  # type: ignore[attr-defined]
+_finalize = CPUCodeLibrary._finalize_final_module
 
 
 def _finalize_with_private_callees(library: Any) -> None:
@@ -54,7 +54,7 @@ def _finalize_with_private_callees(library: Any) -> None:
     _finalize(library)
 
 
-CPUCodeLibrary._finalize_final_module = _finalize_with_private_callees  # type: ignore[attr-defined]
+CPUCodeLibrary._finalize_final_module = _finalize_with_private_callees  # type: ignore[method-assign]
 
 
 def cache_folders(source: Path) -> list[Path]:
