@@ -8,20 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lidar_detection_py.clouds import as_points
-from lidar_detection_py.compute.device import ArrayInput, Device, PointsInput, choose_device
-from lidar_detection_py.compute.jit import jit
+from lidar_detection_py.compute.device import Array, ArrayInput, Device, PointsInput, choose_device
+from lidar_detection_py.compute.jit import for_any_rows, jit
 from lidar_detection_py.core import transforms
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
 from lidar_detection_py.detection.decode.heads import Tensors
-from lidar_detection_py.detection.levelling import in_target_frame, level_frame
+from lidar_detection_py.detection.levelling import level_frame, move_to_target_frame
 from lidar_detection_py.detection.models import find_model, read_model_settings
-from lidar_detection_py.detection.networks.fused import FUSED
+from lidar_detection_py.detection.networks.contract import Network, run_and_decode
 from lidar_detection_py.detection.networks.loading import load_network
 from lidar_detection_py.detection.obstacles.plane import GroundPlane, fit_plane
 from lidar_detection_py.detection.pillars import Pillarizer, Pillars
 
 _HIGHEST_MAST = 1.0  # metres. A sensor that is higher above an object watches it from a pole.
+_IDENTITY = np.eye(4)
 
 
 class Detector:
@@ -92,61 +93,59 @@ class Detector:
         Returns:
             The objects in the target frame, best first.
         """
+        T_target = _IDENTITY
+        if T_target_sensor is not None:
+            T_target = transforms.checked(T_target_sensor, "T_target_sensor")
+        T_base = T_target
+        if T_base_sensor is not None:
+            T_base = transforms.checked(T_base_sensor, "T_base_sensor")
+
         T_level_target = None
         with self._device.working_on(points):
+            rows = as_points(points)
+            # First, since the upload goes on while the ground is fitted.
+            cloud = self._pillarize.pack(rows, intensity, elongation, T_base)
             if self.config.level_ground:
-                T_target_sensor = _or_identity(T_target_sensor)
-                T_level_target = self._find_level_frame(points, T_target_sensor, T_base_sensor)
-                if T_base_sensor is None:
-                    T_base_sensor = T_target_sensor
-                if T_level_target is not None:
-                    T_target_sensor = T_level_target @ T_target_sensor
-            cloud = points, stamp, T_world_sensor, T_target_sensor, intensity, elongation
-            pillars = self._pillarize(*cloud, T_base_sensor, wait=False)
+                ground = self._find_ground(rows, T_base, is_mounting=T_base_sensor is not None)
+                T_level_target = level_frame(ground, T_target) if ground else None
+            T_model_sensor = T_target if T_level_target is None else T_level_target @ T_target
+            pillars = self._pillarize.gather(cloud, stamp, T_world_sensor, T_model_sensor)
             found = self._find_objects(pillars)
             found.pillars = pillars.count
             found.dropped_pillars = pillars.dropped
         if self.config.min_range:
-            sensor = np.zeros(3)
-            if T_target_sensor is not None:
-                sensor[:] = np.asarray(T_target_sensor)[:3, 3]
-            is_own_vehicle = _carry(np.ascontiguousarray(found.boxes), sensor)
-            if is_own_vehicle.any():
-                found = found.where(~is_own_vehicle)
+            found = _without_own_vehicle(found, T_model_sensor)
         if T_level_target is not None:
-            found = in_target_frame(found, T_level_target)
+            move_to_target_frame(found, T_level_target)
         return found
 
-    def _find_level_frame(
-        self, points: PointsInput, T_target_sensor: np.ndarray, T_base_sensor: ArrayLike | None
-    ) -> np.ndarray | None:
-        """Return T_level_target, or None if neither the cloud nor a mounting shows the ground."""
-        if T_base_sensor is None:
-            self.ground = fit_plane(as_points(points), T_target_sensor, may_be_upturned=True)
-            return level_frame(self.ground, T_target_sensor) if self.ground else None
-        T_base = transforms.checked(T_base_sensor, "T_base_sensor")
-        self.ground = fit_plane(as_points(points), T_base)
-        base_plane = GroundPlane(T_base[2, :3], T_base[2, 3])  # a base frame lies near the ground
-        return level_frame(self.ground or base_plane, T_target_sensor)
+    def _find_ground(
+        self, rows: Array, T_base_sensor: np.ndarray, is_mounting: bool
+    ) -> GroundPlane | None:
+        """Return the plane to stand the cloud on, if the cloud or a mounting shows one."""
+        self.ground = fit_plane(rows, T_base_sensor, may_be_upturned=not is_mounting)
+        if self.ground is None and is_mounting:  # a real base frame lies near the ground
+            return GroundPlane(T_base_sensor[2, :3], T_base_sensor[2, 3])
+        return self.ground
 
     def _find_objects(self, pillars: Pillars) -> Detections:
-        # A fused network queues behind the pillars, and skips the boxes that score too low.
-        if getattr(self.network, "provider", None) == FUSED:
-            return self.network.detect(pillars, self.decoder)  # type: ignore[attr-defined]
-        pillars.wait()  # the network may have a stream of its own
-        return self.decoder.decode(self.network(pillars))
+        if isinstance(self.network, Network):
+            return self.network.detect(pillars, self.decoder)
+        return run_and_decode(self.network, pillars, self.decoder)
 
 
-def _or_identity(T_target_sensor: ArrayLike | None) -> np.ndarray:
-    if T_target_sensor is None:
-        return np.eye(4)
-    return transforms.checked(T_target_sensor, "T_target_sensor")
+def _without_own_vehicle(found: Detections, T_model_sensor: np.ndarray) -> Detections:
+    carries_sensor = np.empty(len(found), np.bool_)
+    if _find_carriers(found.boxes, T_model_sensor, carries_sensor):
+        return found.where(~carries_sensor)
+    return found
 
 
+@for_any_rows
 @jit(short_loops=True)
-def _carry(boxes: np.ndarray, sensor: np.ndarray) -> np.ndarray:
-    """Return, for each box, whether the sensor lies in it or stands on its roof."""
-    carries = np.empty(len(boxes), np.bool_)
+def _find_carriers(boxes: np.ndarray, T_model_sensor: np.ndarray, carries: np.ndarray) -> bool:
+    """Mark each box that the sensor lies in or stands on. Return whether there is any."""
+    sensor = T_model_sensor[:3, 3]
     for i in range(len(boxes)):
         x, y, z, length, width, height, yaw = boxes[i]
         dx = sensor[0] - x
@@ -155,4 +154,4 @@ def _carry(boxes: np.ndarray, sensor: np.ndarray) -> np.ndarray:
         is_within_width = abs(dy * math.cos(yaw) - dx * math.sin(yaw)) <= width / 2
         is_within_height = abs(sensor[2] - z) <= height / 2 + _HIGHEST_MAST
         carries[i] = is_within_length and is_within_width and is_within_height
-    return carries
+    return carries.any()

@@ -1,28 +1,19 @@
 """Choosing how a model's networks run."""
 
 import logging
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
-from lidar_detection_py.compute.device import Array, backend_of
+from lidar_detection_py.compute.device import backend_of
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.folders import ModelFiles
+from lidar_detection_py.detection.networks.contract import Network
 from lidar_detection_py.detection.networks.onnx import CPU, OnnxNetwork
 from lidar_detection_py.detection.networks.runtime import onnx_runtime
-from lidar_detection_py.detection.pillars import Pillars
 
 if TYPE_CHECKING:
     from lidar_detection_py.detection.networks.graphs import Graph
 
 _log = logging.getLogger(__name__)
-
-
-class Network(Protocol):
-    """An encoder, the scatter and a head."""
-
-    provider: str  # "cuDNN", or the execution provider of ONNX Runtime that runs the head
-
-    def __call__(self, pillars: Pillars) -> dict[str, Array]:
-        """Return the head's tensors by name. The next call overwrites them."""
 
 
 def load_network(files: ModelFiles, config: DetectorConfig, device: str) -> Network:

@@ -10,6 +10,7 @@ from lidar_detection_py.compute.threads import CORES, in_parallel
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.decode.heads import arrange
+from lidar_detection_py.detection.networks.contract import Network
 from lidar_detection_py.detection.networks.runtime import onnx_runtime
 from lidar_detection_py.detection.pillars import Pillars
 
@@ -36,7 +37,7 @@ class _Port(Protocol):
     shape: Shape
 
 
-class OnnxNetwork:
+class OnnxNetwork(Network):
     """An encoder, the scatter and a head. Refuses networks that do not fit the settings.
 
     The graphs are in the standard form. `provider` names the execution provider that runs the head.

@@ -125,21 +125,53 @@ class Pillarizer:
         T_target = _IDENTITY
         if T_target_sensor is not None:
             T_target = transforms.checked(T_target_sensor, "T_target_sensor")
-        if self.config.body_box:
-            T_base = T_target
-            if T_base_sensor is not None:
-                T_base = transforms.checked(T_base_sensor, "T_base_sensor")
-            self._intake["body"] = body_transform(self.config.body_box, T_base)
+        T_base = T_target
+        if T_base_sensor is not None:
+            T_base = transforms.checked(T_base_sensor, "T_base_sensor")
         with self._device.as_current():
-            sweeps = [Sweep(self._pack(points, intensity, elongation), T_target, 0.0)]
-            if stamp is None or T_world_sensor is None:
-                self._past.clear()
-            else:
-                sweeps += self._join_past(sweeps[0], stamp, T_world_sensor)
-            pillars = Pillars(*self._backend.gather(sweeps), self._backend, self._device)
+            cloud = self.pack(as_points(points), intensity, elongation, T_base)
+            pillars = self.gather(cloud, stamp, T_world_sensor, T_target)
         if wait:
             pillars.wait()
         return pillars
+
+    def pack(
+        self,
+        rows: Array,
+        intensity: ArrayInput | None,
+        elongation: ArrayInput | None,
+        T_base_sensor: np.ndarray,
+    ) -> Packed:
+        """The first half of a call: start to copy a cloud. Its rows and transform are checked."""
+        self._device.check(gpu_of(rows))
+        capacity = self.config.cloud_capacity
+        if len(rows) > capacity:
+            raise InputError(
+                f"the cloud has {len(rows):,} points, and cloud_capacity is {capacity:,}"
+            )
+        intensities = self._attribute("intensity", intensity, rows, column=3)
+        if intensities is None and "intensity" in self._features and len(rows):
+            raise InputError("this model needs an intensity for each point")
+        # Few lidars measure elongation, and it is near zero on solid things.
+        elongations = self._attribute("elongation", elongation, rows, column=4)
+        if self.config.body_box:
+            self._intake["body"] = body_transform(self.config.body_box, T_base_sensor)
+        return self._backend.pack(rows, intensities, elongations, self._intake)
+
+    def gather(
+        self,
+        cloud: Packed,
+        stamp: float | None,
+        T_world_sensor: ArrayLike | None,
+        T_target_sensor: np.ndarray,
+    ) -> Pillars:
+        """The second half of a call, without `wait`: make pillars of the cloud last packed."""
+        sweeps = [Sweep(cloud, T_target_sensor, 0.0)]
+        if stamp is None or T_world_sensor is None:
+            self._past.clear()
+        else:
+            sweeps += self._join_past(sweeps[0], stamp, T_world_sensor)
+        return Pillars(*self._backend.gather(sweeps), self._backend, self._device)
 
     def _join_past(self, newest: Sweep, stamp: float, T_world_sensor: ArrayLike) -> list[Sweep]:
         """Return the earlier sweeps that go with the newest, and keep it for later frames."""
@@ -157,23 +189,6 @@ class Pillarizer:
             sweeps.append(Sweep(past.cloud, T_target_world @ past.T_world_sensor, lag))
         self._past.appendleft(_PastCloud(stamp, T_world_sensor, newest.cloud))
         return sweeps
-
-    def _pack(
-        self, points: PointsInput, intensity: ArrayInput | None, elongation: ArrayInput | None
-    ) -> Packed:
-        rows = as_points(points)
-        self._device.check(gpu_of(rows))
-        capacity = self.config.cloud_capacity
-        if len(rows) > capacity:
-            raise InputError(
-                f"the cloud has {len(rows):,} points, and cloud_capacity is {capacity:,}"
-            )
-        intensities = self._attribute("intensity", intensity, rows, column=3)
-        if intensities is None and "intensity" in self._features and len(rows):
-            raise InputError("this model needs an intensity for each point")
-        # Few lidars measure elongation, and it is near zero on solid things.
-        elongations = self._attribute("elongation", elongation, rows, column=4)
-        return self._backend.pack(rows, intensities, elongations, self._intake)
 
     def _attribute(
         self, name: str, given: ArrayInput | None, rows: Array, column: int

@@ -69,7 +69,6 @@ class Backend(layout.Backend):
         self._job.fields["feature_order"][: len(order)] = order
         self._writing_blocks = min(blocks_for(pillars, WARPS), _MOST_WRITING_BLOCKS)
         self._intake = by_value(self._job.fields["intake"])
-        self._arrived: tuple[Array | None, ...] = ()
         self._uploads = [
             (by_value(self._job.fields[name]), Upload())
             for name in ("new_points", "new_intensity", "new_elongation")
@@ -79,8 +78,9 @@ class Backend(layout.Backend):
     def pack(
         self, points: Array, intensity: Array | None, elongation: Array | None, intake: np.ndarray
     ) -> Packed:
-        # `gather` fills these. An upload empties the CPU's caches, so it comes as late as it can.
-        self._arrived = points, intensity, elongation
+        arrays = points[:, :3], intensity, elongation
+        for (table, upload), array in zip(self._uploads, arrays, strict=True):
+            table[:] = upload(array)
         self._intake[:] = intake.view(self._intake.dtype)
         packed = cp.ndarray((len(points), 4), np.float32)
         return Packed(packed, None if elongation is None else cp.ndarray(len(points), np.float32))
@@ -93,8 +93,6 @@ class Backend(layout.Backend):
             elongation_at = 0 if elongation is None else elongation.data.ptr
             entries[i] = points.data.ptr, elongation_at, T_target_sensor[:3], lag, end
         self._job.members.points = end
-        for (table, upload), array in zip(self._uploads, self._arrived, strict=True):
-            table[:] = upload(array)
         _gather.together_on(MAX_BLOCKS, self._job)
         _write_pillars.on(self._writing_blocks, self._job)
         return self._features, self._index_of_cell, self._wait

@@ -21,6 +21,7 @@ from lidar_detection_py.compute.layout import MAX_BLOCKS
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection.config import DetectorConfig
 from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
+from lidar_detection_py.detection.networks.contract import Network
 from lidar_detection_py.detection.networks.fused import FUSED
 from lidar_detection_py.detection.networks.fused.branches import is_heatmap
 from lidar_detection_py.detection.networks.fused.encoder_steps import EncoderKernel
@@ -49,7 +50,7 @@ def load(model: Model, config: DetectorConfig) -> "FusedNetwork":
     return FusedNetwork(model, config, Format.FLOAT)
 
 
-class FusedNetwork:
+class FusedNetwork(Network):
     """An encoder, the scatter and a head, on the current GPU. For one thread at a time."""
 
     provider = FUSED
