@@ -96,7 +96,8 @@ def test_an_encoders_kernel_compiles_for_the_oldest_gpu(tmp_path, model):
     if model == "masked":
         model = sample_centerpoints.write(tmp_path, style="masked", width=70)
     graph = standard_encoder(Graph.read(find_model(model).encoder))
-    kernel = EncoderKernel(trace_encoder(graph, *graph.shape(graph.inputs[0])[1:]))
+    shape = graph.shape(graph.inputs[0])[1:]
+    kernel = EncoderKernel(trace_encoder(graph, *shape), *shape)
     source = kernels.source_of("detection/networks/fused/encoder.cuh") + kernel.source
     program = compiler._NVRTCProgram(source, "encoder.cu", method="cubin")
     assert program.compile((*kernels.OPTIONS, "-arch=sm_75"))[0].startswith(b"\x7fELF")

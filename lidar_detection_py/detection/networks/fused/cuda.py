@@ -75,19 +75,20 @@ class FusedNetwork(Network):
             hot_cells = self._hot_cells.record
         self._launches = Launches(schedule, by_name, hot_cells)
 
-        encoder = EncoderKernel(model.encoder)
+        encoder = EncoderKernel(model.encoder, *config.pillars_shape[1:])
         self._encode = Kernel("detection/networks/fused/encoder.cuh", "encode", encoder.source)
         self._encoder_weights = cp.asarray(encoder.weights)
-        # An odd number, so that a block's cells do not lie in a few columns of an even grid.
-        self._encoding_blocks = blocks_for(math.prod(config.pillar_grid), ENCODED_CELLS) | 1
+        # Blocks that all run at once, and an odd number of them, so that a block's cells do not lie
+        # in a few columns of an even grid.
+        resident = encoder.blocks * self._device.attributes["MultiProcessorCount"]
+        needed = blocks_for(math.prod(config.pillar_grid), ENCODED_CELLS)
+        self._encoding_blocks = max(blocks_for(needed, resident) * resident - 2, needed) | 1
         self._was_filled = cp.zeros((self._encoding_blocks, ENCODED_CELLS), np.int32)
         self._encoding = Struct(ENCODING)
         self._encoding.set(
             weights=self._encoder_weights.data.ptr,
             was_filled=self._was_filled.data.ptr,
             canvas=self._launches.image(schedule.canvas),
-            slots=config.points_per_pillar,
-            feature_count=len(config.feature_names),
         )
 
         # Kernels are compiled and loaded at their first use, which a graph cannot hold.

@@ -6,7 +6,8 @@ struct Encoding {
   FIELDS(Encoding)
 };
 
-// Lane i holds the channels i, i + 32 and so on. Past WIDTH, the values mean nothing.
+// Lane i holds the channels i, i + 32 and so on. Past WIDTH, the values mean nothing, except that
+// every lane holds a lone channel.
 template <int WIDTH>
 struct Vector {
   static constexpr int PARTS = (WIDTH + 31) / 32;
@@ -21,6 +22,19 @@ __device__ inline Vector<WIDTH> load_vector(const float* values) {
   FOR_EACH_PART(i) loaded.part[i] = __ldg(values + 32 * i + lane());
   return loaded;
 }
+
+template <int WIDTH>
+__device__ inline Vector<WIDTH> filled(float value) {
+  Vector<WIDTH> same;
+  FOR_EACH_PART(i) same.part[i] = value;
+  return same;
+}
+
+// A point's features, which any lane can also read from memory.
+template <int WIDTH>
+struct Point : Vector<WIDTH> {
+  const float* features;
+};
 
 // Each row is filled up to whole warps.
 template <int INPUTS, int WIDTH>
@@ -45,10 +59,28 @@ struct HeldMatrix {
   __device__ Vector<WIDTH> row(int i) const { return rows[i]; }
 };
 
-// Returns sum + x matrix. Through shared memory, the lanes get four of x's channels at a time.
-template <int WIDTH, int INPUTS, class AnyMatrix>
+template <int WIDTH>
+__device__ inline void add_multiple(Vector<WIDTH>& sum, float factor, const Vector<WIDTH>& row) {
+  FOR_EACH_PART(i) sum.part[i] += factor * row.part[i];
+}
+
+// These return sum + x matrix. A point's matrix may lack the rows of the last features.
+template <int WIDTH, int FEATURES, int ROWS, template <int, int> class AnyMatrix>
+__device__ inline Vector<WIDTH> add_product(Vector<WIDTH> sum, const Point<FEATURES>& x,
+                                            const AnyMatrix<ROWS, WIDTH>& matrix) {
+#pragma unroll
+  for (int i = 0; i < ROWS; ++i) add_multiple(sum, __ldg(x.features + i), matrix.row(i));
+  return sum;
+}
+
+// Through shared memory, the lanes get four of x's channels at a time.
+template <int WIDTH, int INPUTS, template <int, int> class AnyMatrix>
 __device__ inline Vector<WIDTH> add_product(Vector<WIDTH> sum, const Vector<INPUTS>& x,
-                                            const AnyMatrix& matrix) {
+                                            const AnyMatrix<INPUTS, WIDTH>& matrix) {
+  if (INPUTS == 1) {
+    add_multiple(sum, x.part[0], matrix.row(0));
+    return sum;
+  }
   __shared__ Run<float, 4> shared[WARPS][8];
   Run<float, 4>* own = shared[threadIdx.x / 32];
 #pragma unroll
@@ -60,10 +92,8 @@ __device__ inline Vector<WIDTH> add_product(Vector<WIDTH> sum, const Vector<INPU
     for (int first = 32 * part; first < min(32 * part + 32, INPUTS); first += 4) {
       const Run<float, 4> four = own[first % 32 / 4];
 #pragma unroll
-      for (int input = first; input < min(first + 4, INPUTS); ++input) {
-        const Vector<WIDTH> row = matrix.row(input);
-        FOR_EACH_PART(i) sum.part[i] += four.at[input % 4] * row.part[i];
-      }
+      for (int input = first; input < min(first + 4, INPUTS); ++input)
+        add_multiple(sum, four.at[input % 4], matrix.row(input));
     }
   }
   return sum;
@@ -93,9 +123,7 @@ __device__ inline Vector<WIDTH> apply(Function function, Vector<WIDTH> x, const 
 
 template <int WIDTH>
 __device__ inline Vector<WIDTH> start_max() {
-  Vector<WIDTH> lowest;
-  FOR_EACH_PART(i) lowest.part[i] = __int_as_float(0xff800000);  // minus infinity
-  return lowest;
+  return filled<WIDTH>(__int_as_float(0xff800000));  // minus infinity
 }
 
 template <int WIDTH>
@@ -110,38 +138,36 @@ __device__ inline void pool_max(Vector<WIDTH>& pooled, const Vector<WIDTH>& x, i
 
 template <int WIDTH>
 __device__ inline void pool_sum(Vector<WIDTH>& pooled, const Vector<WIDTH>& x, int copies) {
-  FOR_EACH_PART(i) pooled.part[i] += copies * x.part[i];
+  add_multiple(pooled, copies, x);
 }
 
 // Most of a pillar's slots are empty. They all give the same, so the first stands for the others.
+template <int SLOTS, int FEATURES>
 struct Pillar {
-  static constexpr int LOADS = 12;  // that a lane has under way at once
   const float* features;
-  int slots;
   int filled_slots;
   int distinct_slots;
 
-  __device__ Pillar(const Encoding& job, int index) : slots(job.slots) {
-    const int length = slots * job.feature_count;
+  __device__ Pillar(const Encoding& job, int index) {
+    constexpr int length = SLOTS * FEATURES;
     features = job.features + i64(index) * length;
     int last = -1;  // of the numbers that are not zero
-    for (int first = lane(); first < length; first += 32 * LOADS) {
-      float values[LOADS];
-      for (int i = 0; i < LOADS; ++i)
-        values[i] = first + 32 * i < length ? __ldg(features + first + 32 * i) : 0;
-      for (int i = 0; i < LOADS; ++i) last = values[i] != 0 ? first + 32 * i : last;
+#pragma unroll 12
+    for (int first = 0; first < length; first += 32) {
+      const int i = min(first + lane(), length - 1);
+      last = __ldg(features + i) != 0 ? i : last;
     }
     for (int step = 16; step; step /= 2) last = max(last, __shfl_xor_sync(ALL_LANES, last, step));
-    filled_slots = (last + job.feature_count) / job.feature_count;
-    distinct_slots = min(filled_slots + 1, slots);
+    filled_slots = (last + FEATURES) / FEATURES;
+    distinct_slots = min(filled_slots + 1, SLOTS);
   }
 
-  __device__ int copies(int slot) const { return slot < filled_slots ? 1 : slots - filled_slots; }
+  __device__ int copies(int slot) const { return slot < filled_slots ? 1 : SLOTS - filled_slots; }
 
-  template <int WIDTH>
-  __device__ Vector<WIDTH> point(int slot) const {
-    static_assert(WIDTH <= 32);
-    return {lane() < WIDTH ? __ldg(features + slot * WIDTH + lane()) : 0};
+  __device__ Point<FEATURES> point(int slot) const {
+    static_assert(FEATURES <= 32);
+    const float* own = features + slot * FEATURES;
+    return {{__ldg(own + min(lane(), FEATURES - 1))}, own};
   }
 };
 
@@ -154,8 +180,8 @@ __device__ inline void store_vector(const Image& canvas, int cell, const Vector<
 }
 
 // Writes what `encode` gives for each pillar into its cell, and clears the last frame's others.
-// It needs a block for each ENCODED_CELLS.
-template <class Encode>
+// It needs a block for each ENCODED_CELLS, or more.
+template <class AnyPillar, class Encode>
 __device__ inline void fill_canvas(const Encoding& job, Encode encode) {
   __shared__ int2 pillars[ENCODED_CELLS];  // each one's index and cell
   __shared__ int listed, taken;
@@ -182,6 +208,6 @@ __device__ inline void fill_canvas(const Encoding& job, Encode encode) {
   while (true) {
     const int next = __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(&taken, 1) : 0, 0);
     if (next >= listed) break;
-    store_vector(canvas, pillars[next].y, encode(Pillar(job, pillars[next].x)));
+    store_vector(canvas, pillars[next].y, encode(AnyPillar(job, pillars[next].x)));
   }
 }

@@ -8,7 +8,7 @@ import numpy as np
 
 _LANES = 32
 _MOST_HELD = 88  # weights that a lane keeps in registers
-_FEW_HELD = 52  # so few that 64 registers will do
+_FEW_HELD = 52  # so few that 80 registers will do
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +62,15 @@ def in_order(*steps: Step) -> list[Step]:
 
 
 class EncoderKernel:
-    """The kernel `encode`, as `source` to follow encoder.cuh, and the `weights` that it reads."""
+    """The kernel `encode`, for pillars of so many slots and features.
 
-    def __init__(self, result: Step) -> None:
+    Attributes:
+        source: Its code, which follows encoder.cuh.
+        weights: What it reads.
+        blocks: How many of its blocks a multiprocessor has registers for.
+    """
+
+    def __init__(self, result: Step, slots: int, features: int) -> None:
         steps = in_order(result)
         self._names = {step: f"v{i}" for i, step in enumerate(steps)}
         self._weights = [np.zeros(0, np.float32)]
@@ -82,13 +88,14 @@ class EncoderKernel:
             if pools := [step for step in ready if isinstance(step, Pool)]:
                 lines += self._pass_over_points(pools)
             lines += [self._statement(step) for step in ready if not isinstance(step, Pool)]
-        blocks = 4 if self._held <= _FEW_HELD else 2
+        self.blocks = 3 if self._held <= _FEW_HELD else 2
         self.source = "\n".join(
             [
-                f"KERNEL_FOR({blocks}) encode(const __grid_constant__ Encoding job) {{",
+                f"KERNEL_FOR({self.blocks}) encode(const __grid_constant__ Encoding job) {{",
                 "const float* __restrict__ weights = job.weights;",
                 *self._matrices.values(),
-                "fill_canvas(job, [&](const Pillar& pillar) {",
+                f"using Input = Pillar<{slots}, {features}>;",
+                "fill_canvas<Input>(job, [&](const Input& pillar) {",
                 *lines,
                 f"return {self._names[result]};",
                 "});",
@@ -124,10 +131,13 @@ class EncoderKernel:
             start = f"{name}_start" if step.is_per_point else self._bias(step)
             value = self._products(step, start, step.is_per_point)
         else:
-            value = f"pillar.point<{step.width}>(slot)"
+            value = "pillar.point(slot)"
         return f"const auto {name} = {value};"
 
     def _bias(self, step: Linear) -> str:
+        first = np.float32(step.bias[0])
+        if np.isfinite(first) and (step.bias == step.bias[0]).all():  # which takes no register
+            return f"filled<{step.width}>({float(first)!r})"
         return f"load_vector<{step.width}>({self._store(step.bias[None])})"
 
     def _products(self, step: Linear, start: str, is_per_point: bool) -> str:
@@ -142,21 +152,21 @@ class EncoderKernel:
         """Declare a matrix once, and return its name. Those for each point get the registers."""
         name = f"{self._names[source]}_to_{self._names[step]}"
         if name not in self._matrices:
-            registers = source.width * math.ceil(step.width / _LANES)
+            if isinstance(source, Features):  # a mask reads only the first
+                matrix = matrix[: np.flatnonzero(matrix.any(axis=1))[-1] + 1]
+            registers = len(matrix) * math.ceil(step.width / _LANES)
             kind = "Matrix"
             if source.is_per_point and self._held + registers <= _MOST_HELD:
                 kind = "HeldMatrix"
                 self._held += registers
             address = self._store(matrix)
-            self._matrices[name] = (
-                f"const {kind}<{source.width}, {step.width}> {name}{{{address}}};"
-            )
+            self._matrices[name] = f"const {kind}<{len(matrix)}, {step.width}> {name}{{{address}}};"
         return name
 
     def _store(self, matrix: np.ndarray) -> str:
         """Keep a matrix, with rows that fill whole warps, and return code for its address."""
         offset = sum(map(len, self._weights))
-        padded = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % _LANES)))
+        padded = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % _LANES)), mode="edge")
         self._weights.append(padded.astype(np.float32).ravel())
         return f"weights + {offset}"
 

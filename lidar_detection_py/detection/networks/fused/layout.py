@@ -6,7 +6,7 @@ from lidar_detection_py.compute.structs import pointer, struct
 
 GROUP = 8  # channels that move together. An image's channels are filled up to whole groups.
 
-ENCODED_CELLS = 256  # by a block of the encoder's kernel
+ENCODED_CELLS = 1024  # the most, by a block of the encoder's kernel
 
 # A warp of `upconvolve` takes so many cells and output channels, and so many inputs at a time.
 TILE_CELLS = 32
@@ -50,8 +50,6 @@ ENCODING = struct(
     weights=pointer("const float"),
     was_filled=pointer("int"),  # in the last frame, for each block's cells
     canvas=IMAGE,
-    slots="i4",
-    feature_count="i4",
 )
 
 # Each of its cells is read by a square of factor x factor cells.
