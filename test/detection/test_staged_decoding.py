@@ -84,3 +84,21 @@ def test_a_heatmap_of_nan_is_refused(scores, tasks):
     tasks[1]["heatmap"][0] = np.nan
     with pytest.raises(ValueError, match="NaN or infinite"):
         scores(top_k=5)
+
+
+def test_cuda_finds_the_same_in_a_head_of_any_density(cupy, rng):
+    reach = {"point_cloud_range": [-20, -20, -4, 20, 20, 6], "voxel_size": [0.25, 0.25, 10]}
+    config = CONFIG.updated(reach | {"top_k": 50})
+    on_gpu, on_cpu = BoxDecoder(config, "cuda"), BoxDecoder(config, "cpu")
+    channels = {"reg": 2, "height": 1, "dim": 3, "rot": 2}
+    for offset, dtype in [(-5, "f4"), (0, "f4"), (-5, "f2"), (-20, "f4")]:
+        tasks = [
+            {name: rng.normal(0, 0.3, (count, *config.grid)) for name, count in channels.items()}
+            | {"heatmap": rng.normal(offset, 1, (classes, *config.grid))}
+            for classes in (1, 2)
+        ]
+        tasks = [{name: x.astype(dtype) for name, x in task.items()} for task in tasks]
+        placed = [{name: cupy.asarray(x) for name, x in task.items()} for task in tasks]
+        expected = on_cpu.decode(tasks)
+        assert bool(len(expected)) == (offset > -20)
+        np.testing.assert_array_equal(on_gpu.decode(placed).boxes, expected.boxes)

@@ -11,15 +11,23 @@ from lidar_detection_py.compute.kernels import Kernel, Pinned, Struct, blocks_fo
 from lidar_detection_py.compute.layout import WARPS
 from lidar_detection_py.detection.decode import plan as contract
 from lidar_detection_py.detection.decode.heads import HeadLayout, hot_cells
-from lidar_detection_py.detection.decode.layout import COUNTERS, JOB, ROW_LENGTH, SUMMARY
+from lidar_detection_py.detection.decode.layout import (
+    COLLECTION,
+    COUNTERS,
+    JOB,
+    ROW_LENGTH,
+    SUMMARY,
+)
 from lidar_detection_py.detection.decode.plan import Decoded, Plan
 from lidar_detection_py.ops.layout import ARENA_SHARE
 
 _HALF = np.dtype(np.float16)
 _FLOAT = np.dtype(np.float32)
 _STAGE_OFF = -1
+_FIRST_ROOM = 2048  # hot cells
 
 _decode_frame = Kernel("detection/decode/decode.cu", "decode_frame")
+_collect = Kernel("detection/decode/collect.cu", "collect")
 
 
 class Backend(contract.Backend):
@@ -139,3 +147,62 @@ class Backend(contract.Backend):
         self._dtype = _HALF if layout.dtypes == {_HALF} else _FLOAT
         self._has_dtype = layout.dtypes == {self._dtype}
         self._layout = layout
+
+
+class HotCellCollector:
+    """Brings to the host the cells of a head in which any class may pass the threshold."""
+
+    def __init__(self) -> None:
+        self._job = Struct(COLLECTION)
+        self._head: tuple[HeadLayout, list[int]] | None = None  # that the job is set up for
+        self._values = Pinned((0, 0), np.float32)
+
+    def collect(
+        self, layout: HeadLayout, arrays: list[cp.ndarray], lowest_logit: np.float32
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return those cells in rising order, and a row of their values for each channel."""
+        with arrays[0].device:
+            arrays = [cp.ascontiguousarray(array, _FLOAT) for array in arrays]
+            head = layout, [array.data.ptr for array in arrays]
+            if head != self._head:
+                self._set_head(*head)
+            self._job.members.lowest_logit = lowest_logit
+            count = self._launch()
+            if count > len(self._cells.array):
+                self._make_room(min(2 * count, math.prod(layout.extent)), sum(layout.channels))
+                self._launch()
+        order = np.argsort(self._cells.array[:count])
+        return self._cells.array[order], self._values.array[order].T
+
+    def _launch(self) -> int:
+        self._count.data.memset_async(0, self._count.nbytes)
+        _collect.on(blocks_for(self._job.members.columns), self._job)
+        return self._count.get().item()
+
+    def _set_head(self, layout: HeadLayout, tensors: list[int]) -> None:
+        self._head = None  # until all is in place, since memory may run out on the way
+        columns = math.prod(layout.extent)
+        planes = [
+            tensor + np.arange(channels) * columns * _FLOAT.itemsize
+            for tensor, channels in zip(tensors, layout.channels, strict=True)
+        ]
+        self._planes = cp.asarray(np.concatenate(planes))
+        self._heatmaps = cp.asarray(np.concatenate(planes[:: layout.per_task]))
+        self._count = cp.empty(1, np.int32)
+        self._job.set(
+            planes=self._planes.data.ptr,
+            channels=len(self._planes),
+            heatmaps=self._heatmaps.data.ptr,
+            classes=len(self._heatmaps),
+            columns=columns,
+            count=self._count.data.ptr,
+        )
+        if self._values.array.shape[1] != len(self._planes):
+            self._make_room(_FIRST_ROOM, len(self._planes))
+        self._head = layout, tensors
+
+    def _make_room(self, cells: int, channels: int) -> None:
+        values = Pinned((cells, channels), np.float32)
+        self._cells = Pinned(cells, np.int64)
+        self._values = values
+        self._job.set(cells=self._cells.pointer, values=values.pointer, room=cells)

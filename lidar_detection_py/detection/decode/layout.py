@@ -107,3 +107,19 @@ JOB = struct(
     has_variance="i4",
     first_class=("i4", MAX_TASKS + 1),  # of each task, and the count of all after the last
 )
+
+# The search for hot cells, for the stages that run on the host.
+COLLECTION = struct(
+    "Collection",
+    planes=pointer("const float* const"),  # each channel of the head
+    heatmaps=pointer("const float* const"),  # each class
+    channels="i4",
+    classes="i4",
+    columns="i4",  # cells in a plane
+    lowest_logit="f4",
+    count=pointer("int"),  # of hot cells, which may be more than there is room for
+    # On the host, in any order.
+    cells=pointer("long long"),
+    values=pointer("float"),  # a row of channels for each
+    room="i4",
+)
