@@ -16,6 +16,7 @@ from lidar_detection_py.compute.caches import PACKAGE
 from lidar_detection_py.compute.device import Array
 from lidar_detection_py.compute.gpus import load_cupy
 from lidar_detection_py.compute.layout import MAX_BLOCKS, TABLE, THREADS
+from lidar_detection_py.compute.transfers import Transfer
 
 load_cupy()  # for its set-up of the compiler
 
@@ -184,28 +185,53 @@ class Upload:
     """A device buffer that is kept, for handing kernels a vector or matrix from anywhere."""
 
     def __init__(self) -> None:
-        self._buffer = cp.empty(0, np.uint8)
+        self._transfer = Transfer()
+        self._on_host = range(0)  # the addresses of the bytes last sent
+        self._shift = 0  # from those to the GPU's
 
     def __call__(self, array: Array | None) -> np.ndarray:
-        """Return a Table. A view travels with its gaps, which beats packing it."""
+        """Return a Table, for the work that is queued next on the current stream."""
+        described = self.start(array)
+        self.finish()
+        return described
+
+    def start(self, array: Array | None) -> np.ndarray:
+        """As a call, but the Table is good only after `finish`. Other cores work meanwhile."""
+        self._on_host = range(0)
         if array is None or not array.size:
             return _NO_TABLE
         if not isinstance(array, np.ndarray):
             return table(array)
-        # The bytes from its first number to its last.
-        steps = zip(array.shape, array.strides, strict=True)
-        span = array.itemsize + sum([(count - 1) * stride for count, stride in steps])
-        start = array.ctypes.data
-        is_readable = array.flags.aligned and min(array.strides) >= 0
-        if is_readable and (address := mirror.address_of(start, span)):
+        # A view travels with its gaps, which beats packing it.
+        span = _span_of(array)
+        if span and (address := mirror.address_of(span.start, len(span))):
             return _table(address, array)
-        if not is_readable or span > 4 * array.nbytes:
+        if span and len(span) <= 4 * array.nbytes:
+            self._on_host = span
+        else:
             array = array.copy()
-            start = array.ctypes.data
-            span = array.nbytes
-        if span > self._buffer.size:
-            self._buffer = cp.empty(span + span // 4, np.uint8)
-        described = _table(self._buffer.data.ptr, array)
-        self._source = array  # must outlive the copy
-        self._buffer.data.copy_from_host_async(start, span)
-        return described
+            span = _span_of(array)
+        address = self._transfer.start(span.start, len(span), array)
+        self._shift = address - span.start
+        return _table(address, array)
+
+    def finish(self) -> None:
+        """End what `start` began."""
+        self._transfer.finish()
+
+    def sent_along(self, array: Array | None) -> np.ndarray | None:
+        """Return a Table for an array that is part of the last one, or else None."""
+        span = _span_of(array) if isinstance(array, np.ndarray) and array.size else None
+        if span and span.start in self._on_host and span[-1] in self._on_host:
+            return _table(span.start + self._shift, array)
+        return None
+
+
+def _span_of(array: np.ndarray) -> range:
+    """Return the addresses from the first number to the last. Empty if no kernel can read them."""
+    if not array.flags.aligned or min(array.strides) < 0:
+        return range(0)
+    start = array.ctypes.data
+    steps = zip(array.shape, array.strides, strict=True)
+    last = start + sum([(count - 1) * stride for count, stride in steps])
+    return range(start, last + array.itemsize)

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lidar_detection_py.compute.device import Array
 from lidar_detection_py.compute.gpus import load_cupy
 
 _ALIGNMENT = 8  # bytes. A view keeps its offset, so it stays aligned only if the buffer is.
@@ -19,7 +18,7 @@ class Mirror:
     def __init__(self, buffer: bytes | memoryview | np.ndarray) -> None:
         self._host = np.frombuffer(buffer, np.uint8)
         self._start: int = self._host.ctypes.data
-        self._copies: dict[int, Array] = {}  # by GPU
+        self._copies: dict[int, tuple[int, object]] = {}  # by GPU: the address, and its owner
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
@@ -37,14 +36,17 @@ class Mirror:
         if not 0 <= offset <= len(self._host) - size or self._start % _ALIGNMENT:
             return None
         cupy = load_cupy()
+        from lidar_detection_py.compute.transfers import Transfer
+
         gpu = cupy.cuda.runtime.getDevice()
         with self._lock:
             if gpu not in self._copies:
-                copy = cupy.empty(len(self._host), np.uint8)
-                copy.data.copy_from_host_async(self._start, len(self._host))
+                transfer = Transfer()
+                address = transfer.start(self._start, len(self._host), self._host)
+                transfer.finish()
                 cupy.cuda.get_current_stream().synchronize()  # other streams may read it
-                self._copies[gpu] = copy
-            return self._copies[gpu].data.ptr + offset
+                self._copies[gpu] = address, transfer
+            return self._copies[gpu][0] + offset
 
 
 _IN_USE: contextvars.ContextVar[Mirror | None] = contextvars.ContextVar("mirror", default=None)

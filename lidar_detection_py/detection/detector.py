@@ -154,4 +154,4 @@ def _find_carriers(boxes: np.ndarray, T_model_sensor: np.ndarray, carries: np.nd
         is_within_width = abs(dy * math.cos(yaw) - dx * math.sin(yaw)) <= width / 2
         is_within_height = abs(sensor[2] - z) <= height / 2 + _HIGHEST_MAST
         carries[i] = is_within_length and is_within_width and is_within_height
-    return carries.any()
+    return bool(carries.any())

@@ -61,9 +61,10 @@ class Backend(layout.Backend):
         self._capacity = -1
 
     def load(self, points: Array) -> np.ndarray:
-        return self._upload_points(points)
+        return self._upload_points.start(points[:, :3])
 
     def find(self, loaded: np.ndarray, scene: np.ndarray, known: np.ndarray) -> Found:
+        self._upload_points.finish()
         self._points_field[:] = loaded
         count = self._job.members.points.rows
         if count > self._capacity:

@@ -69,23 +69,29 @@ class Backend(layout.Backend):
         self._job.fields["feature_order"][: len(order)] = order
         self._writing_blocks = min(blocks_for(pillars, WARPS), _MOST_WRITING_BLOCKS)
         self._intake = by_value(self._job.fields["intake"])
-        self._uploads = [
+        self._points_table = by_value(self._job.fields["new_points"])
+        self._upload_points = Upload()
+        self._attributes = [
             (by_value(self._job.fields[name]), Upload())
-            for name in ("new_points", "new_intensity", "new_elongation")
+            for name in ("new_intensity", "new_elongation")
         ]
         self._canvas = cp.empty((1, 0), np.float32)
 
     def pack(
         self, points: Array, intensity: Array | None, elongation: Array | None, intake: np.ndarray
     ) -> Packed:
-        arrays = points[:, :3], intensity, elongation
-        for (table, upload), array in zip(self._uploads, arrays, strict=True):
-            table[:] = upload(array)
+        if intensity is None and elongation is None:
+            points = points[:, :3]
+        self._points_table[:] = self._upload_points.start(points)
+        for (table, upload), values in zip(self._attributes, (intensity, elongation), strict=True):
+            column = self._upload_points.sent_along(values)
+            table[:] = upload(values) if column is None else column
         self._intake[:] = intake.view(self._intake.dtype)
         packed = cp.ndarray((len(points), 4), np.float32)
         return Packed(packed, None if elongation is None else cp.ndarray(len(points), np.float32))
 
     def gather(self, sweeps: list[Sweep]) -> tuple[cp.ndarray, cp.ndarray, Callable[[], int]]:
+        self._upload_points.finish()
         entries = self._job.fields["sweeps"]
         end = 0
         for i, ((points, elongation), T_target_sensor, lag) in enumerate(sweeps):
