@@ -8,6 +8,7 @@ import numpy as np
 from lidar_detection_py.compute.jit import FAST, jit
 from lidar_detection_py.mapping.fusion.layout import (
     COLUMNS,
+    EVIDENCE,
     FOOTPRINT,
     MARGIN,
     MARGIN_PER_METRE,
@@ -29,17 +30,17 @@ def voxel_sums(scans: PlacedScans, voxels: VoxelMeans) -> Iterator[np.ndarray]:
     return scans.deskewed(voxels.sums_of)
 
 
-def view_weights(scans: PlacedScans, tiled: TiledPoints) -> np.ndarray:
-    """Return for each of the map's points the weight of the views that saw it, and through it."""
+def evidence_of(scans: PlacedScans, tiled: TiledPoints) -> np.ndarray:
+    """Return the EVIDENCE for each of the map's points."""
 
     def look(points: np.ndarray, T_map_sensor: np.ndarray) -> Votes:
         spans, T_sensor_tiled = tiled.around(T_map_sensor)
         return _vote(tiled.points, spans, T_sensor_tiled, _free_ranges(_range_image(points)))
 
-    weights = np.zeros((len(tiled.points), 2), np.float32)
+    evidence = np.zeros(len(tiled.points), EVIDENCE)
     for votes in scans.deskewed(look):
-        _count(*votes, weights)
-    return weights
+        _count(*votes, evidence)
+    return evidence
 
 
 @jit(fastmath=FAST, inline="always")
@@ -127,6 +128,11 @@ def _vote(points: np.ndarray, spans: np.ndarray, T: np.ndarray, free: np.ndarray
 
 
 @jit()
-def _count(rows: np.ndarray, weights: np.ndarray, totals: np.ndarray) -> None:
+def _count(rows: np.ndarray, weights: np.ndarray, evidence: np.ndarray) -> None:
     for k in range(len(rows)):
-        totals[rows[k], int(weights[k] < 0)] += abs(weights[k])
+        own = evidence[rows[k]]
+        verdict = -1 if weights[k] < 0 else 1
+        own.seen += max(weights[k], 0)
+        own.passed += max(-weights[k], 0)
+        own.changes += own.last == -verdict
+        own.last = verdict

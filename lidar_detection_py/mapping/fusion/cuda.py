@@ -7,7 +7,15 @@ import numpy as np
 
 from lidar_detection_py.compute.kernels import Kernel, blocks_for, by_value
 from lidar_detection_py.localization.ndt.scan import PreparedScan
-from lidar_detection_py.mapping.fusion.layout import CELL, COLUMNS, ROWS, SCAN, TALLY, TRANSFORM
+from lidar_detection_py.mapping.fusion.layout import (
+    CELL,
+    COLUMNS,
+    EVIDENCE,
+    ROWS,
+    SCAN,
+    TALLY,
+    TRANSFORM,
+)
 from lidar_detection_py.mapping.sweeps import PlacedScans
 from lidar_detection_py.mapping.tiled_points import TiledPoints
 from lidar_detection_py.mapping.voxels import VoxelMeans
@@ -35,10 +43,10 @@ def voxel_sums(scans: PlacedScans, voxels: VoxelMeans) -> Iterator[np.ndarray]:
     yield table.sums()
 
 
-def view_weights(scans: PlacedScans, tiled: TiledPoints) -> np.ndarray:
-    """Return for each of the map's points the weight of the views that saw it, and through it."""
+def evidence_of(scans: PlacedScans, tiled: TiledPoints) -> np.ndarray:
+    """Return the EVIDENCE for each of the map's points."""
     points = cp.asarray(tiled.points)
-    weights = cp.zeros((len(points), 2), np.float32)
+    evidence = cp.zeros(len(points) * EVIDENCE.itemsize, np.uint8)
     ranges = cp.empty((ROWS, COLUMNS), np.float32)
     free = cp.empty_like(ranges)
     for scan, T_map_sensor in scans.prepared("cuda"):
@@ -49,8 +57,8 @@ def view_weights(scans: PlacedScans, tiled: TiledPoints) -> np.ndarray:
         _draw_ranges(blocks_for(len(scan.cloud.rows)), _scan(scan), ranges)
         _free_ranges(blocks_for(ranges.size), ranges, free)
         blocks = _BLOCKS_PER_TILE, len(spans)
-        _vote(blocks, points, cp.asarray(spans), _transform(T_sensor_tiled), free, weights)
-    return weights.get()
+        _vote(blocks, points, cp.asarray(spans), _transform(T_sensor_tiled), free, evidence)
+    return evidence.get().view(EVIDENCE)
 
 
 class _CellTable:

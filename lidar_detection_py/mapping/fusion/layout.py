@@ -22,4 +22,12 @@ SCAN = struct(
 )
 TRANSFORM = struct("Transform", matrix=("f8", (3, 4)))
 CELL = struct("Cell", key="i8", steps=("u8", 3), count="u8")
+# What the views say of one map point. A view sees it, or sees through it, or tells nothing.
+EVIDENCE = struct(
+    "Evidence",
+    seen="f4",  # the weight of the views that saw it
+    passed="f4",  # and of those that saw through it
+    changes="i4",  # how often a view differed from the last
+    last="i4",  # 1 for seen, -1 for passed, 0 before the first
+)
 TALLY = struct("Tally", cells="i4", beyond_keys="i4")

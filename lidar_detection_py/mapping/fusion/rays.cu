@@ -1,6 +1,8 @@
 // Weighing which of a map's points a scan saw, and which it saw through.
 #include "mapping/fusion/scan.cuh"
 
+struct Evidence { FIELDS(Evidence) };
+
 constexpr float HALF_TURN = 3.14159265f;
 
 // Returns atan2 as cpu.py does, so that both devices give a point the same pixel.
@@ -53,7 +55,7 @@ KERNEL free_ranges(const float (*ranges)[COLUMNS], float* free) {
 
 // Each row of blocks takes one tile of the map.
 KERNEL vote(const float3* points, const i64 (*spans)[2], Transform to_sensor,
-            const float (*free)[COLUMNS], float (*weights)[2]) {
+            const float (*free)[COLUMNS], Evidence* evidence) {
   const i64 start = spans[blockIdx.y][0], stop = spans[blockIdx.y][1];
   FOR_EACH(offset, stop - start) {
     const i64 i = start + offset;
@@ -63,6 +65,11 @@ KERNEL vote(const float3* points, const i64 (*spans)[2], Transform to_sensor,
     const int2 pixel = pixel_of(point);
     const float beyond = free[pixel.y][pixel.x] - distance;
     const float margin = MARGIN + MARGIN_PER_METRE * distance;
-    if (beyond > -margin) weights[i][beyond > margin] += 1 / (NEAR * NEAR + distance * distance);
+    if (!(beyond > -margin)) continue;  // hidden, or not between two rays
+    const int verdict = beyond > margin ? -1 : 1;
+    Evidence& own = evidence[i];
+    (verdict > 0 ? own.seen : own.passed) += 1 / (NEAR * NEAR + distance * distance);
+    own.changes += own.last == -verdict;
+    own.last = verdict;
   }
 }
