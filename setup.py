@@ -24,6 +24,7 @@ setup(
     install_requires=[
         "laspy[lazrs,pyproj]>=2.5",
         "matplotlib>=3.6",
+        "lz4",
         "mcap>=1.1",
         "numba>=0.59",
         "numpy>=1.26",

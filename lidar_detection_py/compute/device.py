@@ -194,6 +194,13 @@ def pinned_copy(array: np.ndarray) -> np.ndarray:
     return copy
 
 
+def pin(array: np.ndarray) -> None:
+    """Make a host array as quick to upload as a `pinned_copy`, for the life of this process."""
+    runtime = load_cupy().cuda.runtime
+    with contextlib.suppress(runtime.CUDARuntimeError):  # not every GPU can
+        runtime.hostRegister(array.ctypes.data, array.nbytes, 0)
+
+
 def as_floats(given: object, name: str, columns: int | None = None, most: int = 2**31) -> Array:
     """Return float32 or float64 numbers, where they lie.
 

@@ -83,9 +83,7 @@ def _open_storage(path: Path, stack: contextlib.ExitStack) -> BagFile:
         reader = McapReader(path)
         indexed = _IndexedFile(reader, stack)
         if reader.chunks and all(chunk.channel_count for chunk in reader.chunks):
-            if any(chunk.compression for chunk in reader.chunks):
-                return indexed
-            return _UncompressedMcap(reader, indexed.counts, stack.enter_context(path.open("rb")))
+            return _ChunkedMcap(reader, indexed.counts, stack.enter_context(path.open("rb")))
     return _StreamedMcap(path)
 
 
@@ -125,8 +123,8 @@ class _IndexedFile:
                 yield Entry(self._channels[connection.id], time, data, is_ros1)
 
 
-class _UncompressedMcap:
-    """An MCAP file as rosbag2 writes it by default, through its index."""
+class _ChunkedMcap:
+    """An MCAP file, through the index of its chunks."""
 
     def __init__(
         self, reader: McapReader, counts: collections.Counter[Channel], file: BinaryIO

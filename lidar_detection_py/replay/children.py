@@ -8,7 +8,7 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO
 
 _START = """\
@@ -23,6 +23,7 @@ def start(
     serve: Callable[[socket.socket], None],
     environment: Mapping[str, str] | None = None,
     log: IO[bytes] | None = None,
+    descriptors: Sequence[int] = (),
 ) -> tuple["subprocess.Popen[bytes]", socket.socket]:
     """Return a new process and a connection to it.
 
@@ -30,6 +31,7 @@ def start(
         serve: A module's function, which the process calls with its end of the connection.
         environment: Its variables; by default this process's.
         log: Where it prints; by default where this process does.
+        descriptors: Open files that it inherits, under the same numbers.
     """
     ours, theirs = socket.socketpair()
     script = _START.format(module=serve.__module__, name=serve.__name__)
@@ -40,7 +42,7 @@ def start(
             stdin=subprocess.PIPE,  # it closes when this process ends
             stdout=log,
             stderr=log,
-            pass_fds=[theirs.fileno()],
+            pass_fds=[theirs.fileno(), *descriptors],
             env=environment,
             start_new_session=True,  # Ctrl-C is for this process to handle
         )

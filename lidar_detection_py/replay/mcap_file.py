@@ -1,4 +1,4 @@
-"""Writing an indexed MCAP file without copying its large messages.
+"""Writing an indexed MCAP file without holding Python's lock over its large messages.
 
 The writers of rosbags and mcap copy each message four times while they hold Python's lock. For a
 cloud that takes longer than both pipelines do on a GPU. The format is at https://mcap.dev/spec.
@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 from mcap import records
 from mcap.data_stream import RecordBuilder
 from mcap.opcode import Opcode
@@ -19,7 +20,10 @@ LIBRARY = "lidar_detection_py"
 
 _MAGIC = b"\x89MCAP0\r\n"
 _CHUNK_BYTES = 2**20
-_LARGE = 2**16  # bytes, from which a piece is not copied
+# Each call that writes or hashes must then wait for Python's lock, so there are few of them.
+_BLOCK_BYTES = 2**23
+_MOST_HASHING = 2  # blocks
+_LARGE = 2**16  # bytes, from which a piece is kept as it lies
 # Each starts with the opcode and the length of the rest.
 _MESSAGE = struct.Struct("<BQHIQQ")  # channel, sequence, log time, publish time
 _CHUNK = struct.Struct("<BQQQQIIQ")  # first and last time, size, CRC, no compression, size
@@ -41,14 +45,21 @@ class McapFile:
         self.span = (0, 0)
         self._file = path.open("xb")
         self._size = 0
+        self._written = 0
+        self._unwritten: list[Piece] = []
         self._digest = hashlib.sha256()
-        self._hasher = ThreadPoolExecutor(1, "digest")  # hashing takes as long as writing
-        self._hashing: Future[None] | None = None
+        self._hasher = ThreadPoolExecutor(1, "digest")  # hashing takes longer than writing
+        self._hashing = collections.deque[Future[None]]()
         self._schemas: dict[str, records.Schema] = {}
         self._channels: list[records.Channel] = []
         self._chunk_indexes: list[records.ChunkIndex] = []
         self._start_chunk()
         self._write([_MAGIC, _bytes_of(records.Header(profile="ros2", library=LIBRARY))])
+
+    @property
+    def backlog(self) -> int:
+        """The bytes of whole chunks that are not in the file yet."""
+        return self._size - self._written
 
     def add_channel(self, topic: str, kind: str, definition: str, about: Mapping[str, str]) -> int:
         """Return the id of a new channel, whose type `kind` has this .msg text."""
@@ -96,7 +107,8 @@ class McapFile:
             self._write([_bytes_of(*group)])
             offsets.append(records.SummaryOffset(opcode, start, self._size - start))
         footer = records.Footer(summary_start, summary_offset_start=self._size, summary_crc=0)
-        self._write([_bytes_of(*offsets, footer), _MAGIC])
+        self._unwritten += [_bytes_of(*offsets, footer), _MAGIC]
+        self._write_block()
         self.close()
         return self._digest.hexdigest()
 
@@ -165,15 +177,19 @@ class McapFile:
         )
 
     def _write(self, pieces: Sequence[Piece]) -> None:
-        if self._hashing:  # so that pieces do not pile up
-            self._hashing.result()
-        self._hashing = self._hasher.submit(self._hash, pieces)
-        self._file.writelines(pieces)
+        self._unwritten += pieces
         self._size += sum(map(len, pieces))
+        if self.backlog >= _BLOCK_BYTES:
+            self._write_block()
 
-    def _hash(self, pieces: Sequence[Piece]) -> None:
-        for piece in pieces:
-            self._digest.update(piece)
+    def _write_block(self) -> None:
+        block = np.concatenate([np.frombuffer(piece, np.uint8) for piece in self._unwritten]).data
+        self._unwritten.clear()
+        self._hashing.append(self._hasher.submit(self._digest.update, block))
+        self._file.write(block)
+        self._written += len(block)
+        if len(self._hashing) > _MOST_HASHING:
+            self._hashing.popleft().result()
 
 
 def _bytes_of(*group: records.McapRecord) -> bytes:

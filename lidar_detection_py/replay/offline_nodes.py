@@ -1,22 +1,23 @@
-"""The pipelines of a replay, wired by the same table as the ROS nodes."""
+"""The pipelines as stages of a replay, wired by the same table as the ROS nodes."""
 
-import dataclasses
-from collections.abc import Mapping
-from typing import NamedTuple
+import contextlib
+import copy
 
+import numpy as np
+
+from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.messages import Fields
+from lidar_detection_py.messages import Fields, geometry
 from lidar_detection_py.pipelines.detection import DetectionPipeline
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.localization import LocalizationPipeline
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
 from lidar_detection_py.pipelines.outlet import Builder
+from lidar_detection_py.pipelines.pipeline import Pipeline
 from lidar_detection_py.pipelines.topics import (
-    CLOUD,
     DETECTOR,
     INPUTS,
     LOCALIZER,
-    TENSORS,
     TF,
     TF_TYPE,
     Message,
@@ -25,112 +26,40 @@ from lidar_detection_py.pipelines.topics import (
 )
 from lidar_detection_py.pipelines.transform_tree import TransformTree
 from lidar_detection_py.recordings import types
-from lidar_detection_py.recordings.recording import Record, Recording, drop_children_of
-from lidar_detection_py.replay import base_frame
+from lidar_detection_py.recordings.recording import Record
+from lidar_detection_py.recordings.trajectories import pose_text
+from lidar_detection_py.replay.chain import Facts
+from lidar_detection_py.replay.frames import Frame, TrackingNote
 from lidar_detection_py.replay.loaded import Loaded
 from lidar_detection_py.replay.output_bag import Publication
+from lidar_detection_py.replay.transport import Parcel
 
 
-class OfflineNode(NamedTuple):
-    wiring: Wiring
-    pipeline: DetectionPipeline | LocalizationPipeline
-
-
-class OfflineNodes:
-    """The detector, the localizer or both, with one TF tree and an outbox in place of ROS.
+class _OfflineNode:
+    """A pipeline's outlet and its TF tree, in place of ROS.
 
     Args:
-        recording: What they will be fed.
-        detector: The detector node's parameters. With neither a model nor tensors, it finds
-            obstacles, unless they turn that off.
-        localizer: The localizer node's parameters. It runs if they name a map.
-        has_bag: Whether anything reads the outbox.
-        loaded: The maps and networks of earlier runs.
+        wiring: The pipeline's.
+        has_bag: Whether anything reads its messages.
+        is_first: Whether it is the first stage, which adds the recorded TF to the bag.
     """
 
-    def __init__(
-        self,
-        recording: Recording,
-        detector: Mapping[str, object],
-        localizer: Mapping[str, object],
-        has_bag: bool,
-        loaded: Loaded,
-    ) -> None:
-        self.tf_tree = TransformTree()
-        self.outbox: list[Publication] = []
-        self.has_bag = has_bag
-        self.all: list[OfflineNode] = []
-        self.localizer: LocalizationPipeline | None = None
-        self.detector: DetectionPipeline | None = None
-        self._reversed_links: set[base_frame.Link] = set()
-        has_network = bool(detector.get("model")) or TENSORS in recording.counts
-        detector = {"obstacles": not has_network, **detector}
-        if has_network or detector["obstacles"]:
-            config = DetectorNodeConfig.of(detector)
-            outlet = _Outlet(self, DETECTOR)
-            self.detector = DetectionPipeline(config, self.tf_tree, outlet, loaded.network)
-            self.all.append(OfflineNode(DETECTOR, self.detector))
-        if localizer.get("map"):
-            self.localizer = self._new_localizer(recording, localizer, loaded)
-            self.all.append(OfflineNode(LOCALIZER, self.localizer))
-        if not self.all:
-            raise InputError(
-                "the recording has no tensors, and obstacles are off; give a map or a model"
-            )
-        self.uses_tensors = bool(self.detector and not self.detector.config.detects_in_clouds)
-        if CLOUD not in recording.counts and (self.localizer or not self.uses_tensors):
-            raise InputError(
-                "the recording has tensors, but no cloud for the map, the model or obstacles"
-            )
-
-    def deliver(self, record: Record) -> None:
-        """Hand a message that is no frame to each pipeline that has that input.
-
-        Raises:
-            InputError: The message is broken, or a pipeline refuses it.
-        """
-        message = record.read()
-        source = INPUTS[record.role]
-        if source.type == TF_TYPE:
-            if self.localizer:
-                drop_children_of(self.localizer.config.map_frame, message)
-                base_frame.reverse_links(self._reversed_links, message)
-            if self.has_bag:
-                output = Output(TF_TYPE, latched=source.latched)
-                time = None if source.latched else record.time
-                self.outbox.append(Publication(record.role, output, message, time))
-        for wiring, pipeline in self.all:
-            if record.role in wiring.inputs:
-                wiring.inputs[record.role].handler_of(pipeline)(message)
-
-    def _new_localizer(
-        self, recording: Recording, parameters: Mapping[str, object], loaded: Loaded
-    ) -> LocalizationPipeline:
-        # Nothing would trigger it, and a replay must not touch the vehicle's saved pose.
-        config = dataclasses.replace(
-            LocalizerNodeConfig.of(parameters), start_active=True, pose_file=""
-        )
-        config, self._reversed_links = base_frame.fitted_to_tf(config, recording)
-        outlet = _Outlet(self, LOCALIZER)
-        return LocalizationPipeline(
-            config, self.tf_tree, outlet, wait_for_tiles=True, source=loaded.map(config)
-        )
-
-
-class _Outlet:
-    """Puts a pipeline's messages into the outbox, and its transforms into the TF tree."""
-
-    def __init__(self, nodes: OfflineNodes, wiring: Wiring) -> None:
-        self._nodes = nodes
+    def __init__(self, wiring: Wiring, has_bag: bool, is_first: bool) -> None:
         self._wiring = wiring
+        self._has_bag = has_bag
+        self._is_first = is_first
+        self._tf_tree = TransformTree()
+        self._outbox: list[Publication] = []
+        self._tf_heard: list[Record] = []  # recorded or its own, in their order
 
     def wants(self, topic: str) -> bool:
-        return self._nodes.has_bag and self._wiring.outputs[topic].type in types.ros2().types
+        return self._has_bag and self._wiring.outputs[topic].type in types.ros2().types
 
     def send(self, topic: str, message: Fields | bytes) -> None:
         if topic == TF and isinstance(message, bytes):  # as the broadcaster always sends it
             links: Message = types.ros2().deserialize_cdr(message, TF_TYPE)
-            self._nodes.tf_tree.add_message(links, is_static=False)
+            self._tf_tree.add_message(links, is_static=False)
+            self._tf_heard.append(Record(0, TF, Parcel(links)))
         self._post(topic, message)
 
     def send_later(self, topic: str, build: Builder) -> None:
@@ -139,4 +68,154 @@ class _Outlet:
     def _post(self, topic: str, message: object) -> None:
         if self.wants(topic):
             name = topic.replace("~", f"/{self._wiring.node}")
-            self._nodes.outbox.append(Publication(name, self._wiring.outputs[topic], message, None))
+            self._outbox.append(Publication(name, self._wiring.outputs[topic], message, None))
+
+    def _deliver(self, frame: Frame, pipeline: Pipeline) -> None:
+        """Hand the pipeline those of the frame's other messages that are its inputs."""
+        self._tf_heard = []
+        for record in frame.records:
+            source = INPUTS[record.role]
+            if source.type == TF_TYPE:
+                self._tf_heard.append(record)
+                if self._has_bag and self._is_first:
+                    output = Output(TF_TYPE, latched=source.latched)
+                    time = None if source.latched else record.time
+                    self._outbox.append(Publication(record.role, output, record.read, time))
+            if record.role in self._wiring.inputs:
+                try:
+                    source.handler_of(pipeline)(record.read())
+                except InputError as error:
+                    frame.refusals.append(str(error))
+
+    def _empty_outbox(self, frame: Frame) -> None:
+        frame.publications += self._outbox
+        self._outbox.clear()
+
+
+class OfflineLocalizer(_OfflineNode):
+    """The first stage, since the detector may use its TF.
+
+    Args:
+        config: The settings.
+        has_bag: Whether anything reads its messages.
+        loaded: The maps of earlier runs.
+    """
+
+    def __init__(self, config: LocalizerNodeConfig, has_bag: bool, loaded: Loaded) -> None:
+        super().__init__(LOCALIZER, has_bag, is_first=True)
+        self._pipeline = LocalizationPipeline(
+            config, self._tf_tree, self, wait_for_tiles=True, source=loaded.map(config)
+        )
+
+    def warm_up(self) -> None:
+        self._pipeline.warm_up()
+
+    def process(self, frame: Frame) -> Frame:
+        self._deliver(frame, self._pipeline)
+        if frame.has_cloud:
+            self._localize(frame)
+        if frame.scan:
+            is_coasting = frame.row.get("state") == "coasting"  # a state, which the summary counts
+            for subject, (_, text) in self._pipeline.health.report().items():
+                if not (is_coasting and subject == "pose"):
+                    frame.warnings.append(text)
+            self._empty_outbox(frame)
+        frame.records = self._tf_heard  # the detector takes no other
+        return frame
+
+    def facts(self, is_final: bool) -> Facts:
+        base_frame = self._pipeline.config.base_frame
+        mountings = {name: pose_text(T) for name, T in self._tf_tree.fixed_to(base_frame).items()}
+        map_points = self._pipeline.map_points() if is_final else np.zeros((0, 3))
+        summary = {"base_frame": base_frame, "mountings": mountings}
+        return Facts(self._pipeline.device, summary, map_points)
+
+    def _localize(self, frame: Frame) -> None:
+        estimate = None
+        if frame.cloud:
+            with frame.attempt("localizer_ms"):
+                estimate = self._pipeline.on_cloud(frame.cloud)
+        if estimate is None:
+            frame.row["state"] = "error"
+            return
+        frame.row["state"] = str(self._pipeline.health.values["state"])
+        frame.T_map_base = estimate.T_map_base
+        if estimate.fit:
+            frame.row["score"] = round(estimate.fit.score, 4)
+        if not estimate.ok:
+            frame.rejection = estimate.reason
+        elif frame.snapshot:
+            frame.snapshot = frame.snapshot._replace(on_map=self._pipeline.aligned_points())
+
+
+class OfflineDetector(_OfflineNode):
+    """The stage that detects and tracks.
+
+    Args:
+        config: The settings.
+        has_bag: Whether anything reads its messages.
+        loaded: The networks of earlier runs.
+        is_first: Whether it runs without the localizer.
+    """
+
+    def __init__(
+        self, config: DetectorNodeConfig, has_bag: bool, loaded: Loaded, is_first: bool
+    ) -> None:
+        super().__init__(DETECTOR, has_bag, is_first)
+        self._pipeline = DetectionPipeline(config, self._tf_tree, self, loaded.network)
+
+    def warm_up(self) -> None:
+        self._pipeline.warm_up()
+
+    def process(self, frame: Frame) -> Frame:
+        self._deliver(frame, self._pipeline)
+        if frame.scan:
+            self._detect(frame)
+            self._add_to_snapshot(frame)
+            frame.warnings[:0] = [text for _, text in self._pipeline.health.report().values()]
+            self._empty_outbox(frame)
+        frame.records = []
+        frame.tensors = None
+        return frame
+
+    def facts(self, is_final: bool) -> Facts:
+        summary: dict[str, object] = {"classes": list(self._pipeline.class_names)}
+        if model := self._pipeline.config.model:
+            summary |= {"model": model, "provider": self._pipeline.health.values["provider"]}
+        return Facts(self._pipeline.device, summary)
+
+    def _detect(self, frame: Frame) -> None:
+        pipeline = self._pipeline
+        if frame.cloud and pipeline.config.detects_in_clouds:
+            with frame.attempt("detector_ms"):
+                frame.found = pipeline.on_cloud(frame.cloud)
+        elif frame.cloud:
+            with frame.attempt():
+                pipeline.on_cloud(copy.deepcopy(frame.cloud))  # it may wait there for its tensors
+        if frame.tensors:
+            with frame.attempt("detector_ms"):
+                frame.found = pipeline.on_tensors(frame.tensors)
+        if frame.found is None:
+            return
+        frame.row["objects"] = len(frame.found)
+        if pipeline.tracking and (tracked := pipeline.tracking.latest):
+            frame.tracked = tracked
+            last_id = int(tracked.tracks.ids.max(initial=0))
+            is_relative = len(tracked.tracks) > 0 and not tracked.is_fixed
+            frame.tracking = TrackingNote(tracked.frame, last_id, is_relative)
+
+    def _add_to_snapshot(self, frame: Frame) -> None:
+        """Add the boxes, and move the points into their frame."""
+        if not (frame.snapshot and frame.cloud):
+            return
+        config = self._pipeline.config
+        points = frame.snapshot.points
+        if config.detects_in_clouds and config.target_frame:
+            sensor = geometry.frame_of(frame.cloud.header.frame_id)
+            stamp = geometry.seconds_of(frame.cloud.header)
+            with contextlib.suppress(InputError):  # then there are no boxes either
+                T = self._tf_tree.lookup(config.target_frame, sensor, stamp, may_hold=True)
+                points = transforms.apply(T, points)
+        frame.snapshot = frame.snapshot._replace(
+            points=points, found=frame.found, tracked=frame.tracked
+        )

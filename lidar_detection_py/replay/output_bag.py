@@ -8,7 +8,7 @@ import struct
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import yaml
 
@@ -19,15 +19,17 @@ from lidar_detection_py.recordings import types
 from lidar_detection_py.replay import results
 from lidar_detection_py.replay.mcap_file import LIBRARY, McapFile, Piece
 
-MOST_PENDING = 6  # frames
+_MOST_PENDING = 6  # frames
 _BUILDERS = 2  # threads
 _VERSION = 8  # of rosbag2's metadata
+
+Content: TypeAlias = "Message | Fields | bytes | Builder | list[Piece]"
 
 
 class Publication(NamedTuple):
     topic: str
     output: Output
-    message: Message | Fields | bytes | Builder
+    message: Content
     time: int | None  # in nanoseconds; None: that of the next frame
 
 
@@ -54,7 +56,7 @@ class OutputBag:
     @property
     def backlog(self) -> int:
         """About the most bytes that have been added, but are not on the disk yet."""
-        return (MOST_PENDING + 1) * self._largest_frame
+        return (_MOST_PENDING + 1) * self._largest_frame + self._file.backlog
 
     def add(self, publications: Sequence[Publication], frame_time: int) -> None:
         """Take one frame's messages. Raises the OSError of an earlier frame, if there was one."""
@@ -64,7 +66,7 @@ class OutputBag:
                 each = each._replace(message=self._builders.submit(each.message).result)
             frame.append(each)
         self._pending.append(self._writer.submit(self._write, frame, frame_time))
-        self._wait(MOST_PENDING)
+        self._wait(_MOST_PENDING)
 
     def close(self) -> None:
         """Move the bag into place, or delete it and raise if a write has failed."""
@@ -92,8 +94,7 @@ class OutputBag:
     def _write(self, frame: Sequence[Publication], frame_time: int) -> None:
         size = 0
         for topic, output, message, time in frame:
-            built = message() if callable(message) else message
-            pieces = _serialized(built, output.type)
+            pieces = serialized(message, output.type)
             self._file.add_message(self._channel(topic, output), time or frame_time, pieces)
             size += 0 if output.latched else sum(map(len, pieces))
         self._largest_frame = max(self._largest_frame, size)
@@ -151,8 +152,11 @@ def remove_empty_bag_folders(folder: Path) -> None:
             path.rmdir()
 
 
-def _serialized(message: Message | Fields | bytes, kind: str) -> list[Piece]:
+def serialized(content: Content, kind: str) -> list[Piece]:
     """Return a message's CDR in pieces, of which a cloud's points are one, as they lie."""
+    if isinstance(content, list):
+        return content
+    message = content() if callable(content) else content
     if isinstance(message, bytes):
         return [message]
     if kind == CLOUD_TYPE and isinstance(message, dict):

@@ -1,7 +1,6 @@
 """Pictures of a run."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,7 +10,7 @@ from lidar_detection_py.detection import Detections
 from lidar_detection_py.detection.classes import UNKNOWN
 from lidar_detection_py.localization.maps.walls import is_upright
 from lidar_detection_py.messages.objects import colour_of
-from lidar_detection_py.pipelines.tracking import Tracked
+from lidar_detection_py.replay.frames import Snapshot
 from lidar_detection_py.replay.results import Result
 from lidar_detection_py.replay.track_plots import draw_tracks, outline
 
@@ -22,16 +21,6 @@ _MOST_MAP_POINTS = 200_000
 _HEIGHT_STEPS = (0.3, 0.7, 1.2, 1.8)  # metres above the ground
 _GREYS = ("#d4d4d4", "#a8a8a8", "#7d7d7d", "#4d4d4d", "#111111")  # below, between and above those
 _SCAN_COLOURS = ("#e8590c", "#1a7f37", "#8250df", "#bf8700")
-
-
-class Snapshot(NamedTuple):
-    """A scan's (N, 3) points and its objects, in one frame, and its tracks."""
-
-    scan: str
-    points: np.ndarray
-    found: Detections | None
-    tracked: Tracked | None = None
-    on_map: np.ndarray | None = None  # the points as the localizer placed them
 
 
 def lacks_pose(row: Mapping[str, str]) -> bool:

@@ -71,13 +71,13 @@ def schedule(recording: Recording, frame_roles: Collection[str]) -> Iterator[Rec
 
 
 def read_ahead(
-    items: Iterator[Record | FrameRecords], device: str
+    items: Iterator[Record | FrameRecords], devices: Collection[str]
 ) -> Generator[Record | FrameRecords, None, None]:
     """Yield the same items, while another thread reads the next frames. Close it when done.
 
     Args:
         items: As from `schedule`.
-        device: "cuda" or "cpu", for which the clouds are made ready.
+        devices: "cuda", "cpu" or both, on which this process will work on the clouds.
     """
 
     def up_to_next_frame() -> list[Record | FrameRecords]:
@@ -85,7 +85,8 @@ def read_ahead(
         for item in itertools.islice(items, _LONGEST_BATCH):
             batch.append(item)
             if isinstance(item, FrameRecords):
-                item.by_role = {role: _ready(each, device) for role, each in item.by_role.items()}
+                for role, record in item.by_role.items():
+                    item.by_role[role] = _ready(record, devices)
                 break
         return batch
 
@@ -96,14 +97,14 @@ def read_ahead(
             yield from batch
 
 
-def _ready(record: Record, device: str) -> Record:
+def _ready(record: Record, devices: Collection[str]) -> Record:
     """Return the record with its message read, and its data where the device reads it fastest."""
     record = _read(record)
     with contextlib.suppress(InputError):
         message = record.read()
-        if device == "cuda" and record.role == CLOUD:
+        if "cuda" in devices and record.role == CLOUD:
             message.data = pinned_copy(message.data)
-        elif message.data.ctypes.data % _ALIGNMENT:
+        elif devices and message.data.ctypes.data % _ALIGNMENT:
             message.data = message.data.copy()
     return record
 

@@ -1,19 +1,17 @@
 """Summing up a run, and explaining one that found no pose."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from lidar_detection_py import __version__
 from lidar_detection_py.core import transforms
-from lidar_detection_py.messages import geometry
-from lidar_detection_py.pipelines.localization import LocalizationPipeline
-from lidar_detection_py.recordings.trajectories import pose_text
-from lidar_detection_py.replay.frames import Outcome
-from lidar_detection_py.replay.offline_nodes import OfflineNodes
-from lidar_detection_py.replay.plots import Snapshot
+from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
+from lidar_detection_py.pipelines.topics import DETECTOR, LOCALIZER
+from lidar_detection_py.replay.chain import Facts
+from lidar_detection_py.replay.frames import Frame, Snapshot
 from lidar_detection_py.replay.results import COMPLETE, Result, Summary
 
 _MOST_COUNTED = 100  # different problems
@@ -37,22 +35,21 @@ class Tally:
     def add_problem(self, text: str) -> None:
         _count(self.problems, text)
 
-    def add_frame(self, outcome: Outcome) -> None:
-        if outcome.errors:
+    def add_frame(self, frame: Frame) -> None:
+        if frame.errors:
             self.failed_frames += 1
-        if outcome.cloud:
-            header = outcome.cloud.header
-            stamp = geometry.nanoseconds_of(header)
-            if self._last_stamps.get(header.frame_id) == stamp:
+        if frame.cloud_header:
+            stamp, frame_id = frame.cloud_header
+            if self._last_stamps.get(frame_id) == stamp:
                 self.add_problem("a scan has the stamp of the one before; check the driver's clock")
-            self._last_stamps[header.frame_id] = stamp
-        if outcome.tracked:
-            self.tracks = int(outcome.tracked.tracks.ids.max(initial=self.tracks))  # ids count up
-            self.tracking_frames.add(outcome.tracked.frame)
-            if outcome.tracked.tracks and not outcome.tracked.is_fixed:
+            self._last_stamps[frame_id] = stamp
+        if frame.tracking:
+            self.tracks = max(self.tracks, frame.tracking.last_id)  # ids count up
+            self.tracking_frames.add(frame.tracking.frame)
+            if frame.tracking.has_relative_velocities:
                 self.scans_with_relative_velocities += 1
-        if outcome.estimate and not outcome.estimate.ok:
-            _count(self.rejections, outcome.estimate.reason)
+        if frame.rejection is not None:
+            _count(self.rejections, frame.rejection)
 
 
 def _count(counter: collections.Counter[str], text: str) -> None:
@@ -60,26 +57,23 @@ def _count(counter: collections.Counter[str], text: str) -> None:
         counter[text] += 1
 
 
-def summarize(result: Result, nodes: OfflineNodes, tally: Tally) -> Summary:
-    """Return the figures of summary.json."""
+def summarize(result: Result, facts: Mapping[str, Facts], tally: Tally) -> Summary:
+    """Return the figures of summary.json. `facts` are those of each node that ran, by its name."""
+    localizer = facts.get(LOCALIZER.node)
+    detector = facts.get(DETECTOR.node)
     summary: Summary = {
         "version": __version__,
-        "device": nodes.all[0].pipeline.device,
+        "device": (detector or facts[LOCALIZER.node]).device,
         "frames": len(result.frames),
         "failed_frames": tally.failed_frames,
     }
-    if nodes.localizer:
+    if localizer:
         summary["poses"] = len(result.trajectory.stamps)
         summary["coasted_poses"] = sum(row["state"] == "coasting" for row in result.frames)
-        summary["base_frame"] = nodes.localizer.config.base_frame
-        mountings = nodes.tf_tree.fixed_to(nodes.localizer.config.base_frame)
-        summary["mountings"] = {frame: pose_text(T) for frame, T in mountings.items()}
-    if nodes.detector:
+        summary |= localizer.summary
+    if detector:
         summary["objects"] = int(np.nansum(result.column("objects")))
-        summary["classes"] = list(nodes.detector.class_names)
-        if nodes.detector.config.model:
-            summary["model"] = nodes.detector.config.model
-            summary["provider"] = nodes.detector.health.values["provider"]
+        summary |= detector.summary
     if tally.tracking_frames:
         summary["tracks"] = tally.tracks
         summary["tracking_frames"] = sorted(tally.tracking_frames)
@@ -106,7 +100,7 @@ def failures_of(summary: Summary) -> list[str]:
 
 
 def why_no_pose(
-    localizer: LocalizationPipeline,
+    config: LocalizerNodeConfig,
     tally: Tally,
     map_points: np.ndarray,
     snapshots: Sequence[Snapshot],
@@ -116,16 +110,15 @@ def why_no_pose(
         problem = next((text for text, _ in tally.problems.most_common(1)), "the run ended first")
         return f"no scan reached the localizer: {problem}"
     [(reason, _)] = tally.rejections.most_common(1)
-    return f"{reason}. Likely cause: {_likely_cause(localizer, reason, map_points, snapshots)}"
+    return f"{reason}. Likely cause: {_likely_cause(config, reason, map_points, snapshots)}"
 
 
 def _likely_cause(
-    localizer: LocalizationPipeline,
+    config: LocalizerNodeConfig,
     reason: str,
     map_points: np.ndarray,
     snapshots: Sequence[Snapshot],
 ) -> str:
-    config = localizer.config
     points = np.concatenate([np.zeros((0, 3)), *(snapshot.points for snapshot in snapshots)])
     if not len(points):
         return "the scans are empty; check the cloud topic"

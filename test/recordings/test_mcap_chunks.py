@@ -1,4 +1,4 @@
-"""Uncompressed MCAP files from the format's own library, against its own reader."""
+"""MCAP files from the format's own library, against its own reader."""
 
 import contextlib
 
@@ -9,12 +9,12 @@ from mcap.writer import CompressionType, Writer
 from lidar_detection_py.recordings.bags import Bag, TruncatedError
 
 
-@pytest.fixture
-def path(tmp_path, rng):
+@pytest.fixture(params=CompressionType)
+def path(tmp_path, rng, request):
     """Its chunks overlap in time, and have messages out of order and with equal times."""
     path = tmp_path / "a.mcap"
     with path.open("wb") as file:
-        writer = Writer(file, chunk_size=200_000, compression=CompressionType.NONE)
+        writer = Writer(file, chunk_size=200_000, compression=request.param)
         writer.start("ros2")
         schema = writer.register_schema("std_msgs/msg/String", "ros2msg", b"string data")
         channels = [writer.register_channel(topic, "cdr", schema) for topic in ("/a", "/b")]
