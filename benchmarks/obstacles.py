@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from benchmarks import timing
 from benchmarks.inputs import dataset
+from benchmarks.tracking import true_centres
 from lidar_detection_py.compute.device import gpu_problem
 from lidar_detection_py.core import transforms
 from lidar_detection_py.detection import Detector, ObstacleDetector
@@ -21,6 +22,7 @@ PEER = "Patchwork++ with grid clustering"
 ARGOVERSE_SENSOR = np.array([1.35, 0, 1.64])  # in the scans' frame
 ARGOVERSE_GROUND = -0.35
 KITTI_HEIGHT = 1.73
+DRIVE_FRAMES = 100
 
 
 class Peer:
@@ -88,6 +90,7 @@ def rows():
     yield from timed_rows("A full scan", points, detectors, lambda: Peer(KITTI_HEIGHT))
     yield from bare_ground_rows(detectors["cpu"])
     yield false_velocities(detectors["cpu"])
+    yield from true_velocities(detectors["cpu"])
 
 
 def bare_ground_rows(detector):
@@ -111,19 +114,45 @@ def bare_ground_rows(detector):
         yield f"Bare ground, {name}: {sum(counts)} obstacles, in {spoilt} of {len(counts)} scans"
 
 
-def false_velocities(detector):
-    drive = Drive(traffic=0)
+def tracked(detector, drive):
+    """Yield each frame of a short drive, with its obstacles' tracks in the map's frame."""
     tracker = ObjectTracker(detector.class_names)
-    speeds = []
-    for frame in drive.frames(100):
+    for frame in drive.frames(DRIVE_FRAMES):
         found = detector.detect(frame.points, T_target_sensor=drive.T_base_sensor)
-        tracks = tracker.update(
-            found.boxes, found.scores, found.labels, frame.stamp, frame.T_map_base
+        yield (
+            frame,
+            tracker.update(found.boxes, found.scores, found.labels, frame.stamp, frame.T_map_base),
         )
-        speeds.extend(np.hypot(*tracks.velocities.T))
-    return (
-        f"In a town where nothing moves, {np.mean(np.array(speeds) > 1):.0%} of tracks exceed 1 m/s"
-    )
+
+
+def false_velocities(detector):
+    velocities = np.vstack([tracks.velocities for _, tracks in tracked(detector, Drive(traffic=0))])
+    share = np.mean(np.hypot(*velocities.T) > 1)
+    return f"In a town where nothing moves, {share:.1%} of tracks exceed 1 m/s"
+
+
+def true_velocities(detector):
+    """Score the nearest track to each road user that has been in view within 30 m for a second."""
+    frames, all_tracks = zip(*tracked(detector, Drive(seed=7)), strict=True)
+    centres = np.array([true_centres(frame) for frame in frames])
+    truths = np.gradient(centres, 0.1, axis=0)
+    errors = {"People": [], "Vehicles": []}
+    frames_in_view = 0
+    for frame, tracks, places, velocities in zip(frames, all_tracks, centres, truths, strict=True):
+        is_in_view = (frame.point_counts >= 10) & (np.hypot(*frame.boxes[:, :2].T) < 30)
+        frames_in_view = (frames_in_view + 1) * is_in_view
+        seen = tracks.unseen == 0
+        for user in np.flatnonzero((frames_in_view >= 10) & (np.hypot(*velocities.T) > 0.5)):
+            nearest = np.hypot(*(tracks.boxes[seen, :2] - places[user]).T).argmin()
+            error = np.hypot(*(tracks.velocities[seen][nearest] - velocities[user]))
+            kind = "People" if frame.boxes[user, 3] < 1.3 else "Vehicles"
+            errors[kind].append((error, max(0.5, 0.2 * np.hypot(*velocities[user]))))
+    for kind, samples in errors.items():
+        error, tolerance = np.transpose(samples)
+        yield (
+            f"{kind} that move, as obstacles: median velocity error {np.median(error):.2f} m/s; "
+            f"{np.mean(error < tolerance):.0%} are within 0.5 m/s or a fifth"
+        )
 
 
 def argoverse_peer():

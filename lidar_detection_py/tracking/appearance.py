@@ -2,6 +2,7 @@
 
 import math
 
+from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.compute.structs import Record
 from lidar_detection_py.tracking import motion
 from lidar_detection_py.tracking.layout import (
@@ -72,27 +73,41 @@ def blend(track: Record, measurement: Record) -> None:
 
 
 @inner
-def hold_near_end(track: Record, measurement: Record, old_length: float) -> None:
-    """Keep a changing length from looking like motion. Call it after `blend`.
+def hold_near_end(track: Record, measurement: Record, old_length: float, old_width: float) -> None:
+    """Keep a changing size from looking like motion. Call it after `blend`.
 
     A lidar sees the near end of a vehicle, and the detector guesses where the far end is. So the
     measured centre is moved to where it would be with the track's length, and the track's own
-    centre follows a change of that length.
+    centre follows a change of that length. A moving cluster is held by its near corner.
     """
     excess = measurement.size[0] - track.size[0]
     measurement.along_variance += (_NOISE_PER_EXCESS_LENGTH * excess) ** 2
-    if track.kind != WHEELED:
-        return
-    cos = math.cos(measurement.yaw)
-    sin = math.sin(measurement.yaw)
+    if track.kind == WHEELED:
+        _hold_near_side(track, measurement, 0, old_length, _NEAR_END_SHARE)
+    elif track.kind == UNCLASSIFIED:
+        excess = measurement.size[1] - track.size[1]
+        measurement.across_variance += (_NOISE_PER_EXCESS_LENGTH * excess) ** 2
+        if track.is_moving:
+            _hold_near_side(track, measurement, 0, old_length, 1.0)
+            _hold_near_side(track, measurement, 1, old_width, 1.0)
+
+
+@jit(inline="always")
+def _hold_near_side(
+    track: Record, measurement: Record, axis: int, old_size: float, share: float
+) -> None:
+    """Do that along the length, which is axis 0, or the width. `share` is as _NEAR_END_SHARE."""
+    cos = math.cos(measurement.yaw + axis * math.pi / 2)
+    sin = math.sin(measurement.yaw + axis * math.pi / 2)
     sensor_ahead = measurement.to_sensor[0] * cos + measurement.to_sensor[1] * sin
     # 1 if the front is in view, -1 if the back is, and 0 if the sensor is beside the vehicle.
-    near_end = min(max(sensor_ahead / measurement.size[0], -1.0), 1.0)
-    shift_per_metre = near_end * _NEAR_END_SHARE / 2
+    near_end = min(max(sensor_ahead / measurement.size[axis], -1.0), 1.0)
+    shift_per_metre = near_end * share / 2
 
+    excess = measurement.size[axis] - track.size[axis]
     measurement.x += cos * shift_per_metre * excess
     measurement.y += sin * shift_per_metre * excess
-    shift = shift_per_metre * (old_length - track.size[0])
+    shift = shift_per_metre * (old_size - track.size[axis])
     for mode in range(MODE_COUNT):
         track.mode_states[mode, X] += cos * shift
         track.mode_states[mode, Y] += sin * shift

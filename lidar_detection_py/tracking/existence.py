@@ -3,6 +3,7 @@
 import math
 
 from lidar_detection_py.compute.structs import Record, struct
+from lidar_detection_py.tracking import clusters
 from lidar_detection_py.tracking.layout import UNCLASSIFIED, VX, VY, inner
 
 LIFETIME = 2.0  # seconds for which a hidden object keeps its id
@@ -83,6 +84,7 @@ def note_hit(track: Record, measurement: Record, scene: Record, is_frame_fixed: 
 
     is_certain = measurement.score > _CERTAIN_SCORE and measurement.kind != UNCLASSIFIED
     is_vague = track.covariance[VX, VX] + track.covariance[VY, VY] > _VAGUE_VELOCITY
+    is_vague |= clusters.only_seems_to_move(track) and not clusters.is_slow(track)
     fewest_hits = _FEWEST_HITS_IF_VAGUE if is_vague and is_frame_fixed else _FEWEST_HITS
     is_mature = track.id > 0 or track.hits >= fewest_hits or is_certain
     track.is_reported = is_mature and _is_credible(track)

@@ -92,6 +92,7 @@ def _move(tracks: np.ndarray, old: np.ndarray, new: np.ndarray) -> None:
     for state, covariance in (("state", "covariance"), ("mode_states", "mode_covariances")):
         tracks[state] = tracks[state] @ J.T + offset
         tracks[covariance] = J @ tracks[covariance] @ J.T
+    tracks["mean_centre"] = tracks["mean_centre"] @ _rotation(turn).T + offset[X : Y + 1]
     tracks["z"] += new[2] - old[2]
 
 

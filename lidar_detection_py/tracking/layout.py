@@ -60,6 +60,12 @@ TRACK = struct(
     kind="i8",
     label_lead="f8",  # by how much the label is ahead of all others
     front_lead="f8",  # by how much the heading is ahead of its opposite
+    # Whether a cluster moves; see clusters.py.
+    mean_centre=("f8", 2),
+    mean_shape=("f8", 3),  # its long side, short side and height
+    mean_weight="f8",
+    unrest="f8",  # as the travel that it calls for
+    is_moving="?",
     # Whether it exists.
     hits="i8",
     misses="i8",  # since the last hit

@@ -18,6 +18,7 @@ from lidar_detection_py.tracking.layout import (
     MODE_COUNT,
     STANDING,
     STATE_SIZE,
+    UNCLASSIFIED,
     VX,
     VY,
     WHEELED,
@@ -32,12 +33,15 @@ from lidar_detection_py.tracking.modes import Mode, MotionModel
 # Standard deviations of a new track's velocity.
 _ROAD_SPEED = 22.0  # along a vehicle's heading
 _SLOW_SPEED = 6.0  # across it, and for anything else
+_NARROWEST_CAR = 1.2  # metres
 _NEW_YAW_RATE = 0.3
 _UNKNOWN_VARIANCE = 1e3
 
 _STOPPING_SHARE = 0.2  # of the manoeuvres, which otherwise end in cruising
 _FREE_ACCELERATION = 0.7  # of a pedestrian, relative to a vehicle's
 _FREE_YAW_DRIFT = 5.0  # likewise
+_CLUSTER_TURN = 0.25  # radians by which a moving cluster's course changes in a second
+_CLUSTER_DRIFT = 0.1  # the most of a mode's position noise. With more, a slow car seems to stand.
 _SIDE_SLIP = 0.15  # m/s by which a vehicle's centre moves sideways
 _HEAD_VELOCITY_GATE = 12.0  # squared standard deviations
 _STRAY_CENTRE = 6.0  # likewise
@@ -53,8 +57,12 @@ def start(track: Record, measurement: Record, model: MotionModel) -> None:
     standing = model.standing_share
     if math.hypot(measurement.velocity[0], measurement.velocity[1]) > _SURELY_MOVING:
         standing = _LEAST_PROBABILITY
-    along = _ROAD_SPEED if measurement.kind == WHEELED else _SLOW_SPEED
-    xx, xy, yy = _rotated(along * along, _SLOW_SPEED * _SLOW_SPEED, measurement.yaw)
+    # A cluster as large as a car's rear may be one, and its box does not show its heading.
+    is_large = max(measurement.size[0], measurement.size[1]) > _NARROWEST_CAR
+    may_be_car = measurement.kind == UNCLASSIFIED and is_large
+    along = _ROAD_SPEED if measurement.kind == WHEELED or may_be_car else _SLOW_SPEED
+    across = _ROAD_SPEED if may_be_car else _SLOW_SPEED
+    xx, xy, yy = _rotated(along * along, across * across, measurement.yaw)
     for mode in range(MODE_COUNT):
         track.mode_probabilities[mode] = standing if mode == STANDING else (1 - standing) / 2
         x = track.mode_states[mode]
@@ -97,7 +105,9 @@ def predict(tracks: np.ndarray, dt: float, model: MotionModel, transitions: np.n
             else:
                 _set_to_zero(x, P, ACCELERATION)
             frame_yaw_rate = model.frame_yaw_rate if mode == MANOEUVRING else 0.0
-            _add_noise(x, P, dt, model.modes[mode], track.kind == WHEELED, frame_yaw_rate)
+            _add_noise(x, P, dt, model.modes[mode], track.kind, frame_yaw_rate)
+            if mode == MANOEUVRING and track.kind == UNCLASSIFIED and track.is_moving:
+                _add_turning(x, P, dt)
         _merge(track)
         track.unseen += dt
 
@@ -346,15 +356,16 @@ def _integrate_acceleration(x: np.ndarray, cos: float, sin: float, dt: float) ->
 
 @inner
 def _add_noise(
-    x: np.ndarray, P: np.ndarray, dt: float, mode: Mode, is_wheeled: bool, frame_yaw_rate: float
+    x: np.ndarray, P: np.ndarray, dt: float, mode: Mode, kind: int, frame_yaw_rate: float
 ) -> None:
-    if is_wheeled:
+    if kind == WHEELED:
         xx, xy, yy = _rotated(mode.along * mode.along, mode.across * mode.across, x[YAW])
         yaw_drift = mode.yaw
     else:
         xx = yy = mode.along * mode.along * _FREE_ACCELERATION * _FREE_ACCELERATION
         xy = 0.0
         yaw_drift = mode.yaw * _FREE_YAW_DRIFT
+    drift = min(mode.position, _CLUSTER_DRIFT) if kind == UNCLASSIFIED else mode.position
     # When the frame turns, an object swings sideways in proportion to its distance.
     swing = frame_yaw_rate * frame_yaw_rate
     xx += swing * x[Y] * x[Y]
@@ -363,9 +374,18 @@ def _add_noise(
     for a in range(2):
         _add_acceleration(P, X + a, VX + a, X + a, VX + a, yy if a else xx, dt)
         _add_acceleration(P, X + a, VX + a, Y - a, VY - a, xy, dt)
-        P[X + a, X + a] += mode.position * mode.position * abs(dt)
+        P[X + a, X + a] += drift * drift * abs(dt)
     _add_acceleration(P, YAW, YAW_RATE, YAW, YAW_RATE, mode.yaw_rate * mode.yaw_rate, dt)
     P[YAW, YAW] += yaw_drift * yaw_drift * abs(dt)
+
+
+@inner
+def _add_turning(x: np.ndarray, P: np.ndarray, dt: float) -> None:
+    """Let a cluster follow a bend. It may be a vehicle, but its box gives no turn rate."""
+    sideways = (-x[VY] * _CLUSTER_TURN, x[VX] * _CLUSTER_TURN)
+    for a in range(2):
+        for b in range(2):
+            _add_acceleration(P, X + a, VX + a, X + b, VX + b, sideways[a] * sideways[b], dt)
 
 
 @jit(inline="always")

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.tracking import appearance, existence, modes, motion
+from lidar_detection_py.tracking import appearance, clusters, existence, modes, motion
 from lidar_detection_py.tracking.association import NONE, associate
 from lidar_detection_py.tracking.frames import FrameFollower
 from lidar_detection_py.tracking.layout import (
@@ -145,7 +145,8 @@ class ObjectTracker:
         scores, standing, unseen = np.empty((3, count))
         tracks = self._pool[: self._count]
         order = np.argsort(tracks["id"])
-        _gather(tracks, order, ids, labels, boxes, states, covariances, scores, standing, unseen)
+        rows = (ids, labels, boxes, states, covariances, scores, standing, unseen)
+        _gather(tracks, order, self._model.is_fixed, *rows)
         return Tracks(
             ids=ids,
             boxes=boxes,
@@ -201,10 +202,13 @@ def _update_tracks(
                 motion.start(track, measurement, model)
             appearance.align(track, measurement)
             old_length = track.size[0]
+            old_width = track.size[1]
             appearance.blend(track, measurement)
             if track.hits:
-                appearance.hold_near_end(track, measurement, old_length)
+                appearance.hold_near_end(track, measurement, old_length, old_width)
             motion.correct(track, measurement, model, scratch)
+            if track.kind == UNCLASSIFIED:
+                clusters.judge_motion(track, measurement)
             appearance.choose_front(track, model.is_fixed)
             existence.note_hit(track, measurement, scene, model.is_fixed)
         if track.is_reported:
@@ -231,6 +235,7 @@ def _bearing(state: np.ndarray, T_world_frame: np.ndarray) -> float:
 def _gather(
     tracks: np.ndarray,
     order: np.ndarray,
+    is_frame_fixed: bool,
     ids: np.ndarray,
     labels: np.ndarray,
     boxes: np.ndarray,
@@ -241,6 +246,8 @@ def _gather(
     unseen: np.ndarray,
 ) -> None:
     """Write a row of each array for each reported track."""
+    # From a moving sensor, walls do have a velocity.
+    do_walls_stand = is_frame_fixed or clusters.do_most_stand(tracks)
     row = 0
     for i in order:
         track = tracks[i]
@@ -266,4 +273,16 @@ def _gather(
         for axis in range(2):
             covariances[row, X + axis, X + axis] += _CENTRE_BIAS * _CENTRE_BIAS
             covariances[row, VX + axis, VX + axis] += velocity_bias * velocity_bias
+        if do_walls_stand and clusters.only_seems_to_move(track):
+            _withhold_motion(states[row], covariances[row])
+            standing[row] = 1
         row += 1
+
+
+@inner
+def _withhold_motion(state: np.ndarray, covariance: np.ndarray) -> None:
+    """Set the velocity to zero, and widen its covariance to hold the filters' estimate."""
+    for a in (VX, VY):
+        for b in (VX, VY):
+            covariance[a, b] += state[a] * state[b]
+    state[VX] = state[VY] = state[YAW_RATE] = 0
