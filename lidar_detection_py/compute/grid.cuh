@@ -87,7 +87,16 @@ struct Table {
 
   __device__ double operator()(int row, int column = 0) const {
     const char* at = data + row * row_stride + column * column_stride;
-    return itemsize == 4 ? *(const float*)at : *(const double*)at;
+    return itemsize == 4 ? read<float>(at) : read<double>(at);
+  }
+
+  // Drivers pack their points: Velodyne's are 22 bytes apart.
+  template <typename Number>
+  __device__ static Number read(const char* at) {
+    if ((u64)at % sizeof(Number) == 0) return *(const Number*)at;
+    Number number;
+    for (int i = 0; i < sizeof(Number); ++i) ((char*)&number)[i] = ((const volatile char*)at)[i];
+    return number;
   }
 };
 

@@ -229,7 +229,7 @@ class Upload:
 
 def _span_of(array: np.ndarray) -> range:
     """Return the addresses from the first number to the last. Empty if no kernel can read them."""
-    if not array.flags.aligned or min(array.strides) < 0:
+    if min(array.strides) < 0:
         return range(0)
     start = array.ctypes.data
     steps = zip(array.shape, array.strides, strict=True)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lidar_detection_py.clouds.sieve import SiftedCloud
 from lidar_detection_py.compute.device import Device
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
@@ -19,9 +20,15 @@ from lidar_detection_py.localization.maps.voxel_map import Voxeliser, VoxelMap
 from lidar_detection_py.localization.motion import Gyro, Instant, advanced, twist_of_part
 from lidar_detection_py.localization.ndt.fit import Fit
 from lidar_detection_py.localization.ndt.matcher import Matcher
+from lidar_detection_py.localization.ndt.scan import PreparedScan
 from lidar_detection_py.localization.odometry import LidarOdometry
 from lidar_detection_py.localization.relocation import Hint
-from lidar_detection_py.localization.scans import FreezeDetector, MountedScan, ScanPreparer
+from lidar_detection_py.localization.scans import (
+    FreezeDetector,
+    MountedScan,
+    PlacedScan,
+    ScanPreparer,
+)
 from lidar_detection_py.localization.timing import TimingError
 from lidar_detection_py.localization.trip import Trip
 
@@ -192,9 +199,16 @@ class Localizer:
         """Return the last scan that got a pose, thinned and deskewed, in the map frame."""
         if self._placed is None:
             return np.zeros((0, 3))
+        return self.placed_scan().points()
+
+    def placed_scan(self) -> PlacedScan:
+        """Return what `aligned_points` is made from, after a scan that got a pose."""
+        assert self._placed
         scan, progress = self._placed
-        points = scan.prepared.moving_at(progress.fit.twist).deskewed()
-        return transforms.apply(scan.sensor_pose(progress.published.T_map_base), points)
+        prepared = scan.prepared
+        cloud = SiftedCloud(prepared.cloud.on_host, np.array([len(prepared.cloud.on_host)]))
+        moving = PreparedScan(cloud, progress.fit.twist.copy(), prepared.time, prepared.duration)
+        return PlacedScan(moving, scan.sensor_pose(progress.published.T_map_base))
 
     def warm_up(self) -> None:
         """Compile or load every kernel, by localizing in a made-up corner."""

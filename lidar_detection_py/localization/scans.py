@@ -40,6 +40,17 @@ class MountedScan(NamedTuple):
         return MountedScan(self.prepared.moving_at(twist), self.T_base_sensor, self.T_sensor_base)
 
 
+class PlacedScan(NamedTuple):
+    """A prepared scan on the host, and the sensor's pose. Any thread or process may use it."""
+
+    prepared: PreparedScan
+    T_map_sensor: np.ndarray
+
+    def points(self) -> np.ndarray:
+        """Return the (N, 3) points, deskewed and in the map frame."""
+        return transforms.apply(self.T_map_sensor, self.prepared.deskewed())
+
+
 class _Earlier(NamedTuple):
     stamp: float
     points: np.ndarray

@@ -1,5 +1,6 @@
 """CDR, ROS 2's wire format, for messages that are too long or too urgent for Python objects."""
 
+import functools
 import struct
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from lidar_detection_py.messages import geometry
 LITTLE_ENDIAN = b"\0\1\0\0"  # precedes a message. Alignment counts from its end.
 
 
+@functools.lru_cache(maxsize=256)
 def text(value: str) -> bytes:
     """Return a string, padded to four bytes."""
     encoded = value.encode() + b"\0"

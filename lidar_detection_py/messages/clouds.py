@@ -86,20 +86,21 @@ def point_times(cloud: np.ndarray, stamp: float) -> np.ndarray | None:
     field = single_field(cloud, *TIME_FIELDS)
     if field is None or not len(field):
         return None
-    times = field.astype(np.float64)
-    first = np.fmin.reduce(times)
-    last = np.fmax.reduce(times)
+    times = field.copy()  # the one pass over the whole cloud
+    first = float(np.fmin.reduce(times))
+    last = float(np.fmax.reduce(times))
     if first == 0 and last > 2**32:  # a time since an epoch, left blank for non-returns
-        times[times == 0] = np.nan
-        first = np.fmin.reduce(times)
-    if not np.isfinite([first, last]).all() or first == last:
+        times = np.where(times == 0, np.nan, times.astype(np.float64))
+        first = float(np.fmin.reduce(times))
+    if not (math.isfinite(first) and math.isfinite(last)) or first == last:
         return None
     span = last - first
     unit = next((unit for unit in _TIME_UNITS if span * unit <= _LONGEST_SWEEP), None)
     is_too_coarse = field.dtype.kind == "f" and np.spacing(field.dtype.type(last)) > span / 20
     if unit is None or is_too_coarse:
         return None
-    times -= _time_origin(first, last, stamp / unit, _LONGEST_SWEEP / unit)
+    if origin := _time_origin(first, last, stamp / unit, _LONGEST_SWEEP / unit):
+        times = np.subtract(times, origin, dtype=np.float64)
     return np.multiply(times, unit, dtype=np.float32)
 
 

@@ -4,6 +4,8 @@ import math
 import struct
 from collections.abc import Sequence
 
+import numpy as np
+
 from lidar_detection_py.detection import Detections
 from lidar_detection_py.detection.classes import UNKNOWN
 from lidar_detection_py.messages import cdr
@@ -58,7 +60,7 @@ class Drawing:
         colour: Numbers,
         position: Numbers = _ORIGIN,
         yaw: float = 0.0,
-        points: Sequence[Numbers] = (),
+        points: Sequence[Numbers] | np.ndarray = (),
         text: str = "",
         action: int = _ADD,
     ) -> None:
@@ -69,8 +71,8 @@ class Drawing:
         out += bytes(-len(out) % 8)
         orientation = (0, 0, math.sin(yaw / 2), math.cos(yaw / 2))
         out += _BODY.pack(*position, *orientation, *scale, *colour, *_LIFETIME, False, len(points))
-        for point in points:
-            out += struct.pack("<3d", *point)
+        if len(points):
+            out += np.asarray(points, "<f8").tobytes()
         out += _NO_TEXTURE + cdr.text(text) + _NO_MESH
         self._count += 1
 

@@ -11,7 +11,7 @@ from lidar_detection_py.messages import clouds, objects
 from lidar_detection_py.messages.geometry import Fields, vector
 from lidar_detection_py.messages.markers import LINE_STRIP, Drawing
 from lidar_detection_py.tracking import Tracks
-from lidar_detection_py.tracking.trails import Trails
+from lidar_detection_py.tracking.trails import Trails, points_of
 
 # The values of TrackedObjectKinematics.orientation_availability.
 _UNAVAILABLE = 0
@@ -90,10 +90,10 @@ def markers(nanoseconds: int, frame: str, tracks: Tracks, trails: Trails, is_fix
         if name == UNKNOWN and tracks.is_stationary[i]:
             label = ""
         drawing.add_object(number, tracks.boxes[i].tolist(), colour, label, velocity)
-        trail = trails[number]
+        trail = points_of(trails[number])
         if len(trail) > 1:
             # Relative to the newest point, since RViz draws points in float32.
-            points = (np.array(trail) - trail[-1]).tolist()
+            points = trail - trail[-1]
             look = ((0.1, 0, 0), (*colour, 0.8))
             drawing.add("trails", number, LINE_STRIP, *look, position=trail[-1], points=points)
     return drawing.serialized()

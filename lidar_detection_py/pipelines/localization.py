@@ -136,7 +136,7 @@ class LocalizationPipeline(Pipeline):
             self._outputs.publish_path(nanoseconds, estimate.T_map_base)
             self._pose_file.remember(estimate.T_map_base)
             if self._outlet.wants(ALIGNED_POINTS):
-                self._outputs.publish_points(ALIGNED_POINTS, nanoseconds, self.aligned_points())
+                self._outputs.publish_scan(nanoseconds, self.localizer.placed_scan())
         if self._outlet.wants(MAP):
             self._show_map()
         self._status.note_estimate(estimate, self.localizer.has_tracked, self._tile_problem)
@@ -295,7 +295,7 @@ class LocalizationPipeline(Pipeline):
         if self._voxel_map and self._voxel_map is not self._shown_map:
             self._shown_map = self._voxel_map
             points = _at_most(self.map_points(), _MOST_SHOWN_MAP_POINTS)
-            self._outputs.publish_points(MAP, 0, points)
+            self._outputs.publish_map(points)
 
 
 def _at_most(points: np.ndarray, count: int) -> np.ndarray:

@@ -2,14 +2,23 @@
 
 import collections
 import math
+from functools import partial
 
 import numpy as np
 
 from lidar_detection_py.localization import Estimate
-from lidar_detection_py.messages import cdr, clouds, geometry, paths
+from lidar_detection_py.localization.scans import PlacedScan
+from lidar_detection_py.messages import Fields, cdr, clouds, geometry, paths
 from lidar_detection_py.pipelines.localizer_node_config import LocalizerNodeConfig
 from lidar_detection_py.pipelines.outlet import Outlet
-from lidar_detection_py.pipelines.topics import ODOMETRY, PATH, POSE, POSE_STAMPED
+from lidar_detection_py.pipelines.topics import (
+    ALIGNED_POINTS,
+    MAP,
+    ODOMETRY,
+    PATH,
+    POSE,
+    POSE_STAMPED,
+)
 
 _SECOND = 10**9
 _MOST_PATH_POSES = 1000
@@ -73,11 +82,12 @@ class PoseOutputs:
             self._outlet.send(PATH, paths.serialized_path(stamp, frame, self._path))
             self._path_sent_at = stamp
 
-    def publish_points(self, topic: str, stamp: int, points: np.ndarray) -> None:
-        """Publish (N, 3) points that are in the map frame."""
+    def publish_scan(self, stamp: int, scan: PlacedScan) -> None:
         header = geometry.header(stamp, self._config.map_frame)
-        columns = clouds.xyz_columns(points.astype(np.float32))
-        self._outlet.send(topic, clouds.cloud_fields(header, columns))
+        self._outlet.send_later(ALIGNED_POINTS, partial(_aligned_cloud, header, scan))
+
+    def publish_map(self, points: np.ndarray) -> None:
+        self._outlet.send(MAP, _cloud(geometry.header(0, self._config.map_frame), points))
 
     def _floored(self, covariance: np.ndarray) -> np.ndarray:
         """Raise the diagonal to `min_variances`."""
@@ -96,3 +106,11 @@ class PoseOutputs:
         R = np.zeros((6, 6))
         R[:3, :3] = R[3:, 3:] = T_map_base[:3, :3].T  # turns both halves into the base frame
         return R @ (covariance + self._last_covariance) @ R.T / dt**2
+
+
+def _aligned_cloud(header: Fields, scan: PlacedScan) -> Fields:
+    return _cloud(header, scan.points())
+
+
+def _cloud(header: Fields, points: np.ndarray) -> Fields:
+    return clouds.cloud_fields(header, clouds.xyz_columns(points.astype(np.float32)))

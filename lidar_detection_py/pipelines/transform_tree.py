@@ -6,6 +6,7 @@ Stamps are in seconds.
 import bisect
 import contextlib
 import math
+import operator
 import threading
 import time
 
@@ -27,6 +28,7 @@ _SLOWEST_PERIOD = 0.5  # seconds: no lookup waits for a link that is sent less o
 SAME_TIME = 1e-6  # seconds, since a float64 since 1970 cannot hold nanoseconds
 _MOST_SAMPLES = 20_000  # in each link
 _MOST_FRAMES = 10_000
+_IDENTITY = np.eye(4)
 
 
 class MissingTransformError(InputError):
@@ -92,21 +94,21 @@ class _Link:
         sample = self._sample_at(stamp, may_hold)
         return transforms.from_position_quaternion(sample[:3], sample[3:])
 
-    def _sample_at(self, stamp: float, may_hold: bool) -> np.ndarray:
+    def _sample_at(self, stamp: float, may_hold: bool) -> Sample:
         stamps = self._stamps
         samples = self._samples
         if self.is_static:
-            return np.array(samples[0])
+            return samples[0]
         after = bisect.bisect_left(stamps, stamp - SAME_TIME)
         if after < len(stamps) and stamps[after] <= stamp + SAME_TIME:
-            return np.array(samples[after])
+            return samples[after]
         if 0 < after < len(stamps):
             gap = stamps[after] - stamps[after - 1]
             if gap <= _WIDEST_GAP:
                 fraction = (stamp - stamps[after - 1]) / gap
                 return _interpolate(samples[after - 1], samples[after], fraction)
         if may_hold and samples[0] == samples[-1]:
-            return np.array(samples[0])
+            return samples[0]
         reason = f"TF has no {self.parent} to {self.child} at the input's stamp"
         if stamp < stamps[-1]:
             raise MissingTransformError(reason)
@@ -115,13 +117,11 @@ class _Link:
         raise MissingTransformError(reason, stamp - stamps[-1] - min(period, _SLOWEST_PERIOD))
 
 
-def _interpolate(first: Sample, second: Sample, fraction: float) -> np.ndarray:
+def _interpolate(first: Sample, second: Sample, fraction: float) -> Sample:
     """Blend linearly. The quaternion is normalized later."""
-    start = np.array(first)
-    end = np.array(second)
-    if start[3:] @ end[3:] < 0:  # q and -q are the same rotation; take the short way
-        end[3:] *= -1
-    return start + (end - start) * fraction
+    if sum(map(operator.mul, first[3:], second[3:])) < 0:  # q and -q are the same rotation
+        second = second[:3] + [-number for number in second[3:]]
+    return [start + (end - start) * fraction for start, end in zip(first, second, strict=True)]
 
 
 class TransformTree:
@@ -210,7 +210,7 @@ class TransformTree:
             MissingTransformError: The frames are not joined, or not at that time.
         """
         if target == source:
-            return np.eye(4)
+            return _IDENTITY.copy()
         deadline = time.monotonic() + (self.patience if may_wait else 0)
         with self._changed:
             while True:
@@ -233,7 +233,7 @@ class TransformTree:
 
     def _up_to(self, ancestor: str, frame: str, stamp: float, may_hold: bool) -> np.ndarray:
         """Return T_ancestor_frame."""
-        T = np.eye(4)
+        T = _IDENTITY
         while frame != ancestor:
             link = self._links[frame]
             T = link.at(stamp, may_hold) @ T

@@ -3,6 +3,8 @@
 import numpy as np
 
 from lidar_detection_py import ops
+from lidar_detection_py.clouds.sieve import SiftedCloud
+from lidar_detection_py.localization.ndt.scan import PreparedScan
 from lidar_detection_py.recordings import trajectories, types
 from lidar_detection_py.replay import results, rows
 from lidar_detection_py.replay.chain import Facts
@@ -29,6 +31,7 @@ class Finisher:
 
     def warm_up(self) -> None:
         types.ros2()
+        PreparedScan(SiftedCloud(np.ones((1, 4), np.float32), np.array([1]))).deskewed()
         ops.points_in_boxes(np.ones((1, 3), np.float32), np.ones((1, 7), np.float32))
 
     def process(self, frame: Frame) -> Frame:

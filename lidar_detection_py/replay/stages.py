@@ -110,7 +110,7 @@ class Stages:
     def _start(self, has_bag: bool, loaded: Loaded | None) -> None:
         """Load the map and the model, here or in other processes."""
         is_spread = self.total >= _LONG_RUN and CORES >= _MANY_CORES
-        finishers = min(CORES // 3, _MOST_FINISHERS) if has_bag else 1
+        finishers = min(CORES // 2, _MOST_FINISHERS) if has_bag else 1
         if is_spread and (loaded is None or self.total >= _LONG_RUN_IN_SUITE):
             makers = [partial(make, Loaded()) for make in self._makers.values()]
             chain = Chain(makers, Finisher, finishers)

@@ -9,6 +9,7 @@ from lidar_detection_py.detection.classes import UNKNOWN
 from lidar_detection_py.messages.objects import colour_of
 from lidar_detection_py.pipelines.tracking import Tracked
 from lidar_detection_py.tracking import Tracks
+from lidar_detection_py.tracking.trails import points_of
 
 _SLOWEST_ARROW = 0.5  # m/s
 _ARROW = "-|>, head_length=4, head_width=1.5"  # in points, so that it suits any scale
@@ -31,7 +32,7 @@ def draw_tracks(axes: Axes, tracked: Tracked) -> None:
     for index in _worth_drawing(tracks):
         number = int(tracks.ids[index])
         colour = colour_of(tracks, index)
-        trail = transforms.apply(tracked.T_objects_tracks, np.array(tracked.trails[number]))
+        trail = transforms.apply(tracked.T_objects_tracks, points_of(tracked.trails[number]))
         axes.plot(trail[:, 0], trail[:, 1], ":", color=colour, linewidth=1.2)
         if tracks.unseen[index] > 0:  # no detected box shows where it is
             axes.plot(*outline(tracks.boxes[index]).T, "--", color=colour, linewidth=0.8)

@@ -89,7 +89,7 @@ def test_processes_give_the_result_of_one(tmp_path, monkeypatch):
     options = ("in.bag", "--map", "map.npy", "--initial-pose", "0 0 0", "--config", "tf.yaml")
     assert small_world.run("replay", *options, "--out", "one") == 0
     monkeypatch.setattr(stages, "_LONG_RUN", 0)
-    monkeypatch.setattr(stages, "CORES", 6)
+    monkeypatch.setattr(stages, "CORES", 4)
     monkeypatch.delattr(stages.OfflineLocalizer, "process")  # so that it cannot run here
     assert small_world.run("replay", *options, "--out", "many") == 0
 
