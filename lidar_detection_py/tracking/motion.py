@@ -28,7 +28,8 @@ from lidar_detection_py.tracking.layout import (
     Y,
     inner,
 )
-from lidar_detection_py.tracking.modes import Mode, MotionModel
+from lidar_detection_py.tracking.modes import MotionModel
+from lidar_detection_py.tracking.process_noise import add_noise, add_turning, rotated
 
 # Standard deviations of a new track's velocity.
 _ROAD_SPEED = 22.0  # along a vehicle's heading
@@ -38,10 +39,6 @@ _NEW_YAW_RATE = 0.3
 _UNKNOWN_VARIANCE = 1e3
 
 _STOPPING_SHARE = 0.2  # of the manoeuvres, which otherwise end in cruising
-_FREE_ACCELERATION = 0.7  # of a pedestrian, relative to a vehicle's
-_FREE_YAW_DRIFT = 5.0  # likewise
-_CLUSTER_TURN = 0.25  # radians by which a moving cluster's course changes in a second
-_CLUSTER_DRIFT = 0.1  # the most of a mode's position noise. With more, a slow car seems to stand.
 _SIDE_SLIP = 0.15  # m/s by which a vehicle's centre moves sideways
 _HEAD_VELOCITY_GATE = 12.0  # squared standard deviations
 _STRAY_CENTRE = 6.0  # likewise
@@ -62,7 +59,7 @@ def start(track: Record, measurement: Record, model: MotionModel) -> None:
     may_be_car = measurement.kind == UNCLASSIFIED and is_large
     along = _ROAD_SPEED if measurement.kind == WHEELED or may_be_car else _SLOW_SPEED
     across = _ROAD_SPEED if may_be_car else _SLOW_SPEED
-    xx, xy, yy = _rotated(along * along, across * across, measurement.yaw)
+    xx, xy, yy = rotated(along * along, across * across, measurement.yaw)
     for mode in range(MODE_COUNT):
         track.mode_probabilities[mode] = standing if mode == STANDING else (1 - standing) / 2
         x = track.mode_states[mode]
@@ -105,9 +102,9 @@ def predict(tracks: np.ndarray, dt: float, model: MotionModel, transitions: np.n
             else:
                 _set_to_zero(x, P, ACCELERATION)
             frame_yaw_rate = model.frame_yaw_rate if mode == MANOEUVRING else 0.0
-            _add_noise(x, P, dt, model.modes[mode], track.kind, frame_yaw_rate)
+            add_noise(x, P, dt, model.modes[mode], track.kind, frame_yaw_rate)
             if mode == MANOEUVRING and track.kind == UNCLASSIFIED and track.is_moving:
-                _add_turning(x, P, dt)
+                add_turning(x, P, dt)
         _merge(track)
         track.unseen += dt
 
@@ -352,58 +349,3 @@ def _integrate_acceleration(x: np.ndarray, cos: float, sin: float, dt: float) ->
     x[Y] += sin * change * dt / 2
     x[VX] += cos * change
     x[VY] += sin * change
-
-
-@inner
-def _add_noise(
-    x: np.ndarray, P: np.ndarray, dt: float, mode: Mode, kind: int, frame_yaw_rate: float
-) -> None:
-    if kind == WHEELED:
-        xx, xy, yy = _rotated(mode.along * mode.along, mode.across * mode.across, x[YAW])
-        yaw_drift = mode.yaw
-    else:
-        xx = yy = mode.along * mode.along * _FREE_ACCELERATION * _FREE_ACCELERATION
-        xy = 0.0
-        yaw_drift = mode.yaw * _FREE_YAW_DRIFT
-    drift = min(mode.position, _CLUSTER_DRIFT) if kind == UNCLASSIFIED else mode.position
-    # When the frame turns, an object swings sideways in proportion to its distance.
-    swing = frame_yaw_rate * frame_yaw_rate
-    xx += swing * x[Y] * x[Y]
-    xy -= swing * x[X] * x[Y]
-    yy += swing * x[X] * x[X]
-    for a in range(2):
-        _add_acceleration(P, X + a, VX + a, X + a, VX + a, yy if a else xx, dt)
-        _add_acceleration(P, X + a, VX + a, Y - a, VY - a, xy, dt)
-        P[X + a, X + a] += drift * drift * abs(dt)
-    _add_acceleration(P, YAW, YAW_RATE, YAW, YAW_RATE, mode.yaw_rate * mode.yaw_rate, dt)
-    P[YAW, YAW] += yaw_drift * yaw_drift * abs(dt)
-
-
-@inner
-def _add_turning(x: np.ndarray, P: np.ndarray, dt: float) -> None:
-    """Let a cluster follow a bend. It may be a vehicle, but its box gives no turn rate."""
-    sideways = (-x[VY] * _CLUSTER_TURN, x[VX] * _CLUSTER_TURN)
-    for a in range(2):
-        for b in range(2):
-            _add_acceleration(P, X + a, VX + a, X + b, VX + b, sideways[a] * sideways[b], dt)
-
-
-@jit(inline="always")
-def _add_acceleration(
-    P: np.ndarray, row: int, row_rate: int, column: int, column_rate: int, density: float, dt: float
-) -> None:
-    """Add the covariance that white acceleration causes between two values and their rates."""
-    added = density * abs(dt)
-    P[row, column] += added * dt * dt / 3
-    P[row, column_rate] += added * dt / 2
-    P[row_rate, column] += added * dt / 2
-    P[row_rate, column_rate] += added
-
-
-@inner
-def _rotated(along: float, across: float, yaw: float) -> tuple[float, float, float]:
-    """Return xx, xy and yy of the covariance with these variances along and across a heading."""
-    cos = math.cos(yaw)
-    sin = math.sin(yaw)
-    excess = along - across
-    return across + excess * cos * cos, excess * cos * sin, across + excess * sin * sin

@@ -36,6 +36,7 @@ from lidar_detection_py.detection.obstacles.layout import (
     SUNKEN_WINDOW,
     UPRIGHT_HEIGHT,
     UPRIGHT_LEAN,
+    VALLEY,
     WINDOW,
     Footing,
 )
@@ -214,7 +215,8 @@ def _is_seed(patches: np.ndarray, index: int, scene: Record) -> bool:
             if rise > STEEPEST * _distance(patch, other):
                 return False
             is_level = False
-    if is_level or reach > RUN_REACH or HILL < patch.z < STEEPEST * reach:
+    is_hilly = HILL < patch.z < STEEPEST * reach or patch.z < VALLEY
+    if is_level or is_hilly or reach > RUN_REACH:
         return True
     # One ring of a sparse lidar looks the same on a slope and on a car, but for its length.
     for forward, sideways in ((1, PATCH_SIDE), (PATCH_SIDE, 1)):
@@ -306,8 +308,9 @@ def _fit_to_seeds(patches: np.ndarray, index: int, scene: Record) -> None:
             syy += weight * y * y
             sxz += weight * x * z
             syz += weight * y * z
-    if not total:  # no ground in sight, so all of the patch is above it
-        patch.ground = min(0, patch.z - 2 * scene.min_height)
+    if not total:  # no ground in sight, so the patch has a glimpse of it or is wholly above it
+        is_low = patch.z < scene.min_height
+        patch.ground = min(0, patch.z if is_low else patch.z - 2 * scene.min_height)
         return
     xx = sxx - sx * sx / total + SHORT_SPREAD**2 * total
     xy = sxy - sx * sy / total

@@ -188,8 +188,8 @@ __device__ bool is_seed(const Patch* patches, int index, const Scene& scene) {
     is_level &= rise <= 0;
   });
   if (__any_sync(ALL_LANES, is_too_steep)) return false;
-  const bool is_hill = patch.z > HILL && patch.z < STEEPEST * reach;
-  if (__all_sync(ALL_LANES, is_level) || reach > RUN_REACH || is_hill) return true;
+  const bool is_hilly = (patch.z > HILL && patch.z < STEEPEST * reach) || patch.z < VALLEY;
+  if (__all_sync(ALL_LANES, is_level) || is_hilly || reach > RUN_REACH) return true;
   // Lanes 0 and 1 run both ways along x, and lanes 2 and 3 along y.
   const int forward = lane() & 2 ? PATCH_SIDE : 1, sideways = lane() & 2 ? 1 : PATCH_SIDE;
   const Run run = run_from(patches, index, lane() & 1 ? -forward : forward, sideways, step);
@@ -224,8 +224,8 @@ __device__ Ground fit_to_seeds(const Patch* patches, int index, float min_height
     syz += weight * y * z;
   });
   total = warp_sum(total);
-  // With no ground in sight, all of the patch is above it.
-  if (!total) return {fminf(0, patch.z - 2 * min_height), 0};
+  // With no ground in sight, the patch has a glimpse of it or is wholly above it.
+  if (!total) return {fminf(0, patch.z < min_height ? patch.z : patch.z - 2 * min_height), 0};
   const auto mean = [=](float sum) { return warp_sum(sum) / total; };
   const float x = mean(sx), y = mean(sy), z = mean(sz);
   const float xx = mean(sxx) - x * x + spread;

@@ -38,10 +38,14 @@ _SIGNIFICANCE_IF_LOWEST = 0.9  # if no more than stray points lie below it
 _STRAY = 0.03  # of its votes
 _NARROWEST = 0.15  # metres: the standard deviation of the inliers, across their main direction
 
-# A surface above a lidar is the ground of an upturned one, if next to nothing lies beyond it, and:
-_LOWEST_CEILING = 0.5  # it is nearer than so many metres,
-_TALL = 3.0  # or things reach so many metres to the lidar's other side, where a floor would be,
-_OPEN = 0.85  # or it has this share of the votes, which a ceiling would share with walls
+# Telling the ground above an upturned lidar from a ceiling
+_LOWEST_CEILING = 0.5  # metres above the lidar
+_UNEVEN = 0.03  # the slope by which far ground may leave its plane
+_TALL = 3.0  # metres past the lidar, where a room would have its floor
+_DOWNWARD = 0.07  # the slope of a beam that looks for the floor
+_FAR = 12.0  # metres
+_WIDE = 0.1  # the share of the votes that open ground has further away,
+_BARE = 0.15  # or that is left for all else
 
 _HIGHEST_GUESS = 1.5  # metres. With more, what is level with the sensor might count as overhead.
 
@@ -114,14 +118,20 @@ def _upturned_ground(rows: Array, T_target_sensor: np.ndarray) -> GroundPlane | 
     if ground is None:
         return None
     heights = T_rolled_sensor[:3, :3] @ ground.normal @ sample[:3, :count] + ground.height
+    ranges = np.hypot(sample[0, :count], sample[1, :count])
     shares = sample[3, :count] / sample[3, :count].sum()
-    beyond = shares[heights < -3 * _TOLERANCE].sum()
-    standing = shares[heights > 3 * _TOLERANCE].sum()
+    is_standing = heights > 3 * _TOLERANCE
+    standing = shares[is_standing].sum()
+    beyond = shares[heights < -3 * _TOLERANCE - _UNEVEN * ranges].sum()
     if beyond > _STRAY or beyond >= standing:
         return None
-    has_tall_things = np.mean(heights > ground.height + _TALL) > _STRAY / 10
-    is_open = 1 - standing > _OPEN
-    return ground if ground.height < _LOWEST_CEILING or has_tall_things or is_open else None
+    past_lidar = heights - ground.height
+    if ground.height < _LOWEST_CEILING or np.mean(past_lidar > _TALL) > _STRAY / 10:
+        return ground
+    # Under a wide ceiling, a lidar may not see the floor for furniture. But then it looks down.
+    is_open = standing < _BARE or shares[~is_standing & (ranges > _FAR)].sum() > _WIDE
+    looks_down = np.mean(past_lidar > _DOWNWARD * ranges) > _STRAY / 3
+    return ground if is_open and not looks_down and ground.height < _TALL else None
 
 
 def ceiling_height(rows: Array, T_target_sensor: np.ndarray) -> float:
