@@ -153,6 +153,63 @@ __device__ inline Bucket stretch_to_search(const Arena& arena, const Cells& cell
   return stretch;
 }
 
+// A lane's view of one box's rivals so far.
+struct Verdict {
+  Contender awaited;  // the best rival that is still open, or else the box
+  int state = KEPT;
+
+  // Looks at the entry `at` of by_cell.
+  template <class Rule>
+  __device__ void consider(const Arena& arena, const Contender& box, int at, Rule removes) {
+    const Contender other = arena.by_cell[at];
+    const int fate = ((const volatile int*)arena.state)[at];
+    const bool is_open = fate != KEPT && fate != REMOVED;
+    const bool matters = (fate == KEPT && other.beats(box)) || (is_open && other.beats(awaited));
+    if (matters && circles_touch(other, box) && removes(other, box)) {
+      state = fate == KEPT ? REMOVED : at;
+      awaited = other;
+    }
+  }
+
+  __device__ bool is_removed_by_any_lane() const { return __any_sync(ALL_LANES, state == REMOVED); }
+
+  // Waits for the warp's best open rival: it is the likeliest to be kept, which spares a second look.
+  __device__ int of_whole_warp() {
+    for (int step = 16; step; step /= 2) {
+      Contender theirs;
+      theirs.rank = __shfl_xor_sync(ALL_LANES, awaited.rank, step);
+      theirs.index = __shfl_xor_sync(ALL_LANES, awaited.index, step);
+      const int their_state = __shfl_xor_sync(ALL_LANES, state, step);
+      if (theirs.beats(awaited)) {
+        awaited = theirs;
+        state = their_state;
+      }
+    }
+    return state;
+  }
+};
+
+// So few boxes are compared with each other sooner than they are sorted into cells.
+__device__ inline bool are_few(int count) { return count <= 512; }
+
+// The whole warp looks at all of a few boxes, and returns the new state of one.
+template <class Rule>
+__device__ int judge_among_few(const Arena& arena, int count, const Contender& box, Rule removes) {
+  unsigned rivals = 0;  // a bit for each of this lane's boxes
+#pragma unroll 4
+  for (int turn = 0; 32 * turn < count; ++turn) {
+    const int at = 32 * turn + lane();
+    const Contender other = arena.by_cell[min(at, count - 1)];
+    rivals |= unsigned((at < count) & other.beats(box) & circles_touch(other, box)) << turn;
+  }
+  Verdict verdict{box};
+  for (; __any_sync(ALL_LANES, rivals != 0); rivals &= rivals - 1) {
+    if (rivals) verdict.consider(arena, box, 32 * (__ffs(rivals) - 1) + lane(), removes);
+    if (verdict.is_removed_by_any_lane()) return REMOVED;
+  }
+  return verdict.of_whole_warp();
+}
+
 // The whole warp looks at one box's neighbours, and returns its new state.
 template <class Rule>
 __device__ int judge(const Arena& arena, const Cells& cells, int count, const Contender& box,
@@ -163,43 +220,21 @@ __device__ int judge(const Arena& arena, const Cells& cells, int count, const Co
   int ends[SEARCHED_BUCKETS];
   for (int c = 0; c < SEARCHED_BUCKETS; ++c) ends[c] = __shfl_sync(ALL_LANES, end, c);
   const int total = ends[SEARCHED_BUCKETS - 1];
-  const volatile int* state = arena.state;
-  Contender awaited = box;
-  int verdict = KEPT;
+  Verdict verdict{box};
   for (int done = 0; done < total; done += 32) {
     const int k = done + lane();
     int owner = 0;  // the lane whose stretch holds neighbour k
     for (int c = 0; c < SEARCHED_BUCKETS - 1; ++c) owner += k >= ends[c];
     const int at = k + __shfl_sync(ALL_LANES, stretch.start + stretch.length - end, owner);
-    if (k < total) {
-      const Contender other = arena.by_cell[at];
-      const int fate = state[at];
-      const bool is_open = fate != KEPT && fate != REMOVED;
-      const bool matters = (fate == KEPT && other.beats(box)) || (is_open && other.beats(awaited));
-      if (matters && circles_touch(other, box) && removes(other, box)) {
-        verdict = fate == KEPT ? REMOVED : at;
-        awaited = other;
-      }
-    }
-    if (__any_sync(ALL_LANES, verdict == REMOVED)) return REMOVED;
+    if (k < total) verdict.consider(arena, box, at, removes);
+    if (verdict.is_removed_by_any_lane()) return REMOVED;
   }
-  // Wait for the best open rival: it is the likeliest to be kept, which spares a second look.
-  for (int step = 16; step; step /= 2) {
-    Contender theirs;
-    theirs.rank = __shfl_xor_sync(ALL_LANES, awaited.rank, step);
-    theirs.index = __shfl_xor_sync(ALL_LANES, awaited.index, step);
-    const int their_verdict = __shfl_xor_sync(ALL_LANES, verdict, step);
-    if (theirs.beats(awaited)) {
-      awaited = theirs;
-      verdict = their_verdict;
-    }
-  }
-  return verdict;
+  return verdict.of_whole_warp();
 }
 
 // Judges the `count` boxes of by_cell until each is kept or removed.
-template <class Rule, class Keep>
-__device__ void settle(const Arena& arena, const Cells& cells, int count, Rule removes, Keep keep) {
+template <class Judge, class Keep>
+__device__ void settle(const Arena& arena, int count, Judge judge_box, Keep keep) {
   volatile int* state = arena.state;
   // Each lane watches boxes of its own, and never blocks on one, so no cycle of waits can form.
   for (bool open = true; __any_sync(ALL_LANES, open);) {
@@ -217,7 +252,7 @@ __device__ void settle(const Arena& arena, const Cells& cells, int count, Rule r
       for (; due; due &= due - 1) {
         const int owner = __ffs(due) - 1;
         const Contender box = arena.by_cell[first + owner * warp_count()];
-        const int verdict = judge(arena, cells, count, box, removes);
+        const int verdict = judge_box(box);
         if (lane() != owner) continue;
         state[mine] = verdict;
         if (verdict == KEPT) keep(box);
@@ -231,6 +266,19 @@ __device__ void settle(const Arena& arena, const Cells& cells, int count, Rule r
 template <class Rule, class Keep>
 __device__ void suppress(const Arena& arena, const Roster& all, Rule removes, Keep keep) {
   const int count = all.tally->count;
+  if (are_few(count)) {
+    FOR_EACH(i, count) {
+      const Contender box = all.members[i];
+      arena.by_cell[i] = box;
+      arena.state[i] = box.radius > 0 ? FRESH : REMOVED;  // which no other box heeds
+      if (!(box.radius > 0)) keep(box);
+    }
+    sync_grid(arena.gate);
+    settle(arena, count, [&](const Contender& box) { return judge_among_few(arena, count, box, removes); }, keep);
+    sync_grid(arena.gate);
+    return;
+  }
+
   const Cells cells(all);
   // A counting sort by bucket: count, give each bucket its stretch, and fill them.
   FOR_EACH(i, count) {
@@ -255,7 +303,8 @@ __device__ void suppress(const Arena& arena, const Roster& all, Rule removes, Ke
     }
   }
   sync_grid(arena.gate);
-  settle(arena, cells, all.tally->placed, removes, keep);
+  const int placed = all.tally->placed;
+  settle(arena, placed, [&](const Contender& box) { return judge(arena, cells, placed, box, removes); }, keep);
   sync_grid(arena.gate);
 }
 

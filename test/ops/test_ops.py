@@ -83,7 +83,7 @@ def test_measures_match_shapely_anywhere(put, rng, shift, dtype):
     assert not areas[oracles.overlap(grown, b) == 0].any()
 
 
-@pytest.mark.parametrize("count", [1, 33, 700, 3000])
+@pytest.mark.parametrize("count", [1, 33, 512, 700, 3000])
 @pytest.mark.parametrize("by_class", [False, True])
 def test_nms_is_sequential_greedy(put, rng, count, by_class):
     boxes = scatter(rng, count, half=np.sqrt(count))

@@ -217,7 +217,7 @@ KERNEL decode_frame(const __grid_constant__ Job job) {
     };
     suppress(arena, candidates, removes, add_spaced);
     arena.empty_buckets(candidates.tally->count);
-    if (by_iou) sync_grid(arena.gate);
+    if (by_iou && !are_few(candidates.tally->count)) sync_grid(arena.gate);  // few use no buckets
   }
   if (by_iou) {
     const auto removes = [&](const Contender& better, const Contender& box) {
