@@ -59,8 +59,8 @@ def rows_of(name, folder, precision, make_peer=None):
 
     for scan, points in scans().items():
         peers = {}
+        see_many_objects(ours, points)
         if make_peer:
-            see_many_objects(ours, points)
             pillars = Pillarizer(ours.config, "cuda")(points)
             network = make_peer(pillars)
             assert_alike(network(pillars), ours.network(pillars))

@@ -11,10 +11,12 @@ pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
 
 import sample_centerpoints
+from round_weights import round_weights
 
 from lidar_detection_py.compute import cudnn
 from lidar_detection_py.compute.device import to_host
 from lidar_detection_py.detection import Detector, Pillarizer
+from lidar_detection_py.detection.models import find_model
 from lidar_detection_py.detection.networks.fused.layout import Format
 from lidar_detection_py.detection.networks.fused.schedule import PATCHES
 
@@ -37,6 +39,8 @@ def load(request, monkeypatch):
         return cuda.FusedNetwork(model, config, request.param)
 
     def load_fused(model, **settings):
+        if request.param == Format.PAIR:
+            round_weights(find_model(model).head)
         detector = Detector.load(model, "cuda", **settings)
         assert detector.network.format == request.param
         return detector
@@ -50,6 +54,7 @@ def load(request, monkeypatch):
     "options",
     [
         WITH_PATCHES,
+        {"grid": (44, 68), "task_sizes": (5,), "hidden_width": 64},
         {"task_sizes": (1, 2, 2), "downsample": 2, "style": "masked", "width": 70},
         {"neck": 24, "width": 6, "style": "tile", "pillars": 4000, "ending": "Log"},
     ],
@@ -121,6 +126,19 @@ def test_cuda_repeats_exactly_on_any_thread_and_stream(tmp_path, load, cupy):
         found = thread.submit(after_other_clouds).result()
     np.testing.assert_array_equal(found.boxes, expected.boxes)
     np.testing.assert_array_equal(found.scores, expected.scores)
+
+
+def test_cuda_gives_the_same_tensors_at_any_pace(tmp_path):
+    from lidar_detection_py.detection.networks.fused.pacing import Pace
+
+    folder = sample_centerpoints.write(tmp_path, grid=(60, 76))
+    found = []
+    for pace in (Pace(), Pace(1, 3), Pace(0.5, 40)):
+        detector = Detector.load(folder, "cuda", precision="fp16")
+        first, second = detector.network._launches._levels_aside
+        first.pace = second.pace = pace
+        found.append(tensors_of(detector, sample_centerpoints.cloud(detector.config)))
+        np.testing.assert_array_equal(found[-1], found[0])
 
 
 def test_cuda_takes_pillars_from_the_cpu_but_not_of_other_settings(tmp_path):

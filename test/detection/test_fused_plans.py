@@ -9,6 +9,7 @@ pytest.importorskip("onnxruntime")
 import fused_oracle
 import sample_centerpoints
 import sample_models
+from round_weights import round_weights
 
 from lidar_detection_py.detection import Detector, Pillarizer
 from lidar_detection_py.detection.models import find_model
@@ -23,7 +24,7 @@ from lidar_detection_py.detection.networks.fused.model import Model
 from lidar_detection_py.detection.networks.fused.tracing import UnknownGraphError
 from lidar_detection_py.detection.networks.graphs import Graph
 
-TOLERANCES = {Format.HALF: 0.02, Format.SPLIT: 1e-4, Format.FLOAT: 1e-4}
+TOLERANCES = {Format.HALF: 0.02, Format.SPLIT: 1e-4, Format.FLOAT: 1e-4, Format.PAIR: 1e-4}
 
 
 def traced(folder, config):
@@ -33,6 +34,8 @@ def traced(folder, config):
 
 
 def assert_as_onnx_runtime(folder, points, number_format):
+    if number_format == Format.PAIR:
+        round_weights(find_model(folder).head)
     detector = Detector.load(folder, "cpu")
     config = detector.config
     pillars = Pillarizer(config, "cpu")(
@@ -63,7 +66,7 @@ def test_the_tasks_give_onnx_runtimes_tensors(tmp_path, monkeypatch, options, nu
         sample_centerpoints.write(tmp_path, **options), None, number_format
     )
     assert sum(isinstance(task, schedule.Export) for task in plan.on_grid) == 2
-    assert plan.size < sum(buffer.size for buffer in plan.offsets) * (2, 6, 4)[number_format]
+    assert plan.size < sum(buffer.size for buffer in plan.offsets) * (2, 6, 4, 4)[number_format]
 
 
 def test_boxes_from_patches_are_the_same_up_to_the_grids_edge(tmp_path, monkeypatch):
@@ -71,7 +74,45 @@ def test_boxes_from_patches_are_the_same_up_to_the_grids_edge(tmp_path, monkeypa
     monkeypatch.setattr(schedule, "PATCHES", 200)
     folder = sample_centerpoints.write(tmp_path, task_sizes=(1, 2))
     plan = assert_as_onnx_runtime(folder, None, Format.SPLIT)
-    assert sum(isinstance(task, schedule.Convolve) for task in plan.on_patches) == 2
+    assert sum(isinstance(task, schedule.Convolve) for task in plan.on_patches) == 1
+
+
+def test_a_narrow_last_layer_is_part_of_its_export(tmp_path):
+    folder = sample_centerpoints.write(tmp_path, task_sizes=(5,), hidden_width=64)
+    plan = assert_as_onnx_runtime(folder, None, Format.HALF)
+    assert sum(isinstance(task, schedule.ExportNarrow) for task in plan.on_grid) == 1
+
+
+def test_weights_are_short_only_after_rounding_which_changes_little(tmp_path):
+    folder = sample_centerpoints.write(tmp_path)
+    before = Detector.load(folder, "cpu")
+    assert not traced(folder, before.config).has_short_weights
+    round_weights(find_model(folder).head)
+    assert traced(folder, before.config).has_short_weights
+    pillars = Pillarizer(before.config, "cpu")(sample_centerpoints.cloud(before.config))
+    expected = before.network(pillars)
+    for name, tensor in Detector.load(folder, "cpu").network(pillars).items():
+        np.testing.assert_allclose(tensor, expected[name], atol=0.01)
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+def test_a_head_that_reorders_and_negates_its_outputs_as_autowares_exporter_does(
+    tmp_path, auto_pad
+):
+    folder = sample_centerpoints.write(tmp_path, downsample=2)
+    network = sample_centerpoints.Layers(canvas=[1, 32, 20, 28])
+    weights = network.random(16, 32, 3, 3, inputs=300)
+    shared = network.add("Conv", "canvas", weights, strides=[2, 2], auto_pad=auto_pad)
+    hm, reg, height, dim, rot = (network.convolve(shared, 16, count) for count in (2, 2, 1, 3, 2))
+    outputs = [
+        network.add("Div", hm, np.float32(3), name="hm"),
+        network.add("Slice", reg, [-1], [-9], [1], [-1], name="reg"),
+        network.add("Sub", np.float32(1), height, name="height"),
+        network.add("Gather", dim, [1, 0, 2], axis=1, name="dim"),
+        network.add("Gather", network.add("Neg", rot), [1, 0], axis=1, name="rot"),
+    ]
+    network.save(find_model(folder).head, *outputs)
+    assert_as_onnx_runtime(folder, None, Format.FLOAT)
 
 
 def test_the_starter_model_runs_fused(street):
@@ -128,13 +169,13 @@ def test_an_unusual_encoder_is_not_guessed_at(tmp_path, operator, inputs, attrib
         ("LeakyRelu", [], {}, "the operator LeakyRelu"),
         ("Conv", [np.ones((8, 4, 3, 3), "f4")], {"group": 2}, "with groups"),
         ("Conv", [np.ones((8, 8, 3, 3), "f4")], {"dilations": [2, 2]}, "with dilation"),
-        ("Conv", [np.ones((8, 8, 3, 3), "f4")], {"auto_pad": "SAME_UPPER"}, "with auto_pad"),
         ("ConvTranspose", [np.ones((8, 8, 3, 3), "f4")], {"strides": [2, 2]}, "whose stride"),
         ("Pad", [[0, 0, 1, 1] * 2], {"mode": "edge"}, "does not put zeros"),
         ("Pad", [[0, 0, 1, 1] * 2, np.float32(1)], {}, "does not put zeros"),
         ("Resize", [np.float32([]), np.float32([1, 1, 2, 2])], {"mode": "linear"}, "interpolates"),
         ("Resize", [np.float32([]), np.float32([1, 1, 1.5, 1.5])], {}, "no whole factor"),
         ("Slice", [[-1], [-99], [3], [-1]], {}, "not along the channels"),
+        ("Gather", [[1, 0, 2, 3, 4, 5]], {"axis": 2}, "not along the channels"),
         ("Concat", ["canvas"], {"axis": 2}, "not along the channels"),
         ("Add", [np.ones((6, 6), "f4")], {}, "differs from cell to cell"),
         ("Mul", ["canvas"], {}, "not constant"),

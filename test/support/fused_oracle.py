@@ -13,6 +13,7 @@ FUNCTIONS = {
     "IsEqual": np.equal,
     "IsGreater": np.greater,
     "IsLess": np.less,
+    "Choice": np.where,
     "Logarithm": np.log,
     "Root": np.sqrt,
     "Magnitude": np.abs,
@@ -55,6 +56,12 @@ def shuffled(images, factor):
     return squares.reshape(1, rows * factor, columns * factor, -1)
 
 
+def as_loaded(matrix, source):
+    by_lane = weights.fragments(matrix, source.channels)
+    rows = by_lane.transpose(np.argsort(weights.FRAGMENT_AXES)).reshape(-1, source.channels)
+    return rows[: len(matrix)].astype("f4")
+
+
 class Machine:
     def __init__(self, model, number_format):
         self.model = model
@@ -82,30 +89,28 @@ class Machine:
                 self.run(task)
         for task in [] if uses_patches else self.schedule.instead_of_patches:
             self.run(task)
-        for first in range(0, len(every_cell) if uses_patches else 0, schedule.PATCHES):
-            self.cells = np.resize(every_cell[first:], schedule.PATCHES)
+        for first in range(0, len(every_cell) if uses_patches else 0, self.schedule.patches):
+            self.cells = np.resize(every_cell[first:], self.schedule.patches)
             for task in self.schedule.on_patches:
                 self.run(task)
         return {name: self.outputs[name].reshape(1, -1, *self.grid) for name in self.model.names}
 
     def stored(self, buffer):
-        dtype = np.float32 if self.format == Format.FLOAT else np.float16
-        parts = 3 if self.format == Format.SPLIT else 1
-        shape = buffer.patches, buffer.rows, buffer.columns, parts * buffer.channels
-        return np.ndarray(shape, dtype, self.memory, self.schedule.offsets[buffer])
+        shape = buffer.patches, buffer.rows, buffer.columns, self.format.parts * buffer.channels
+        return np.ndarray(shape, self.format.dtype, self.memory, self.schedule.offsets[buffer])
 
     def load(self, buffer):
         values = self.stored(buffer).astype(np.float32)
-        if self.format != Format.SPLIT:
+        if self.format.parts == 1:
             return values
-        low, high, _ = np.split(values, 3, axis=3)
+        low, high, *_ = np.split(values, self.format.parts, axis=3)
         return (low / LOW_SCALE + high) / SPLIT_SCALE
 
     def store(self, buffer, values, first_channel=0):
         parts = [values]
-        if self.format == Format.SPLIT:
+        if self.format.parts > 1:
             high = (values * SPLIT_SCALE).astype(np.float16)
-            parts = [(values * SPLIT_SCALE - high) * LOW_SCALE, high, high]
+            parts = [(values * SPLIT_SCALE - high) * LOW_SCALE, high, high][: self.format.parts]
         for i, part in enumerate(parts):
             first = i * buffer.channels + first_channel
             self.stored(buffer)[..., first : first + part.shape[3]] = part
@@ -131,10 +136,7 @@ class Machine:
                 sums = sums.reshape(target.patches, target.rows, target.columns, target.channels)
                 self.store(target, sums.clip(0) if layer.has_relu else sums)
             case schedule.Upconvolve(source, target, layer, first_channel):
-                by_lane = weights.fragments(layer, source.channels).transpose(
-                    np.argsort(weights.FRAGMENT_AXES)
-                )
-                sums = self.load(source) @ by_lane.reshape(-1, source.channels).T.astype("f4")
+                sums = self.load(source) @ as_loaded(weights.square_by_square(layer), source).T
                 sums = shuffled(sums, layer.factor) + layer.bias
                 self.store(target, sums.clip(0) if layer.has_relu else sums, first_channel)
             case schedule.Blend(terms, target, first_channel, _, has_relu):
@@ -150,12 +152,25 @@ class Machine:
                 self.stored(target)[:] = (
                     self.stored(source)[0, rows, columns] * is_inside[..., None]
                 )
-            case schedule.ClearOutside(target):
-                self.stored(target)[~self.patch_cells(target.rows)[2]] = 0
+            case schedule.ExportHot(source, branch):
+                patches = self.load(source) * self.patch_cells(source.rows)[2][..., None]
+                runs, starts = weights.used_inputs(branch.layer, source.channels)
+                sums = [
+                    np.tensordot(patches[..., start : start + run.shape[2]], run, 3)
+                    for run, start in zip(runs, starts, strict=True)
+                ]
+                self.export(branch, np.transpose(sums))
+            case schedule.ExportNarrow(source, branch):
+                kernel = as_loaded(branch.layer.weights.reshape(-1, source.channels), source)
+                kernel = kernel.reshape(branch.layer.weights.shape)
+                self.export(branch, convolve(self.stored(source), kernel, (1, 1), (1, 1, 1, 1)))
             case schedule.Export(source, branch):
-                values = self.load(source).reshape(-1, source.channels)
-                values = iter((values[:, : branch.layer.channels] + branch.layer.bias).T)
-                for name, count in branch.channels.items():
-                    own = np.array([next(values) for _ in range(count)])
-                    planes = self.outputs.setdefault(name, np.zeros((count, np.prod(self.grid))))
-                    planes[:, self.cells] = np.log(own) if name in branch.logarithms else own
+                self.export(branch, self.load(source))
+
+    def export(self, branch, sums):
+        sums = sums.reshape(-1, sums.shape[-1])[:, : branch.layer.channels]
+        values = iter((sums + branch.layer.bias).T)
+        for name, count in branch.channels.items():
+            own = np.array([next(values) for _ in range(count)])
+            planes = self.outputs.setdefault(name, np.zeros((count, np.prod(self.grid))))
+            planes[:, self.cells] = np.log(own) if name in branch.logarithms else own

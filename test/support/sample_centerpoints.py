@@ -48,6 +48,8 @@ def encoder(path, width, style="expand", pillars="pillars"):
         count = network.add("ReduceSum", network.add("Cast", is_set, to=7), axes=[2])
         is_used = network.add("Cast", network.add("Greater", count, np.int64(0)), to=1)
         each = network.add("Mul", each, is_used)
+        is_small = network.add("Less", each, np.float32(0.5))
+        each = network.add("Where", is_small, each, np.float32(0.5))
     best = network.add("ReduceMax", each, axes=[1])
     if style == "tile":
         best = network.add("Tile", network.add("Reshape", best, [pillars, 1, 12]), [1, SLOTS, 1])
@@ -60,7 +62,7 @@ def encoder(path, width, style="expand", pillars="pillars"):
     return network.save(path, pooled)
 
 
-def head(path, width, grid, task_sizes, downsample, neck, ending=None):
+def head(path, width, grid, task_sizes, downsample, neck, hidden_width, ending):
     """SECOND's backbone and neck, and CenterHead. `ending` is an operator after each `dim`."""
     network = Layers(canvas=[1, width, *grid])
     first = network.block("canvas", width, 64)
@@ -78,14 +80,14 @@ def head(path, width, grid, task_sizes, downsample, neck, ending=None):
     for task, classes in enumerate(task_sizes):
         for kind, channels in (CHANNELS | {"hm": classes}).items():
             name = f"{kind}_{task}"
-            hidden = network.block(shared, 16, 12)
+            hidden = network.block(shared, 16, hidden_width)
             gain, bias = (0.5, -3) if kind == "hm" else (0.02, 1)
             if kind == "dim" and ending:
-                sizes = network.convolve(hidden, 12, channels, gain=gain, bias=3)
+                sizes = network.convolve(hidden, hidden_width, channels, gain=gain, bias=3)
                 outputs.append(network.add(ending, sizes, name=name))
             else:
                 form = {"gain": gain, "bias": bias, "name": name}
-                outputs.append(network.convolve(hidden, 12, channels, **form))
+                outputs.append(network.convolve(hidden, hidden_width, channels, **form))
     return network.save(path, *outputs)
 
 
@@ -93,8 +95,10 @@ def write(folder, grid=(20, 28), task_sizes=(2,), downsample=1, width=32, neck=6
     """Write a model folder whose pillars are 0.25 m wide. The options are `style` and so on."""
     folder.mkdir(exist_ok=True)
     ending = options.pop("ending", None)
+    hidden_width = options.pop("hidden_width", 12)
     encoder(folder / "pts_voxel_encoder.onnx", width, **options)
-    head(folder / "pts_backbone_neck_head.onnx", width, grid, task_sizes, downsample, neck, ending)
+    path = folder / "pts_backbone_neck_head.onnx"
+    head(path, width, grid, task_sizes, downsample, neck, hidden_width, ending)
     y, x = np.divide(grid, 8).tolist()
     model = {
         "class_names": [f"CLASS{i}" for i in range(sum(task_sizes))],

@@ -21,7 +21,7 @@ AUTOWARE_ORDER = ("heatmap", "reg", "height", "dim", "rot", "vel")
 
 # These only move or clamp numbers, so an activation shows through them.
 _PASSIVE = {"Identity", "Cast", "Clip", "Transpose", "Reshape", "Squeeze", "Unsqueeze"}
-_PASSIVE |= {"Concat", "Slice", "Split"}
+_PASSIVE |= {"Concat", "Slice", "Split", "Gather"}
 _ACTIVATIONS = {"heatmap": "Sigmoid", "dim": "Exp"}  # the decoder applies these itself
 _KINDS = re.compile(r"(?<![a-z])(heatmap|hm|reg|center_z|center|height|dim|rot|vel|iou)(?![a-z])")
 

@@ -3,7 +3,7 @@
     encoder.onnx -> encoder_tracing -> encoder_steps -> one kernel, on encoder.cuh
     head.onnx -> head_tracing -> layers -> branches -> schedule -> launches, on the .cu files
 
-Only `launches` and `cuda` need a GPU.
+Only `launches`, `pacing` and `cuda` need a GPU.
 """
 
 FUSED = "cuDNN"  # the `provider` of such a network

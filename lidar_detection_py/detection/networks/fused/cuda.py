@@ -33,7 +33,7 @@ from lidar_detection_py.detection.networks.fused.layout import (
     Format,
 )
 from lidar_detection_py.detection.networks.fused.model import Model
-from lidar_detection_py.detection.networks.fused.schedule import CELLS_PER_PATCH, PATCHES, Schedule
+from lidar_detection_py.detection.networks.fused.schedule import CELLS_PER_PATCH, Schedule
 from lidar_detection_py.detection.pillars import Pillars
 
 _NO_CELL_IS_HOT = np.float32(np.inf)
@@ -45,8 +45,9 @@ def load(model: Model, config: DetectorConfig) -> "FusedNetwork":
     """Return a network in the fastest format that keeps the settings' precision on this GPU."""
     if config.precision == "fp16":
         return FusedNetwork(model, config, Format.HALF)
+    split = Format.PAIR if model.has_short_weights else Format.SPLIT
     with contextlib.suppress(CudnnError):  # it takes engines that not every GPU has
-        return FusedNetwork(model, config, Format.SPLIT)
+        return FusedNetwork(model, config, split)
     return FusedNetwork(model, config, Format.FLOAT)
 
 
@@ -59,9 +60,10 @@ class FusedNetwork(Network):
         self.format = number_format
         self._device = cp.cuda.Device()
         self._pillar_shapes = config.pillars_shape[1:], config.pillar_grid
-        # Past this, it is quicker to take every cell.
-        self._most_patches = max(math.prod(config.grid) // CELLS_PER_PATCH, 2 * PATCHES)
         schedule = Schedule(model.canvas, model.branches, number_format)
+        self._patches = schedule.patches
+        # Past this, it is quicker to take every cell.
+        self._most_patches = max(math.prod(config.grid) // CELLS_PER_PATCH, 2 * self._patches)
 
         channels = {name: n for branch in model.branches for name, n in branch.channels.items()}
         planes = cp.zeros((1, sum(channels.values()), *config.grid), np.float32)
@@ -95,6 +97,7 @@ class FusedNetwork(Network):
         self._encode.load()
         self._launches.run_on_grid()
         self._launches.check_split()
+        self._launches.tune()
         self._find_first_boxes(_NO_CELL_IS_HOT)
         self._launches.run_instead_of_patches()
         synchronize()
@@ -114,7 +117,7 @@ class FusedNetwork(Network):
             return decoder.decode(self._outputs)
         # Waiting for the number of hot cells would leave the GPU idle, so go by the last frame's.
         expected = self._hot_cells.count
-        self._queue_boxes(expected, done=PATCHES)
+        self._queue_boxes(expected, done=self._patches)
         try:
             found = decoder.decode(self._outputs)
             if self._has_done_boxes(expected, self._hot_cells.update_count()):
@@ -125,7 +128,7 @@ class FusedNetwork(Network):
         return decoder.decode(self._outputs)
 
     def _queue_frame(self, pillars: Pillars, lowest_logit: np.float32) -> None:
-        """Queue all but the boxes after the first PATCHES hot cells."""
+        """Queue all but the boxes of the hot cells after the first batch of patches."""
         if (pillars.padded.shape[1:], pillars.index_of_cell.shape) != self._pillar_shapes:
             raise InputError("the pillars were made with other settings than the network's")
         features = cp.asarray(pillars.padded)
@@ -152,14 +155,14 @@ class FusedNetwork(Network):
         if hot_cells > self._most_patches:
             self._launches.run_instead_of_patches()
             return
-        for first in range(done, hot_cells, PATCHES):
+        for first in range(done, hot_cells, self._patches):
             self._launches.run_on_patches(first)
 
     def _has_done_boxes(self, expected: int, hot_cells: int) -> bool:
         """The two ways round differently, so only the one that is due gives a repeatable result."""
         if max(expected, hot_cells) > self._most_patches:
             return min(expected, hot_cells) > self._most_patches
-        return blocks_for(hot_cells, PATCHES) <= blocks_for(expected, PATCHES)
+        return blocks_for(hot_cells, self._patches) <= blocks_for(expected, self._patches)
 
 
 class _HotCells:

@@ -99,9 +99,9 @@ __device__ inline Vector<WIDTH> add_product(Vector<WIDTH> sum, const Vector<INPU
   return sum;
 }
 
-#define FUNCTION(Name, value)                                         \
-  struct Name {                                                       \
-    __device__ float operator()(float a, float b = 0) const { return value; } \
+#define FUNCTION(Name, value)                                                              \
+  struct Name {                                                                            \
+    __device__ float operator()(float a, float b = 0, float c = 0) const { return value; } \
   }
 
 FUNCTION(Larger, fmaxf(a, b));
@@ -111,6 +111,7 @@ FUNCTION(Quotient, a / b);
 FUNCTION(IsEqual, a == b);
 FUNCTION(IsGreater, a > b);
 FUNCTION(IsLess, a < b);
+FUNCTION(Choice, a ? b : c);
 FUNCTION(Logarithm, logf(a));
 FUNCTION(Root, sqrtf(a));
 FUNCTION(Magnitude, fabsf(a));

@@ -34,7 +34,7 @@ class Linear(Step):
 
 @dataclass(frozen=True, eq=False)
 class Function(Step):
-    """A function of one or two sources, channel by channel."""
+    """A function of up to three sources, channel by channel."""
 
     name: str  # in encoder.cuh
 

@@ -139,6 +139,7 @@ class _EncoderTracer(Tracer[_Labels]):
             "Not": self._negate,
             "Relu": lambda _, x: self._apply("Larger", x, np.zeros(())),
             "Clip": self._clip,
+            "Where": self._choose,
             "BatchNormalization": self._normalize,
             "MatMul": lambda node, x, matrix: self._multiply(x, -1, node.constant(matrix)),
             "Gemm": self._gemm,
@@ -195,6 +196,9 @@ class _EncoderTracer(Tracer[_Labels]):
 
     def _compare(self, node: Node, a: _Operand, b: _Operand) -> _Labels:
         return replace(self._apply(_COMPARISONS[node.operator], a, b), is_integer=True)
+
+    def _choose(self, _: Node, condition: _Operand, a: _Operand, b: _Operand) -> _Labels:
+        return self._apply("Choice", condition, a, b)
 
     def _clip(self, node: Node, x: _Labels, low: object = None, high: object = None) -> _Labels:
         for function, name, limit in [("Larger", "min", low), ("Smaller", "max", high)]:
@@ -345,6 +349,9 @@ class _EncoderTracer(Tracer[_Labels]):
     def _labels(self, operand: _Operand) -> _Labels:
         if isinstance(operand, _Labels):
             return operand
+        is_for_batch = operand.ndim == 3 and len(operand) == self._fixed_batch
+        if is_for_batch and (operand == operand[0]).all():  # as a folded zeros_like is
+            operand = operand[: self._pillars]
         values, places = np.unique(operand, return_inverse=True)
         if len(values) > _MOST_CHANNELS or not np.isfinite(values).all():
             raise UnknownGraphError("a constant that is infinite or very long")

@@ -1,5 +1,8 @@
 """Finding the layers of a backbone, neck and head in their ONNX graph."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from onnx import TensorProto
 
@@ -18,6 +21,7 @@ from lidar_detection_py.detection.networks.fused.layers import (
 from lidar_detection_py.detection.networks.fused.tracing import Node, Tracer, UnknownGraphError
 from lidar_detection_py.detection.networks.graphs import Graph
 
+_CHANNEL_AXES = (1, -3)
 # The ways to find the nearest cell that simply repeat cells, when the factor is whole.
 _REPEATING = {
     (b"asymmetric", b"floor"),
@@ -43,7 +47,7 @@ def _convolve(node: Node, x: Layer, kernel: object, bias: object = None) -> Laye
     weights = node.constant(kernel).transpose(0, 2, 3, 1).astype(np.float32)
     _require_plain(node, x, weights)
     strides = tuple(node.attributes.get("strides", (1, 1)))
-    top, left, bottom, right = pads = tuple(node.attributes.get("pads", (0, 0, 0, 0)))
+    top, left, bottom, right = pads = _pads(node, x, weights.shape[1:3], strides)
     rows = (top + x.rows + bottom - weights.shape[1]) // strides[0] + 1
     columns = (left + x.columns + right - weights.shape[2]) // strides[1] + 1
     if isinstance(x, Padded):
@@ -51,6 +55,18 @@ def _convolve(node: Node, x: Layer, kernel: object, bias: object = None) -> Laye
         x = x.source
     offsets = _bias(node, bias, len(weights))
     return Convolution(rows, columns, len(weights), x, weights, offsets, False, strides, pads)
+
+
+def _pads(node: Node, x: Layer, kernel: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    """Return a convolution's zeros at the top, left, bottom and right."""
+    mode = node.attributes.get("auto_pad", b"NOTSET")
+    if not mode.startswith(b"SAME"):
+        return tuple(node.attributes.get("pads", (0, 0, 0, 0)))
+    axes = zip(x.shape[2:], kernel, strides, strict=True)
+    totals = [max(size - 1 - (length - 1) % stride, 0) for length, size, stride in axes]
+    fewer = [total // 2 for total in totals]
+    more = [total - total // 2 for total in totals]
+    return (*fewer, *more) if mode == b"SAME_UPPER" else (*more, *fewer)
 
 
 def _upconvolve(node: Node, x: Layer, kernel: object, bias: object = None) -> Layer:
@@ -70,9 +86,6 @@ def _upconvolve(node: Node, x: Layer, kernel: object, bias: object = None) -> La
 def _require_plain(node: Node, x: Layer, weights: np.ndarray) -> None:
     node.require(node.attributes.get("group", 1) == 1, "with groups")
     node.require(set(node.attributes.get("dilations", (1,))) == {1}, "with dilation")
-    node.require(
-        node.attributes.get("auto_pad", b"VALID") in (b"NOTSET", b"VALID"), "with auto_pad"
-    )
     node.require(weights.shape[3] == x.channels, "whose weights do not fit its input")
 
 
@@ -118,6 +131,10 @@ def _add(node: Node, a: Layer | np.ndarray, b: Layer | np.ndarray) -> Layer:
     return Sum(a.rows, a.columns, a.channels, (_as_term(a), _as_term(b)))
 
 
+def _subtract(node: Node, a: Layer | np.ndarray, b: Layer | np.ndarray) -> Layer:
+    return _add(node, a, np.asarray(-b) if isinstance(b, np.ndarray) else layers.scaled(b, -1, 0))
+
+
 def _as_term(layer: Layer) -> Enlarged:
     if isinstance(layer, Sum) and len(layer.terms) == 1 and not layer.has_relu:
         return layer.terms[0]
@@ -130,6 +147,11 @@ def _multiply(node: Node, a: Layer | np.ndarray, b: Layer | np.ndarray) -> Layer
     return layers.scaled(a, _by_channel(node, a, node.constant(b)), 0)
 
 
+def _divide(node: Node, x: Layer, divisors: object) -> Layer:
+    node.require(node.constant(divisors).all(), "by zero")
+    return layers.scaled(x, 1 / _by_channel(node, x, node.constant(divisors)).astype(float), 0)
+
+
 def _by_channel(node: Node, x: Layer, values: np.ndarray) -> np.ndarray:
     node.require(set(values.shape[-2:]) <= {1}, "with a constant that differs from cell to cell")
     return np.broadcast_to(values, (1, x.channels, 1, 1)).ravel()
@@ -139,15 +161,19 @@ def _concat(node: Node, *parts: Layer) -> Layer:
     node.require(all(isinstance(part, Layer) for part in parts), "with a constant")
     is_aligned = len({part.shape[2:] for part in parts}) == 1
     node.require(
-        node.attributes["axis"] in (1, -3) and is_aligned, "that is not along the channels"
+        node.attributes["axis"] in _CHANNEL_AXES and is_aligned, "that is not along the channels"
     )
     return Join(parts[0].rows, parts[0].columns, sum(part.channels for part in parts), parts)
 
 
 def _take_channels(node: Node, x: Layer, *others: object) -> list[Layer]:
-    constants = [other if other is None else node.constant(other) for other in others]
-    steps = constants[3] if len(constants) > 3 else None  # of a Slice
-    node.require(steps is None or (steps > 0).all(), "that is not along the channels, or reverses")
+    constants: list[Any] = [other if other is None else node.constant(other) for other in others]
+    # The numbers below would not show a new order of the rows or columns.
+    if node.operator == "Gather":
+        is_along_channels = node.attributes.get("axis") in _CHANNEL_AXES
+        node.require(is_along_channels and constants[0].ndim == 1, "that is not along the channels")
+    if len(constants) > 3 and constants[3] is not None and (constants[3] < 0).any():  # of a Slice
+        node.require(np.isin(constants[2], _CHANNEL_AXES).all(), "that is not along the channels")
     numbers = np.broadcast_to(np.arange(x.channels)[:, None, None], x.shape)
     results = []
     for taken in node.run([numbers, *constants]):
@@ -178,10 +204,14 @@ class _HeadTracer(Tracer[Layer]):
             "Resize": _resize,
             "Upsample": _resize,
             "Add": _add,
+            "Sub": _subtract,
             "Mul": _multiply,
+            "Div": _divide,
+            "Neg": lambda _, x: layers.scaled(x, -1, 0),
             "Concat": _concat,
             "Slice": _take_channels,
             "Split": _take_channels,
+            "Gather": _take_channels,
             "Cast": _cast,
             "Log": lambda _, x: Logarithm(x.rows, x.columns, x.channels, x),
         }

@@ -33,7 +33,8 @@ struct Image {
 
   __device__ int cell_bytes() const {
     if (format == FLOAT) return channels * sizeof(float);
-    return channels * sizeof(Half) * (format == SPLIT ? 3 : 1);
+    if (format == HALF) return channels * sizeof(Half);
+    return channels * sizeof(Half) * (format == SPLIT ? 3 : 2);
   }
 
   template <class T, int N>
@@ -46,7 +47,7 @@ struct Image {
     const Run<Half, GROUP> first = run<Half, GROUP>(cell, channel);
     Group values;
     for (int i = 0; i < GROUP; ++i) values.at[i] = to_float(first.at[i]);
-    if (format == SPLIT) {
+    if (format != HALF) {
       const Run<Half, GROUP> high = run<Half, GROUP>(cell, channels + channel);
       for (int i = 0; i < GROUP; ++i)
         values.at[i] = (values.at[i] / LOW_SCALE + to_float(high.at[i])) / SPLIT_SCALE;
@@ -71,7 +72,7 @@ struct Image {
       }
       run<Half, N>(cell, channel) = low;
       run<Half, N>(cell, channels + channel) = high;
-      run<Half, N>(cell, 2 * channels + channel) = high;
+      if (format == SPLIT) run<Half, N>(cell, 2 * channels + channel) = high;
     }
   }
 };

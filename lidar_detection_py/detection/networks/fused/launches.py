@@ -9,16 +9,18 @@ import numpy as np
 from lidar_detection_py.compute import cudnn
 from lidar_detection_py.compute.cudnn import Note, Pointwise, Tensor
 from lidar_detection_py.compute.kernels import Kernel, blocks_for, by_value
-from lidar_detection_py.compute.layout import WARPS
+from lidar_detection_py.compute.layout import MAX_BLOCKS, WARPS
 from lidar_detection_py.detection.networks.fused import layout, weights
 from lidar_detection_py.detection.networks.fused.layout import Format
+from lidar_detection_py.detection.networks.fused.pacing import Level, choose_paces
 from lidar_detection_py.detection.networks.fused.schedule import (
     Blend,
     Buffer,
-    ClearOutside,
     Convolve,
     CutPatches,
     Export,
+    ExportHot,
+    ExportNarrow,
     Rejoin,
     Schedule,
     Task,
@@ -27,10 +29,11 @@ from lidar_detection_py.detection.networks.fused.schedule import (
 
 _FILE = "detection/networks/fused/layers.cu"
 _blend = Kernel(_FILE, "blend")
-_export_all = Kernel(_FILE, "export_all")
-_export_hot = Kernel(_FILE, "export_hot")
 _cut_patches = Kernel(_FILE, "cut_patches")
-_clear_outside = Kernel(_FILE, "clear_outside")
+_EXPORTS = "detection/networks/fused/exports.cu"
+_export_all = Kernel(_EXPORTS, "export_all")
+_export_hot = Kernel(_EXPORTS, "export_hot")
+_export_narrow = Kernel(_EXPORTS, "export_narrow")
 _UPCONVOLVE = {
     inputs: Kernel("detection/networks/fused/upconvolve.cu", f"upconvolve_{inputs}")
     for inputs in layout.UPCONVOLVED_INPUTS
@@ -70,8 +73,10 @@ class Launches:
     ) -> None:
         self._schedule = schedule
         self._outputs = outputs
+        self._is_large_gpu = cp.cuda.Device().compute_capability in _DATA_CENTRE_GPUS
         self._handle = cudnn.Handle()
         self._aside = cp.cuda.Stream(non_blocking=True)
+        self._levels_aside: list[Level] = []
         self._memory = cp.zeros(schedule.size, np.uint8)
         self._constants: list[cp.ndarray] = []
         self._workspace_sizes: dict[cudnn.Fusion, int] = {}
@@ -100,13 +105,19 @@ class Launches:
         for launch in self._instead_of_patches:
             launch()
 
+    def tune(self) -> None:
+        """After `run_on_grid`, find the quickest of the ways to launch it that round alike."""
+        if self._is_large_gpu:
+            choose_paces(self._levels_aside, self.run_on_grid)
+
     def check_split(self) -> None:
         """After `run_on_grid`, raise CudnnError if cuDNN has optimised the low parts away."""
-        last = [task for task in self._schedule.on_grid if isinstance(task, Export)][-1].source
-        if self._schedule.format == Format.SPLIT:
+        parts = self._schedule.format.parts
+        if parts > 1:
+            last = [task for task in self._schedule.on_grid if isinstance(task, Export)][-1].source
             memory = self._memory[self._schedule.offsets[last] :].data
-            cells = cp.ndarray((min(last.rows * last.columns, 64), 3, last.channels), _HALF, memory)
-            low, high, _ = cells.get().any(axis=(0, 2))
+            shape = min(last.rows * last.columns, 64), parts, last.channels
+            low, high, *_ = cp.ndarray(shape, _HALF, memory).get().any(axis=(0, 2))
             if high and not low:
                 raise cudnn.CudnnError("cuDNN does not round where it is told to")
 
@@ -127,26 +138,31 @@ class Launches:
             case Convolve():
                 return self._convolve(task)
             case Upconvolve(is_aside=True):
-                return functools.partial(_run_on, aside, self._upconvolve(task))
+                self._levels_aside.append(self._upconvolve(task))
+                return functools.partial(_run_on, aside, self._levels_aside[-1])
             case Rejoin():
                 return lambda: cp.cuda.get_current_stream().wait_event(aside.record())
             case Upconvolve():
                 return self._upconvolve(task)
             case Blend():
                 return self._blend(task)
+            case ExportHot():
+                return self._export_hot(task)
+            case ExportNarrow():
+                return self._export_narrow(task)
             case Export():
-                return self._export(task)
+                blocks = blocks_for(task.source.rows * task.source.columns)
+                return functools.partial(_export_all, blocks, self._export_job(task))
             case CutPatches(source, target):
-                return self._on_pieces(_cut_patches, source, target)
-            case ClearOutside(target):
-                return self._on_pieces(_clear_outside, target)
+                images = by_value(self.image(source)), by_value(self.image(target))
+                blocks = min(blocks_for(target.size // layout.GROUP), MAX_BLOCKS)
+                return functools.partial(_cut_patches, blocks, *images, *self._batch)
 
     def _convolve(self, task: Convolve) -> Launch:
         number_format = self._schedule.format
         address = self._address(task.target)
         if number_format == Format.HALF:
-            is_large_gpu = cp.cuda.Device().compute_capability in _DATA_CENTRE_GPUS
-            task = weights.widened(task, is_quick_to_multiply=is_large_gpu)
+            task = weights.widened(task, is_quick_to_multiply=self._is_large_gpu)
         stored = weights.stored_weights(task, number_format)
         dtype = stored.weights.dtype
         source = Tensor(
@@ -160,13 +176,14 @@ class Launches:
         sums = fusion.convolve(source, kernel, sums, task.layer.strides, task.layer.pads)
         if stored.factors is not None:
             sums = fusion.apply(Pointwise.MULTIPLY, sums, self._tensor(stored.factors))
-        end = None if number_format == Format.SPLIT else target
+        is_split = number_format.parts > 1
+        end = None if is_split else target
         bias = self._tensor(stored.bias)
         if task.layer.has_relu:
             sums = fusion.apply(Pointwise.RELU, fusion.apply(Pointwise.ADD, sums, bias), result=end)
         else:
             sums = fusion.apply(Pointwise.ADD, sums, bias, result=end)
-        if number_format == Format.SPLIT:
+        if is_split:
             self._store_split(fusion, sums, target)
 
         avoided = _UNSOUND | _TF32 if number_format == Format.FLOAT else _UNSOUND
@@ -175,12 +192,9 @@ class Launches:
 
     def _store_split(self, fusion: cudnn.Fusion, values: Tensor, target: Tensor) -> None:
         channels = target.shape[3]
-        low, *highs = (
-            Tensor(
-                target.shape, _HALF, target.address + i * channels * _HALF.itemsize, 3 * channels
-            )
-            for i in range(3)
-        )
+        parts = self._schedule.format.parts
+        addresses = [target.address + i * channels * _HALF.itemsize for i in range(parts)]
+        low, *highs = (Tensor(target.shape, _HALF, each, parts * channels) for each in addresses)
         rounded = fusion.apply(Pointwise.COPY, values, result=Tensor(target.shape, _HALF))
         rest = fusion.apply(Pointwise.SUBTRACT, values, rounded)
         scale = self._tensor(np.full(channels, layout.LOW_SCALE, np.float32))
@@ -188,28 +202,27 @@ class Launches:
         for high in highs:
             fusion.apply(Pointwise.COPY, values, result=high)
 
-    def _upconvolve(self, task: Upconvolve) -> Launch:
+    def _upconvolve(self, task: Upconvolve) -> Level:
         layer = task.layer
         rows, columns, tiles = np.indices(
             (layer.factor, layer.factor, layer.channels // layout.TILE_OUTPUTS)
         )
         offsets = (rows * task.target.columns + columns) * task.target.channels
         offsets += task.first_channel + tiles * layout.TILE_OUTPUTS
+        matrix = weights.square_by_square(layer)
         job = record(
             layout.UPCONVOLUTION,
             source=self.image(task.source),
             target=self.image(task.target),
-            weights=self._upload(weights.fragments(layer, task.source.channels)),
+            weights=self._upload(weights.fragments(matrix, task.source.channels)),
             bias=self._upload(np.tile(layer.bias, layer.factor**2)),
             tile_offsets=self._upload(offsets.astype(np.uint32)),
             tiles=offsets.size,
             factor=layer.factor,
             has_relu=layer.has_relu,
         )
-        kernel = _UPCONVOLVE[task.source.channels]
-        down = blocks_for(task.source.rows * task.source.columns, WARPS * layout.TILE_CELLS)
-        across = min(max(kernel.resident_blocks() // down, 1), offsets.size)
-        return functools.partial(kernel, (down, across), by_value(job))
+        batches = blocks_for(task.source.rows * task.source.columns, WARPS * layout.TILE_CELLS)
+        return Level(_UPCONVOLVE[task.source.channels], by_value(job), batches, offsets.size)
 
     def _blend(self, task: Blend) -> Launch:
         job = record(
@@ -226,7 +239,22 @@ class Launches:
         groups = task.target.rows * task.target.columns * task.channels // layout.GROUP
         return functools.partial(_blend, blocks_for(groups), by_value(job))
 
-    def _export(self, task: Export) -> Launch:
+    def _export_hot(self, task: ExportHot) -> Launch:
+        runs, starts = weights.used_inputs(task.branch.layer, task.source.channels)
+        addresses = np.uintp(self._upload(runs)), np.uintp(self._upload(starts))
+        groups = np.int32(runs.shape[3] // layout.GROUP)
+        job = self._export_job(task)
+        blocks = blocks_for(task.source.patches * len(runs) * layout.HOT_LANES)
+        return functools.partial(_export_hot, blocks, job, *addresses, groups, *self._batch)
+
+    def _export_narrow(self, task: ExportNarrow) -> Launch:
+        shares = task.branch.layer.weights.reshape(-1, layout.NARROW_INPUTS)
+        address = np.uintp(self._upload(weights.fragments(shares, layout.NARROW_INPUTS)))
+        across = blocks_for(task.source.columns, layout.TILE_CELLS - 2)  # tiles share their rims
+        down = blocks_for(task.source.rows, WARPS - 2)
+        return functools.partial(_export_narrow, (across, down), self._export_job(task), address)
+
+    def _export_job(self, task: Export) -> np.ndarray:
         branch = task.branch
         is_logarithm = [name in branch.logarithms for name in branch.channels]
         by_channel = np.repeat(is_logarithm, list(branch.channels.values()))
@@ -238,15 +266,7 @@ class Launches:
             takes_logarithm=self._upload(by_channel.astype(np.int32)),
             channels=branch.layer.channels,
         )
-        blocks = blocks_for(task.source.size // task.source.channels)
-        if task.source.patches > 1:
-            return functools.partial(_export_hot, blocks, by_value(job), *self._batch)
-        return functools.partial(_export_all, blocks, by_value(job))
-
-    def _on_pieces(self, kernel: Kernel, *buffers: Buffer) -> Launch:
-        images = [by_value(self.image(buffer)) for buffer in buffers]
-        blocks = blocks_for(buffers[-1].size // layout.GROUP)
-        return functools.partial(kernel, blocks, *images, *self._batch)
+        return by_value(job)
 
     def _address(self, buffer: Buffer) -> int:
         return self._memory.data.ptr + self._schedule.offsets[buffer]

@@ -1,4 +1,5 @@
 // What a head does between its convolutions.
+#include "detection/networks/fused/hot_cells.cuh"
 #include "detection/networks/fused/images.cuh"
 
 struct Term {
@@ -13,14 +14,6 @@ struct Term {
 
 struct Blend {
   FIELDS(Blend)
-};
-
-struct HotCells {
-  FIELDS(HotCells)
-};
-
-struct Export {
-  FIELDS(Export)
 };
 
 // Copies, enlarges or adds images.
@@ -42,23 +35,6 @@ KERNEL blend(const __grid_constant__ Blend job) {
     }
     job.target.store(cell, job.first_channel + channel, sum);
   }
-}
-
-// Writes one cell of the source into one cell of the planes, which have `cells` each.
-__device__ inline void export_cell(const Export& job, int from, int to, int cells) {
-  for (int first = 0; first < job.channels; first += GROUP) {
-    const Group values = job.source.load(from, first);
-    for (int k = 0; k < GROUP; ++k) {
-      const int channel = first + k;
-      if (channel >= job.channels) break;
-      const float value = values.at[k] + job.bias[channel];
-      job.planes[i64(channel) * cells + to] = job.takes_logarithm[channel] ? logf(value) : value;
-    }
-  }
-}
-
-KERNEL export_all(const __grid_constant__ Export job) {
-  FOR_EACH(cell, job.source.cells()) export_cell(job, cell, cell, job.source.cells());
 }
 
 // Lists the cells where any logit is not below `lowest`.
@@ -86,40 +62,16 @@ KERNEL list_hot_cells(const float* logits, int classes, float lowest, HotCells h
   if (is_first_thread()) *hot.count = *host_count = blocks.total;
 }
 
-// The kernels below work on square patches around the hot cells from `first` on.
-
-// Calls `visit` with each 16 bytes of the patches in use, the grid's cell there or -1 if it is
-// outside the grid, and the number of those bytes within their cell.
-template <class Visit>
-__device__ inline void for_each_piece(const Image& patches, const HotCells& hot, int first,
-                                      Visit visit) {
+// Copies out the square patches around the hot cells from `first` on, 16 bytes at a time.
+KERNEL cut_patches(Image source, Image patches, HotCells hot, int first) {
   const int side = patches.columns;
   const int pieces = patches.cell_bytes() / sizeof(uint4);
   const int used = min(*hot.count - first, patches.rows / side);
   FOR_EACH(i, used * side * side * pieces) {
     const int place = i / pieces;
     const int centre = hot.cells[first + place / (side * side)];
-    const int row = centre / hot.columns + place / side % side - side / 2;
-    const int column = centre % hot.columns + place % side - side / 2;
-    const bool is_inside = 0 <= row && row < hot.rows && 0 <= column && column < hot.columns;
-    visit(((uint4*)patches.data)[i], is_inside ? row * hot.columns + column : -1, i % pieces);
+    const int cell = hot.cell_near(centre, place / side % side, place % side, side);
+    const uint4* from = (const uint4*)source.data + i64(cell) * pieces + i % pieces;
+    ((uint4*)patches.data)[i] = cell < 0 ? uint4{} : *from;
   }
-}
-
-KERNEL cut_patches(Image source, Image patches, HotCells hot, int first) {
-  for_each_piece(patches, hot, first, [&](uint4& bytes, int cell, int piece) {
-    bytes = cell < 0 ? uint4{} : ((const uint4*)(source.data + i64(cell) * source.cell_bytes()))[piece];
-  });
-}
-
-// The next convolution expects its zero padding outside the grid, not the last one's results.
-KERNEL clear_outside(Image patches, HotCells hot, int first) {
-  for_each_piece(patches, hot, first, [](uint4& bytes, int cell, int) {
-    if (cell < 0) bytes = {};
-  });
-}
-
-KERNEL export_hot(const __grid_constant__ Export job, HotCells hot, int first) {
-  FOR_EACH(patch, min(*hot.count - first, job.source.cells()))
-    export_cell(job, patch, hot.cells[first + patch], hot.rows * hot.columns);
 }

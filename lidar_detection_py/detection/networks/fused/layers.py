@@ -3,6 +3,7 @@
 Layers never change. A batch norm, a ReLU or a slice after a convolution makes a new convolution.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -94,6 +95,24 @@ class Logarithm(Layer):
     """Only as an output, of a head that was trained on plain sizes."""
 
     source: Layer
+
+
+def layers_before(ends: Iterable[Layer]) -> set[Layer]:
+    """Return these layers and all that they read."""
+    found = set()
+    waiting = list(ends)
+    while waiting:
+        layer = waiting.pop()
+        if layer in found:
+            continue
+        found.add(layer)
+        if isinstance(layer, Sum):
+            waiting += [term.source for term in layer.terms]
+        elif isinstance(layer, Join):
+            waiting += layer.parts
+        elif isinstance(layer, Weighted | Padded | Logarithm):
+            waiting.append(layer.source)
+    return found
 
 
 def as_convolution(layer: Layer) -> Convolution:

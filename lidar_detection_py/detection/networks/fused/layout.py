@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+import numpy as np
+
 from lidar_detection_py.compute.structs import pointer, struct
 
 GROUP = 8  # channels that move together. An image's channels are filled up to whole groups.
@@ -14,6 +16,12 @@ TILE_OUTPUTS = 32
 TILE_INPUTS = 32
 UPCONVOLVED_INPUTS = (64, 128, 256)  # it has a kernel for each of these
 
+# The layers that `export_narrow` takes have so many inputs, and at most so many outputs.
+NARROW_INPUTS = 64
+NARROW_OUTPUTS = 5
+
+HOT_LANES = 8  # of `export_hot`, that share an output
+
 
 class Format(IntEnum):
     """How an image's numbers are stored.
@@ -21,14 +29,27 @@ class Format(IntEnum):
     SPLIT gives float32's accuracy on tensor cores. A number x is its float16 rounding `high` plus
     the rest `low`, and so is a weight w. Then x w = x_low w_high + x_high w_low + x_high w_high, to
     22 bits. A cell holds its channels as low, high, high, so that this is one convolution.
+
+    PAIR does the same for weights that have no low part, with only low and high in a cell.
     """
 
     HALF = 0
     SPLIT = 1
     FLOAT = 2
+    PAIR = 3
+
+    @property
+    def parts(self) -> int:
+        """How many numbers are stored for each."""
+        return {Format.SPLIT: 3, Format.PAIR: 2}.get(self, 1)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Of the stored numbers."""
+        return np.dtype(np.float32 if self == Format.FLOAT else np.float16)
 
 
-# SPLIT stores x times SPLIT_SCALE, which lets x reach 1.6e7, and its rest times LOW_SCALE more,
+# Both store x times SPLIT_SCALE, which lets x reach 1.6e7, and its rest times LOW_SCALE more,
 # which keeps that out of float16's subnormal numbers.
 SPLIT_SCALE = 2.0**-8
 LOW_SCALE = 2.0**11

@@ -11,8 +11,9 @@ from lidar_detection_py.detection.networks.fused.branches import Branch, join_br
 from lidar_detection_py.detection.networks.fused.encoder_steps import Step
 from lidar_detection_py.detection.networks.fused.encoder_tracing import trace_encoder
 from lidar_detection_py.detection.networks.fused.head_tracing import trace_head
-from lidar_detection_py.detection.networks.fused.layers import Canvas
+from lidar_detection_py.detection.networks.fused.layers import Canvas, Weighted, layers_before
 from lidar_detection_py.detection.networks.fused.tracing import UnknownGraphError
+from lidar_detection_py.detection.networks.fused.weights import has_low_part
 from lidar_detection_py.detection.networks.graphs import Graph
 
 
@@ -22,6 +23,12 @@ class Model:
     canvas: Canvas
     branches: list[Branch]  # those with the heatmaps first
     names: list[str]  # of the outputs, in the graph's order
+
+    @property
+    def has_short_weights(self) -> bool:
+        """Whether float16 holds all the digits of the head's weights."""
+        layers = layers_before([branch.layer for branch in self.branches])
+        return not any(has_low_part(layer) for layer in layers if isinstance(layer, Weighted))
 
     @classmethod
     def trace(cls, encoder: Graph, head: Graph, config: DetectorConfig) -> "Model":

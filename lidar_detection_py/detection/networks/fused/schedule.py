@@ -19,6 +19,8 @@ from lidar_detection_py.detection.networks.fused.layers import (
 )
 from lidar_detection_py.detection.networks.fused.layout import (
     GROUP,
+    NARROW_INPUTS,
+    NARROW_OUTPUTS,
     TILE_OUTPUTS,
     UPCONVOLVED_INPUTS,
     Format,
@@ -26,8 +28,9 @@ from lidar_detection_py.detection.networks.fused.layout import (
 from lidar_detection_py.detection.networks.fused.tracing import UnknownGraphError
 
 PATCHES = 1024  # at a time
+_FINE_GRID = 2**17  # cells. An object covers more of these,
+_FINE_PATCHES = 1536  # so this many go at a time.
 CELLS_PER_PATCH = 32  # of a whole image, that take as long as one patch
-_BYTES = {Format.HALF: 2, Format.SPLIT: 6, Format.FLOAT: 4}  # of a number
 _ALIGNMENT = 1024  # bytes
 _MOST_NUMBERS = 2**31 // 3  # of an image, so that the kernels and cuDNN can count them
 
@@ -98,18 +101,21 @@ class Export:
     branch: Branch
 
 
+class ExportNarrow(Export):
+    """The same from the source of the branch's last layer, which it takes too."""
+
+
+class ExportHot(Export):
+    """The same for the hot cells alone, from patches of the source of the branch's last layer."""
+
+
 @dataclass(frozen=True)
 class CutPatches:
     source: Buffer
     target: Buffer
 
 
-@dataclass(frozen=True)
-class ClearOutside:
-    target: Buffer
-
-
-Task = Convolve | Upconvolve | Rejoin | Blend | Export | CutPatches | ClearOutside
+Task = Convolve | Upconvolve | Rejoin | Blend | Export | CutPatches
 
 
 class Schedule:
@@ -118,7 +124,8 @@ class Schedule:
     Attributes:
         canvas: Where the encoder writes.
         on_grid: The tasks on whole images. They give the heatmaps, at least.
-        on_patches: The tasks that give the boxes of PATCHES hot cells, if any are left to do so.
+        patches: How many hot cells get their boxes at a time.
+        on_patches: The tasks that give those boxes, if any are left to do so.
         instead_of_patches: The tasks that give those boxes for every cell, for when many are hot.
         offsets: Of each buffer, in bytes. Buffers share memory when one is no longer needed.
         size: Of that memory.
@@ -127,6 +134,8 @@ class Schedule:
     def __init__(self, canvas: Canvas, branches: Sequence[Branch], number_format: Format) -> None:
         self.format = number_format
         self.canvas = Buffer.of(canvas)
+        cells = branches[0].layer.rows * branches[0].layer.columns
+        self.patches = _FINE_PATCHES if cells >= _FINE_GRID else PATCHES
         self.on_grid: list[Task] = []
         self.on_patches: list[Task] = []
         self.instead_of_patches: list[Task] = []
@@ -135,6 +144,8 @@ class Schedule:
             last = replace(branch.layer, bias=np.zeros_like(branch.layer.bias))
             if _suits_patches(branch):
                 self._add_patches(last, branch)
+            elif number_format == Format.HALF and _is_narrow(last):
+                self.on_grid.append(ExportNarrow(self._buffer_of(last.source), branch))
             else:
                 self.on_grid.append(Export(self._buffer_of(last), branch))
         self.offsets: dict[Buffer, int] = {}
@@ -216,17 +227,13 @@ class Schedule:
 
         inner = last.weights.shape[1]
         outer = inner + hidden.weights.shape[1] - 1
-        patches = Buffer(outer, outer, shared.channels, PATCHES)
+        patches = Buffer(outer, outer, shared.channels, self.patches)
         hidden = replace(hidden, rows=inner, columns=inner, pads=(0, 0, 0, 0))
-        last = replace(last, rows=1, columns=1, pads=(0, 0, 0, 0))
-        between = Buffer.of(hidden, PATCHES)
-        result = Buffer.of(last, PATCHES)
+        between = Buffer.of(hidden, self.patches)
         self.on_patches += [
             CutPatches(shared, patches),
             Convolve(patches, between, hidden),
-            ClearOutside(between),
-            Convolve(between, result, last),
-            Export(result, branch),
+            ExportHot(between, branch),
         ]
 
     def _place_buffers(self) -> None:
@@ -244,7 +251,8 @@ class Schedule:
             if buffer.size > _MOST_NUMBERS:
                 raise UnknownGraphError(f"an image of more than {_MOST_NUMBERS:,} numbers")
             life = lives[buffer]
-            size = -(-buffer.size * _BYTES[self.format] // _ALIGNMENT) * _ALIGNMENT
+            size = buffer.size * self.format.parts * self.format.dtype.itemsize
+            size += -size % _ALIGNMENT
             offset = 0
             for start, stop, other in sorted(taken, key=lambda entry: entry[0]):
                 is_same_time = life.start < other.stop and other.start < life.stop
@@ -281,6 +289,11 @@ def _keeps_grid(layer: Layer) -> bool:
     _, rows, columns, _ = layer.weights.shape
     is_centred = rows == columns and rows % 2 == 1 and set(layer.pads) == {rows // 2}
     return is_centred and layer.strides == (1, 1)
+
+
+def _is_narrow(layer: Convolution) -> bool:
+    outputs, side, _, inputs = layer.weights.shape
+    return _keeps_grid(layer) and (side, inputs) == (3, NARROW_INPUTS) and outputs <= NARROW_OUTPUTS
 
 
 def _suits_patches(branch: Branch) -> bool:

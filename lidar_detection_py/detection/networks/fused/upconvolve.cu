@@ -1,33 +1,11 @@
 // One level of the neck, as a matrix product in float16 that goes straight into the joined image.
 // Its columns are the source's cells, and its rows the channels of each cell of their squares.
 #include "detection/networks/fused/images.cuh"
-
-constexpr int ROW_BLOCKS = TILE_OUTPUTS / 16;
-constexpr int COLUMN_BLOCKS = TILE_CELLS / 8;
-constexpr int LANE_OUTPUTS = 2 * ROW_BLOCKS;
+#include "detection/networks/fused/products.cuh"
 
 struct Upconvolution {
   FIELDS(Upconvolution)
 };
-
-// Adds the product of a 16 x 16 and a 16 x 8 matrix of float16 to a warp's sums. A lane holds four
-// numbers of the column lane / 4, and the same four of the rows lane / 4 and lane / 4 + 8, pair by
-// pair. It gets those rows' sums in the column 2 * (lane % 4) and the next.
-__device__ inline void multiply_add(float (&sums)[4], uint4 rows, uint2 column) {
-#if __CUDA_ARCH__ >= 800
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(rows.x), "r"(rows.y), "r"(rows.z), "r"(rows.w), "r"(column.x), "r"(column.y));
-#else
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};"
-      "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(rows.x), "r"(rows.y), "r"(rows.z), "r"(rows.w), "r"(column.x), "r"(column.y));
-#endif
-}
 
 // Returns two numbers as float16, in one instruction where the GPU has it.
 __device__ inline unsigned rounded_pair(float first, float second, bool has_relu) {
@@ -60,10 +38,10 @@ struct Cells {
   uint4 inputs[STEPS][COLUMN_BLOCKS];
   unsigned corners[COLUMN_BLOCKS][2];  // in the target, of the squares that this lane writes
 
-  __device__ explicit Cells(const Upconvolution& job) {
+  __device__ Cells(const Upconvolution& job, int batch) {
     const Image& source = job.source;  // past its end, the last cell is taken again
     for (int j = 0; j < COLUMN_BLOCKS; ++j) {
-      const int first = (blockIdx.x * WARPS + threadIdx.x / 32) * TILE_CELLS + 8 * j;
+      const int first = (batch * WARPS + threadIdx.x / 32) * TILE_CELLS + 8 * j;
       const int read = min(first + lane() / 4, source.cells() - 1);
       const uint4* own = (const uint4*)source.data + i64(read) * STEPS * 4 + lane() % 4;
       for (int step = 0; step < STEPS; ++step) inputs[step][j] = __ldg(own + 4 * step);
@@ -87,10 +65,8 @@ struct Cells {
     for (int part = 0; part < 2 * STEPS; ++part) {
       for (int i = 0; i < ROW_BLOCKS; ++i) {
         const uint4 rows = weights[(part * ROW_BLOCKS + i) * 32 + lane()];
-        for (int j = 0; j < COLUMN_BLOCKS; ++j) {
-          const uint4 both = inputs[part / 2][j];
-          multiply_add(sums[i][j], rows, part % 2 ? uint2{both.z, both.w} : uint2{both.x, both.y});
-        }
+        for (int j = 0; j < COLUMN_BLOCKS; ++j)
+          multiply_add(sums[i][j], rows, half_of(inputs[part / 2][j], part % 2));
       }
     }
 
@@ -105,10 +81,10 @@ struct Cells {
   }
 };
 
-// The blocks of one column of the grid share the tiles. A block loads the next tile's weights
-// while it works with this one's.
+// Takes one batch of cells. The blocks of one column of the grid share the tiles. A block loads the
+// next tile's weights while it works with this one's.
 template <int INPUTS>
-__device__ inline void upconvolve(const Upconvolution& job) {
+__device__ inline void upconvolve_batch(const Upconvolution& job, int batch) {
   constexpr int PIECES = INPUTS * TILE_OUTPUTS / GROUP;  // of a tile's weights
   constexpr int OWN = PIECES / THREADS;
   __shared__ uint4 weights[2][PIECES];
@@ -120,7 +96,7 @@ __device__ inline void upconvolve(const Upconvolution& job) {
     for (int i = 0; i < OWN; ++i) next[i] = __ldg(job.weights + number * PIECES + i * THREADS + threadIdx.x);
   };
   load(begin);
-  const Cells<INPUTS / TILE_INPUTS> cells(job);
+  const Cells<INPUTS / TILE_INPUTS> cells(job, batch);
   Tile tile(job, begin);
   for (int number = begin; number < end; ++number) {
     for (int i = 0; i < OWN; ++i) weights[number % 2][i * THREADS + threadIdx.x] = next[i];
@@ -133,6 +109,15 @@ __device__ inline void upconvolve(const Upconvolution& job) {
   }
 }
 
-KERNEL_FOR(2) upconvolve_64(const __grid_constant__ Upconvolution job) { upconvolve<64>(job); }
-KERNEL_FOR(2) upconvolve_128(const __grid_constant__ Upconvolution job) { upconvolve<128>(job); }
-KERNEL_FOR(1) upconvolve_256(const __grid_constant__ Upconvolution job) { upconvolve<256>(job); }
+#define UPCONVOLVE(inputs, blocks)                                                               \
+  KERNEL_FOR(blocks) upconvolve_##inputs(const __grid_constant__ Upconvolution job, int first,   \
+                                         int end) {                                              \
+    for (int batch = first + blockIdx.x; batch < end; batch += gridDim.x) {                      \
+      upconvolve_batch<inputs>(job, batch);                                                      \
+      __syncthreads();                                                                           \
+    }                                                                                            \
+  }
+
+UPCONVOLVE(64, 2)
+UPCONVOLVE(128, 2)
+UPCONVOLVE(256, 1)
