@@ -1,7 +1,8 @@
 """From points, or from the outputs of a CenterPoint head, to objects."""
 
 from lidar_detection_py.detection.autoware import read_autoware_settings
-from lidar_detection_py.detection.config import BodyConfig, DecoderConfig, DetectorConfig
+from lidar_detection_py.detection.config import BodyConfig, DetectorConfig
+from lidar_detection_py.detection.decode.config import DecoderConfig
 from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
 from lidar_detection_py.detection.decode.heads import SparseTensors, sparsify
 from lidar_detection_py.detection.detector import Detector

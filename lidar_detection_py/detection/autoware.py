@@ -12,13 +12,8 @@ import numpy as np
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.core.settings import read_parameters
 from lidar_detection_py.detection.classes import LABELS, autoware_label
-from lidar_detection_py.detection.config import (
-    FROM_CENTRE,
-    FROM_MEAN,
-    POSITION,
-    DecoderConfig,
-    DetectorConfig,
-)
+from lidar_detection_py.detection.config import FROM_CENTRE, FROM_MEAN, POSITION, DetectorConfig
+from lidar_detection_py.detection.decode.config import DecoderConfig
 from lidar_detection_py.detection.folders import REMAPPER_FILE, find_files
 
 # Releases have moved the parameters between these groups. A later one wins.

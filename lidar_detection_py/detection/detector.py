@@ -12,6 +12,7 @@ from lidar_detection_py.compute.device import Array, ArrayInput, Device, PointsI
 from lidar_detection_py.compute.jit import for_any_rows, jit
 from lidar_detection_py.core import transforms
 from lidar_detection_py.detection.config import DetectorConfig
+from lidar_detection_py.detection.crosswise import CrosswiseCheck
 from lidar_detection_py.detection.decode.decoder import BoxDecoder, Detections
 from lidar_detection_py.detection.decode.heads import Tensors
 from lidar_detection_py.detection.levelling import level_frame, move_to_target_frame
@@ -50,6 +51,7 @@ class Detector:
         self.decoder = BoxDecoder(self.config, self.device)
         self.ground: GroundPlane | None = None
         self._pillarize = Pillarizer(self.config, self.device)
+        self._check_cars = CrosswiseCheck()
 
     @classmethod
     def load(
@@ -92,6 +94,9 @@ class Detector:
 
         Returns:
             The objects in the target frame, best first.
+
+        Raises:
+            InputError: An argument is wrong, or the model's cars show that it needs a `convention`.
         """
         T_target = _IDENTITY
         if T_target_sensor is not None:
@@ -113,6 +118,8 @@ class Detector:
             found = self._find_objects(pillars)
             found.pillars = pillars.count
             found.dropped_pillars = pillars.dropped
+        if self.decoder.config.convention == "autoware":  # the default, which may be no choice
+            self._check_cars(found)
         if self.config.min_range:
             found = _without_own_vehicle(found, T_model_sensor)
         if T_level_target is not None:

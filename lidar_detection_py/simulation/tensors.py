@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import logit
 
 from lidar_detection_py.detection import DecoderConfig
-from lidar_detection_py.detection.config import CONVENTIONS
+from lidar_detection_py.detection.decode.config import CONVENTIONS
 from lidar_detection_py.detection.decode.heads import CHANNELS
 
 _PEAK_SCORE = 0.9

@@ -141,3 +141,18 @@ def test_the_vehicle_under_the_sensor_is_no_object(height, min_range, count):
     found = detector.detect(np.ones((1, 3)), T_target_sensor=transforms.from_xyz_rpy(1, 0, height))
     assert len(found) == len(found.velocities) == count
     assert found.boxes[:, 1].max() == pytest.approx(2.2, abs=0.05)
+
+
+def test_a_head_with_the_length_first_is_refused_until_its_convention_is_stated(street):
+    starter = Detector.load("starter", "cpu")
+    expected = starter.detect(street)
+
+    def as_mmdet3d(pillars):
+        tensors = starter.network(pillars)
+        return tensors | {"dim": tensors["dim"][:, [1, 0, 2]], "rot": -tensors["rot"][:, ::-1]}
+
+    with pytest.raises(ValueError, match=r"as wide as a car is long.*convention to mmdet3d"):
+        Detector(as_mmdet3d, starter.config, "cpu").detect(street)
+    stated = starter.config.updated({"convention": "mmdet3d"})
+    found = Detector(as_mmdet3d, stated, "cpu").detect(street)
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=1e-4)

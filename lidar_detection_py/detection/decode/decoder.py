@@ -7,8 +7,8 @@ import numpy as np
 from lidar_detection_py.compute.device import Device, to_host
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection.autoware import AreaRemapper
-from lidar_detection_py.detection.config import DecoderConfig
 from lidar_detection_py.detection.decode import staged
+from lidar_detection_py.detection.decode.config import DecoderConfig
 from lidar_detection_py.detection.decode.heads import HeadLayout, SparseTensors, Tensors, arrange
 from lidar_detection_py.detection.decode.layout import LABEL, SCORE, VARIANCES, VELOCITY, Tensor
 from lidar_detection_py.detection.decode.plan import Backend, Decoded, Plan

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from lidar_detection_py.compute.device import Array
-from lidar_detection_py.detection.config import CONVENTIONS, DecoderConfig
+from lidar_detection_py.detection.decode.config import CONVENTIONS, DecoderConfig
 from lidar_detection_py.detection.decode.heads import HeadLayout, lowest_logits
 from lidar_detection_py.detection.decode.layout import IS_PEDESTRIAN, LOWEST_LOGITS, YAW_NORM
 

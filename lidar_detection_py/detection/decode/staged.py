@@ -12,7 +12,7 @@ import numpy as np
 
 from lidar_detection_py.compute.device import Array, backend_of, to_host
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.detection.config import DecoderConfig
+from lidar_detection_py.detection.decode.config import DecoderConfig
 from lidar_detection_py.detection.decode.cpu import Candidates, find_candidates
 from lidar_detection_py.detection.decode.heads import HeadLayout, hot_cells
 from lidar_detection_py.detection.decode.layout import IS_PEDESTRIAN, LABEL, SCORE

@@ -10,7 +10,8 @@ from scipy.spatial import KDTree
 
 from lidar_detection_py.clouds.files import read_fields
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.detection.config import CONVENTIONS, DetectorConfig
+from lidar_detection_py.detection.config import DetectorConfig
+from lidar_detection_py.detection.decode.config import CONVENTIONS
 from lidar_detection_py.detection.detector import Detector
 
 # A GPU's rounding in the framework moves boxes by millimetres, and flips a few close decisions.
