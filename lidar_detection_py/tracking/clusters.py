@@ -2,7 +2,8 @@
 
 The visible part of a wall or a hedge slides as the viewpoint changes, and the filters take that
 for motion. But such a part also grows, shrinks, jumps and drops out, while a person or a car keeps
-its shape. So a cluster gets its velocity only if its *travel* is large beside that *unrest*.
+its shape. So a cluster gets its velocity only if its *travel* is large compared with that
+*unrest*.
 """
 
 import math

@@ -45,6 +45,16 @@ def test_an_upturned_sensor_needs_no_hint_outdoors(height):
     assert_levels(find_ground(points), T_base_sensor)
 
 
+def test_the_ceiling_of_a_cluttered_hall_is_no_upturned_ground(rng):
+    ceiling = solid((0, 0, 2.75), (50, 50, 0.1))
+    places = rng.uniform(-25, 25, (600, 2))
+    desks = [solid((x, y, 0.6), (1.6, 0.8, 1.2)) for x, y in places if np.hypot(x, y) > 1.5]
+    upward = Lidar(beams=20, columns=500, elevations=(-7, 52), repeats=False)
+    scan = upward.scan(np.array([ceiling, *desks]), transforms.from_xyz_rpy(z=1.3), rng)
+    ground = find_ground(scan.points)
+    assert ground is None or ground.normal[2] > 0
+
+
 def test_the_robots_own_deck_is_no_ground():
     deck = solid((-0.2, 0, 0.25), (1.2, 0.9, 0.5))
     walls = [solid((0, y, 1.25), (30, 0.1, 2.5)) for y in (-1.2, 1.2)]

@@ -173,6 +173,15 @@ def test_a_ceiling_is_no_obstacle_where_no_floor_is_seen(detector):
     assert found.is_obstacle[abs(points[:, 2]) < 0.2].mean() > 0.9
 
 
+def test_a_glimpse_of_floor_in_a_rooms_corners_is_no_obstacle(detector):
+    walls = [solid((x, 0, 1.25), (0.1, 3.6, 2.5)) for x in (-2.5, 3.5)]
+    walls += [solid((0.5, y, 1.25), (6, 0.1, 2.5)) for y in (-1.8, 1.8)]
+    points, _ = scan(walls, Lidar(beams=32, columns=600, elevations=(-24, 2)), z=1.2)
+    is_floor = points[:, 2] < -1.18
+    assert is_floor.any()
+    assert detector.detect(points).is_obstacle[is_floor].mean() < 0.1
+
+
 def test_the_roof_under_the_lidar_is_no_obstacle_and_hides_none(detector):
     vehicle = solid((-0.5, 0, 0.8), (2.5, 1.8, 1.6))
     (person,) = boxes_in(detector, [vehicle, solid((0, 2, 0.85), (0.4, 0.4, 1.7))], z=1.9)
