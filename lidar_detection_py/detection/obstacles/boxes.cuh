@@ -110,7 +110,8 @@ __device__ bool covers_free_space(const Member* members, int count, const Fit& f
     // Explicit roundings, since the unrolled loop must treat every member alike.
     const float along = __fmaf_rn(axes.u(member), cos, __fmul_rn(axes.v(member), sin));
     const float across = __fmaf_rn(axes.v(member), cos, -__fmul_rn(axes.u(member), sin));
-    is_hidden |= __fmaf_rn(along - reach, along - reach, __fmul_rn(across, across)) < BESIDE * BESIDE;
+    const float ahead = along - reach;
+    is_hidden |= __fmaf_rn(ahead, ahead, __fmul_rn(across, across)) < BESIDE * BESIDE;
     const bool is_behind = along > 0 && along < reach && reach < member.shadow;
     is_hidden |= is_behind && fabsf(across) < SHADOW_WIDTH;
   }

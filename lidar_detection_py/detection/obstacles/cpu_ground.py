@@ -6,6 +6,7 @@ import numpy as np
 
 from lidar_detection_py.compute.jit import FAST, for_any_rows, jit
 from lidar_detection_py.compute.structs import Record
+from lidar_detection_py.detection.obstacles import least_squares
 from lidar_detection_py.detection.obstacles.layout import (
     COLUMN_SIDE,
     FEWEST_ROOF_PATCHES,
@@ -286,7 +287,7 @@ def place_ground(patches: np.ndarray, scene: Record) -> None:
 def _fit_to_seeds(patches: np.ndarray, index: int, scene: Record) -> None:
     """Take a patch's ground from the least-squares plane of the seeds round it."""
     patch = patches[index]
-    total = sx = sy = sz = sxx = sxy = syy = sxz = syz = 0.0
+    sums = least_squares.no_points(0.0)
     for row in range(-WINDOW, WINDOW + 1):
         for place in range(-WINDOW, WINDOW + 1):
             other = patches[index + row * PATCH_SIDE + place]
@@ -299,28 +300,12 @@ def _fit_to_seeds(patches: np.ndarray, index: int, scene: Record) -> None:
             if is_overhead and patch.footing == Footing.RAISED:
                 continue
             weight = 1 / (x * x + y * y + SHORT_SPREAD**2) ** 2
-            total += weight
-            sx += weight * x
-            sy += weight * y
-            sz += weight * z
-            sxx += weight * x * x
-            sxy += weight * x * y
-            syy += weight * y * y
-            sxz += weight * x * z
-            syz += weight * y * z
-    if not total:  # no ground in sight, so the patch has a glimpse of it or is wholly above it
+            sums = least_squares.with_point(sums, weight, x, y, z)
+    if not sums.weight:  # no ground in sight: the patch has a glimpse of it or is wholly above it
         is_low = patch.z < scene.min_height
         patch.ground = min(0, patch.z if is_low else patch.z - 2 * scene.min_height)
         return
-    xx = sxx - sx * sx / total + SHORT_SPREAD**2 * total
-    xy = sxy - sx * sy / total
-    yy = syy - sy * sy / total + SHORT_SPREAD**2 * total
-    xz = sxz - sx * sz / total
-    yz = syz - sy * sz / total
-    determinant = xx * yy - xy * xy
-    slope_x = (xz * yy - yz * xy) / determinant
-    slope_y = (yz * xx - xz * xy) / determinant
-    rise = (sz - slope_x * sx - slope_y * sy) / total
+    slope_x, slope_y, rise, _ = least_squares.solve(sums, SHORT_SPREAD)
     patch.ground = patch.z + (rise if patch.footing == Footing.SUNKEN else min(rise, 0))
     patch.slope = min(math.sqrt(slope_x**2 + slope_y**2), STEEPEST)
 

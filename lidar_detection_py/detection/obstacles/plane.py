@@ -14,6 +14,7 @@ from lidar_detection_py.clouds import as_points
 from lidar_detection_py.compute.device import Array, PointsInput, callers_stream
 from lidar_detection_py.compute.jit import FAST, for_any_rows, jit, scramble
 from lidar_detection_py.core import transforms
+from lidar_detection_py.detection.obstacles import least_squares
 
 _SAMPLE = 2048  # points
 _REACH = 80.0  # metres. From a 10 m pole, a 16-beam lidar first meets the ground at 37 m.
@@ -327,35 +328,18 @@ def _refined(
     b = np.float32(plane[1])
     c = np.float32(plane[2])
     zero = np.float32(0)
-    votes = sx = sy = sz = sxx = sxy = syy = sxz = syz = zero
+    sums = least_squares.no_points(zero)
     for i in range(count):
         x = sample[0, i]
         y = sample[1, i]
         z = sample[2, i]
         closeness = _closeness(z - a * x - b * y - c)
         vote = sample[3, i] * (closeness if closeness > zero else zero)
-        votes += vote
-        sx += vote * x
-        sy += vote * y
-        sz += vote * z
-        sxx += vote * x * x
-        sxy += vote * x * y
-        syy += vote * y * y
-        sxz += vote * x * z
-        syz += vote * y * z
-    xx = sxx - sx * sx / votes
-    xy = sxy - sx * sy / votes
-    yy = syy - sy * sy / votes
-    xz = sxz - sx * sz / votes
-    yz = syz - sy * sz / votes
-    least_spread = (xx + yy) / 2 - math.hypot((xx - yy) / 2, xy)
-    if not least_spread > votes * _NARROWEST**2:
+        sums = least_squares.with_point(sums, vote, x, y, z)
+    slope_x, slope_y, level, least_variance = least_squares.solve(sums, 0.0)
+    if not least_variance > _NARROWEST**2:
         return math.nan, math.nan, math.nan
-    determinant = xx * yy - xy * xy
-    a = (xz * yy - yz * xy) / determinant
-    b = (yz * xx - xz * xy) / determinant
-    c = (sz - a * sx - b * sy) / votes
-    return np.float64(a), np.float64(b), np.float64(c)
+    return slope_x, slope_y, level
 
 
 @jit(fastmath=FAST)
