@@ -69,6 +69,7 @@ class Chain:
 
     Attributes:
         facts: The latest of each of `stages`.
+        close: Kills the processes that are left, and waits for them all.
     """
 
     def __init__(self, stages: Sequence[StageMaker], last: StageMaker, copies: int) -> None:
@@ -107,14 +108,14 @@ class Chain:
     def process(self, frames: Iterator[Frame]) -> Generator[Frame, None, None]:
         """Yield the frames as the last stage leaves them. Another thread takes them from `frames`.
 
-        The processes end with it, also if it is closed early. What `frames` or a stage raises is
+        The processes leave after it, also if it is closed early. What `frames` or a stage raises is
         raised here, after the frames before it.
 
         Raises:
             OSError: A process was killed.
         """
         self.warm_up()
-        with contextlib.closing(self), ThreadPoolExecutor(1, "feed") as feeder:
+        with ThreadPoolExecutor(1, "feed") as feeder:
             feeding = feeder.submit(self._feed, frames)
             try:
                 for frame in _frames_from(self._results):

@@ -12,8 +12,8 @@ from lidar_detection_py.replay.frames import Frame
 from lidar_detection_py.replay.output_bag import Publication, serialized
 
 
-def with_tables(frame: Frame) -> Frame:
-    """Put the rows of the tables in place of the results."""
+def finished(frame: Frame) -> Frame:
+    """Put the rows of the tables in place of the results, and all publications in one list."""
     if frame.cloud_header and frame.T_map_base is not None:
         stamp, _ = frame.cloud_header
         frame.tables[results.TRAJECTORY] = trajectories.tum_line(stamp, frame.T_map_base)
@@ -21,6 +21,8 @@ def with_tables(frame: Frame) -> Frame:
         frame.tables[results.OBJECTS] = rows.of_objects(frame.scan, frame.found)
     if frame.tracked:
         frame.tables[results.TRACKS] = rows.of_tracks(frame.scan, frame.tracked.beside_objects())
+    frame.publications[:0] = frame.localizer_publications()
+    frame.localizer_publications = list
     frame.records = []
     frame.cloud = frame.tensors = frame.T_map_base = frame.found = frame.tracked = None
     return frame
@@ -35,11 +37,12 @@ class Finisher:
         ops.points_in_boxes(np.ones((1, 3), np.float32), np.ones((1, 7), np.float32))
 
     def process(self, frame: Frame) -> Frame:
+        frame = finished(frame)
         frame.publications = [
             Publication(topic, output, serialized(message, output.type), time)
             for topic, output, message, time in frame.publications
         ]
-        return with_tables(frame)
+        return frame
 
     def facts(self, is_final: bool) -> Facts:
         return Facts("cpu", {})

@@ -58,6 +58,7 @@ class Frame:
         warnings: The pipelines' problems.
         rejection: Why the localizer found no pose.
         snapshot: For the few scans that the report shows.
+        localizer_publications: Gives those that come before `publications`, the detector's.
         tables: The text to add to the other tables, by their file names.
     """
 
@@ -78,6 +79,7 @@ class Frame:
     tracked: Tracked | None = None
     tracking: TrackingNote | None = None
     snapshot: Snapshot | None = None
+    localizer_publications: Callable[[], list[Publication]] = list
     publications: list[Publication] = field(default_factory=list)
     tables: dict[str, str] = field(default_factory=dict)
 

@@ -87,9 +87,10 @@ class _OfflineNode:
                 except InputError as error:
                     frame.refusals.append(str(error))
 
-    def _empty_outbox(self, frame: Frame) -> None:
-        frame.publications += self._outbox
-        self._outbox.clear()
+    def _take_outbox(self) -> list[Publication]:
+        taken = self._outbox
+        self._outbox = []
+        return taken
 
 
 class OfflineLocalizer(_OfflineNode):
@@ -119,7 +120,7 @@ class OfflineLocalizer(_OfflineNode):
             for subject, (_, text) in self._pipeline.health.report().items():
                 if not (is_coasting and subject == "pose"):
                     frame.warnings.append(text)
-            self._empty_outbox(frame)
+            frame.localizer_publications = Parcel(self._take_outbox())
         frame.records = self._tf_heard  # the detector takes no other
         return frame
 
@@ -173,7 +174,7 @@ class OfflineDetector(_OfflineNode):
             self._detect(frame)
             self._add_to_snapshot(frame)
             frame.warnings[:0] = [text for _, text in self._pipeline.health.report().values()]
-            self._empty_outbox(frame)
+            frame.publications = self._take_outbox()
         frame.records = []
         frame.tensors = None
         return frame

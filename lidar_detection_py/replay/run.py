@@ -68,7 +68,8 @@ class Replay:
                 raise InputError("the recording has no frame")
             writer = ResultWriter(self._out, self._stages.settings)
             status = self._play(itertools.chain([first], scans), writer, on_frame)
-        return self._finish(writer, status, time.perf_counter() - began)
+        with contextlib.closing(self._stages):  # their processes leave while the report is drawn
+            return self._finish(writer, status, time.perf_counter() - began)
 
     def _scans(self, frames: Iterator[Frame]) -> Iterator[Frame]:
         for frame in frames:

@@ -15,7 +15,7 @@ from lidar_detection_py.pipelines.topics import CLOUD, DETECTOR, LOCALIZER, TENS
 from lidar_detection_py.recordings.recording import Recording, drop_children_of
 from lidar_detection_py.replay import base_frame
 from lidar_detection_py.replay.chain import Chain, Facts, Stage
-from lidar_detection_py.replay.finishing import Finisher, with_tables
+from lidar_detection_py.replay.finishing import Finisher, finished
 from lidar_detection_py.replay.frames import Frame, read_frames
 from lidar_detection_py.replay.loaded import Loaded
 from lidar_detection_py.replay.offline_nodes import OfflineDetector, OfflineLocalizer
@@ -88,7 +88,7 @@ class Stages:
             frames = read_frames(items, self.total, self._adapt_tf)
             for stage in self._here:
                 frames = map(stage.process, frames)
-            yield from self._chain.process(frames) if self._chain else map(with_tables, frames)
+            yield from self._chain.process(frames) if self._chain else map(finished, frames)
 
     def facts(self) -> dict[str, Facts]:
         """Return what each node has to tell after the run, by its name."""
@@ -96,6 +96,10 @@ class Stages:
         if self._chain:
             facts += self._chain.facts
         return dict(zip(self._makers, facts, strict=True))
+
+    def close(self) -> None:
+        if self._chain:
+            self._chain.close()
 
     def _check_inputs(self) -> None:
         if not self.settings:
@@ -118,10 +122,9 @@ class Stages:
                 self._chain = chain
                 return
             chain.close()
+        self._here = [make(loaded or Loaded()) for make in self._makers.values()]
         if is_spread and has_bag:
             self._chain = Chain([], Finisher, finishers)
-        self._here = [make(loaded or Loaded()) for make in self._makers.values()]
-        if self._chain:
             self._chain.load()
 
     def _has_loaded(self, chain: Chain, is_in_suite: bool) -> bool:

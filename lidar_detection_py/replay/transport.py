@@ -15,25 +15,25 @@ import numpy as np
 SLOTS = 16  # frames that can be on their way at once
 
 _SLOT_BYTES = 2**23  # a larger cloud goes through the sockets
-_LARGE = 2**16  # bytes, from which an array is not copied into the pickle
+_LARGE = 2**17  # bytes, from which an array is not copied into the pickle
 _ALIGNMENT = 64  # bytes
 _SIZE = struct.Struct("=Q")
 
 
 class Parcel:
-    """Returns a message when it is called. A process that only passes it on never unpickles it."""
+    """Returns its content when called. A process that only passes it on never unpickles it."""
 
-    def __init__(self, message: object, pickled: bytes = b"") -> None:
-        self._message = message
+    def __init__(self, content: object, pickled: bytes = b"") -> None:
+        self._content = content
         self._pickled = pickled
 
     def __call__(self) -> Any:
-        if self._message is None:
-            self._message = pickle.loads(self._pickled)
-        return self._message
+        if self._content is None:
+            self._content = pickle.loads(self._pickled)
+        return self._content
 
     def __reduce__(self) -> tuple[object, ...]:
-        self._pickled = self._pickled or _pickled(self._message)
+        self._pickled = self._pickled or _pickled(self._content)
         return Parcel, (None, self._pickled)
 
 
@@ -127,6 +127,9 @@ def _read(connection: socket.socket, size: int) -> memoryview:
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: object) -> Any:
+        if type(value) is np.ndarray and value.nbytes < _LARGE and value.dtype.kind in "biuf":
+            # NumPy's own way is thrice as slow, since it pickles each dtype.
+            return np.ndarray, (value.shape, value.dtype.str, bytearray(value.tobytes()))
         if hasattr(value, "__msgtype__"):  # rosbags makes some of their classes as it runs
             return types.SimpleNamespace, (), vars(value)
         if isinstance(value, memoryview):

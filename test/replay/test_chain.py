@@ -34,7 +34,7 @@ class Fragile:
 
 def ended_by(ending, count):
     for number in range(count):
-        size = 9_000_000 if number == 3 else 70_000  # one is too large for its slot
+        size = 9_000_000 if number == 3 else 200_000  # one is too large for its slot
         yield Frame(scan=str(number), cloud=np.full(size, number, np.uint8))
     if ending == "cut":
         raise TruncatedError("it is cut short")
@@ -45,10 +45,10 @@ def ended_by(ending, count):
 @pytest.fixture(scope="module")
 def chains():
     """They start side by side, which is quicker."""
-    started = [chain.Chain([], Fragile, 1) for _ in range(4)]
+    started = [chain.Chain([], Fragile, 1) for _ in range(3)]
     for each in started:
         each.load()
-    yield started
+    yield started.copy()
     for each in started:
         each.close()
 
@@ -70,20 +70,12 @@ def test_a_failure_comes_after_every_frame_before_it(chains, ending, error, text
     assert [np.unique(frame.cloud).tolist() for frame in done] == [[i] for i in range(count)]
 
 
-def test_a_run_that_is_stopped_ends_its_processes(chains):
-    stopped = chains.pop()
-    frames = stopped.process(ended_by("endless", 0))
-    assert next(frames).scan == "endless"
-    frames.close()
-    assert not stopped.close.alive
-
-
 def test_processes_give_the_result_of_one(tmp_path, monkeypatch):
     monkeypatch.setattr(report, "_image", lambda *_: "")  # drawing takes most of a run's time
     monkeypatch.chdir(tmp_path)
     np.save("map.npy", small_world.yard(40_000))
     messages = [small_world.tf("/tf_static", "base_link", "lidar")]
-    messages += [small_world.cloud(i, points=small_world.scan(i, 6000)) for i in range(5)]
+    messages += [small_world.cloud(i, points=small_world.scan(i, 12_000)) for i in range(5)]
     write_bag(Path("in.bag"), messages)
     Path("tf.yaml").write_text("localizer_node: {ros__parameters: {tf_mode: map_base}}")
     options = ("in.bag", "--map", "map.npy", "--initial-pose", "0 0 0", "--config", "tf.yaml")
