@@ -86,7 +86,7 @@ class DetectionPipeline(Pipeline):
         point = np.array([(*self.config.point_cloud_range[:3], 1)], np.float32)
         ops.points_in_boxes(point[:, :3], np.ones((1, 7), np.float32))
         if self._detector:
-            self._detector.detect(point)
+            self._detector.detect(point, T_base_sensor=np.eye(4))  # a mounting has it level too
         if self._obstacles:
             self._obstacles.warm_up()
         if self.config.detects_in_clouds:
