@@ -1,5 +1,7 @@
 """The constants and structs that Python shares with render.cu."""
 
+import numpy as np
+
 from lidar_detection_py.compute.structs import struct
 from lidar_detection_py.simulation import shapes
 
@@ -15,6 +17,7 @@ CROP = 96  # pillars along the side of a view
 WAVES = 3  # that bend the ground
 FEWEST_POINTS = 5  # on a road user that must be found
 FEWEST_ON_A_PERSON = 8  # with fewer, it could be any post
+LEAST_OF_A_PERSON = 0.2  # square metres, about a head and shoulders. Less could be anything.
 
 PART = struct(
     "Part",
@@ -43,6 +46,8 @@ THING = struct(
     travel="f4",  # how far it moves between the sweeps of two stacked lidars
 )
 
+THING_BYTES = np.dtype((np.void, THING.itemsize))  # NumPy copies these faster than it does structs
+
 # One training sample: a lidar, and the square of the grid that is kept.
 VIEW = struct(
     "View",
@@ -65,6 +70,7 @@ VIEW = struct(
     divergence="f4",  # half of a beam's angle
     range_noise="f4",
     beam_error="f4",  # of each beam's calibration, in metres
+    veiling="f4",  # how far behind an edge its echo lies on average, when mixed with the next
     dropped="f4",  # the share of echoes lost at random
     stray="f4",  # the share that comes too early, as from rain or an edge
     voxel="f4",  # the cloud is thinned to this, unless it is 0
@@ -73,3 +79,8 @@ VIEW = struct(
     ground_plane=("f4", 3),  # slopes in x and y, and height: what levelling has left
     waves=("f4", (WAVES, 4)),  # wave vector, phase and amplitude
 )
+
+
+def joined(groups: list[np.ndarray]) -> np.ndarray:
+    """Return several arrays of things as one."""
+    return np.concatenate([things.view(THING_BYTES) for things in groups]).view(THING)

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lidar_detection_py.simulation.shapes import PEDESTRIAN
+from lidar_detection_py.simulation.shapes import BICYCLE, PEDESTRIAN
 from starter_training.layout import CROP
 from starter_training.networks import CHANNELS, Model
 from starter_training.render import Renderer
 
 LOSSES = ("scores", "centre", "size", "axis", "direction")
-_PEDESTRIAN_WEIGHT = 4  # they are the hardest to tell from clutter
+_CLASS_WEIGHTS = {PEDESTRIAN: 5, BICYCLE: 2.5}  # they are the hardest to tell from clutter
 _PEAK_RATE = 2.5e-3
 _WEIGHT_DECAY = 0.1
 _MOMENTUM = 0.95
@@ -35,10 +35,8 @@ class Learner:
         self._rate = torch.zeros((), device=device)
         self._progress = torch.zeros((), device=device)
 
-        head = model.head
-        hidden = [
-            m.weight for m in head.modules() if isinstance(m, nn.Conv2d) and m is not head.out
-        ]
+        layers = [each for each in model.modules() if isinstance(each, nn.Conv2d | nn.Linear)]
+        hidden = [layer.weight for layer in layers if layer is not model.head.out]
         others = [p for p in model.parameters() if all(p is not weight for weight in hidden)]
         self._muon = _Muon(hidden)
         self._adam = torch.optim.AdamW(
@@ -103,11 +101,17 @@ def _losses(outputs: Tensor, targets: Tensor, progress: Tensor) -> Tensor:
     logits, boxes, rotation = outputs.split([classes, 6, 2], dim=-1)
     scores, true_boxes, heading, box_weight, score_weight = targets.split([classes, 6, 2, 1, 1], -1)
 
-    # The quality focal loss of Li et al., "Generalized Focal Loss", 2020.
+    # The quality focal loss of Li et al., "Generalized Focal Loss", 2020. A cell should score less
+    # the more its centre is off, so that the best box survives NMS, and none between two people.
+    squared_miss = (boxes[..., :2].detach() - true_boxes[..., :2]).square().sum(-1, keepdim=True)
+    tolerance = 0.25 + 0.25 * true_boxes[..., 4:5].exp()  # in cells, by the box's length
+    peaks = (scores == 1).sum().clamp(min=1)
+    scores = scores * torch.exp(-squared_miss / (2 * tolerance.square()))
     entropy = functional.binary_cross_entropy_with_logits(logits, scores, reduction="none")
     focal = entropy * (logits.sigmoid() - scores).square() * score_weight
-    total = focal.sum() + (_PEDESTRIAN_WEIGHT - 1) * focal[..., PEDESTRIAN].sum()
-    score_loss = 1.5 * total / (scores == 1).sum().clamp(min=1)
+    by_class = focal.sum((0, 1, 2))
+    total = sum(_CLASS_WEIGHTS.get(label, 1) * by_class[label] for label in range(classes))
+    score_loss = 1.3 * total / peaks
 
     weight = box_weight / box_weight.sum().clamp(min=1)
     errors = ((boxes - true_boxes).abs() * weight).sum((0, 1, 2))
@@ -128,7 +132,7 @@ def _losses(outputs: Tensor, targets: Tensor, progress: Tensor) -> Tensor:
 
 
 class _Muon:
-    """Momentum whose update is made orthogonal (Jordan et al., "Muon", 2024), for convolutions.
+    """Momentum whose update is made orthogonal (Jordan et al., "Muon", 2024), for hidden layers.
 
     All layers are padded with zeros to one size, and go through the iteration as one batch.
     """
@@ -156,7 +160,7 @@ class _Muon:
         kept = 1 - rate * _WEIGHT_DECAY
         for padded, weight in zip(updates, self._weights, strict=True):
             # This gives an update about the size of Adam's.
-            scale = 0.2 * weight[0].numel() ** 0.5
+            scale = 0.2 * max(len(weight), weight[0].numel()) ** 0.5
             weight.mul_(kept).sub_(_corner(padded, weight), alpha=scale)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from lidar_detection_py.simulation import shapes, solids
-from starter_training import people, scenery, vehicles
+from starter_training import people, posts, scenery, vehicles
 from starter_training.layout import CYLINDER, SCENERY, SPHERE, THING
 from starter_training.parts import Material, Part, Shape, box, shape, skin
 
@@ -34,19 +34,22 @@ COUNTS: dict[Maker, int] = {
     vehicles.car: 2400,
     vehicles.truck: 300,
     vehicles.bus: 100,
-    people.pedestrian: 3600,
+    people.pedestrian: 5000,
     people.cyclist: 500,
-    people.parked_cycle: 200,
+    people.parked_cycle: 400,
     scenery.tree: 1000,
     scenery.bush: 2000,
     scenery.weeds: 300,
-    scenery.pole: 1200,
-    scenery.bollard: 600,
-    scenery.upright: 3000,
+    posts.pole: 1200,
+    posts.bollard: 600,
+    posts.upright: 5000,
+    posts.hanging: 600,
+    scenery.luggage: 200,
     scenery.furniture: 2400,
     scenery.bulky: 900,
     scenery.boundary: 1000,
     scenery.building: 600,
+    scenery.overhead: 600,
     scenery.bank: 200,
     scenery.pavement: 100,
     scenery.own_vehicle: 100,

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from lidar_detection_py.simulation.shapes import BICYCLE, PEDESTRIAN
-from starter_training.layout import SPHERE
+from starter_training.layout import CYLINDER, SPHERE
 from starter_training.parts import (
     MATT,
     PAINT,
@@ -32,11 +32,12 @@ _FOREARM = 0.34  # with the hand
 
 def pedestrian(rng: Generator) -> Shape:
     u = rng.uniform
-    girth = u(0.92, 1.45)
-    is_walking = rng.random() < 0.68
+    girth = u(0.9, 1.45)
+    upper_girth = girth * rng.choice([1, u(1, 1.25)])  # in a winter jacket
+    is_walking = rng.random() < 0.6
     phase = u(0, 2 * math.pi)
     stride = u(0.25, 0.56) if is_walking else u(0, 0.1)  # the thigh's widest angle
-    trousers = _cloth(rng)
+    trousers = _cloth(rng, black_share=0.3)
     jacket = _cloth(rng)
 
     legs = []
@@ -56,20 +57,29 @@ def pedestrian(rng: Generator) -> Shape:
 
     lean = u(0.2, 0.7) if rng.random() < 0.06 else rng.normal(0.05, 0.06)
     neck = hips - _TRUNK * _hanging(-lean, rng.normal(0, 0.03))
-    parts += _trunk(rng, hips, neck, girth, jacket)
+    parts += _trunk(rng, hips, neck, upper_girth, jacket)
     for side in (-1, 1):
         swing = -side * stride * math.sin(phase) * u(0.3, 1.1) + rng.normal(0, 0.08)
         bend = u(1, 2.5) if rng.random() < 0.3 else u(0.1, 0.6)
-        shoulder = neck + np.array([0, side * 0.185 * girth**0.5, -0.05])
-        elbow = shoulder + _UPPER_ARM * _hanging(swing, side * u(0.05, 0.25))
-        hand = elbow + _FOREARM * _hanging(swing + bend, side * u(-0.3, 0.1))
-        parts += _arm(shoulder, elbow, hand, girth, jacket)
+        if rng.random() < 0.06:  # reaching for a door, or holding a phone
+            swing = u(0.4, 1.5)
+        spread = u(0.05, 0.25) if rng.random() < 0.75 else u(0.25, 0.55)
+        shoulder = neck + np.array([0, side * 0.175 * upper_girth**0.5, -u(0.05, 0.1)])
+        elbow = shoulder + _UPPER_ARM * _hanging(swing, side * spread)
+        hand = elbow + _FOREARM * _hanging(swing + bend, side * (u(-0.2, 0.2) - spread))
+        parts += _arm(shoulder, elbow, hand, upper_girth, jacket)
         if bend < 0.6 and rng.random() < 0.15:  # a bag
             size = u((0.25, 0.1, 0.22), (0.45, 0.2, 0.42))
             parts.append(blob(hand - (0, 0, size[2] / 3), size * 1.15, _cloth(rng)))
     if rng.random() < 0.3:  # a coat or a skirt
         size = 0.33 * girth, 0.41 * girth, u(0.6, 1.1)
         parts.append(blob(hips - (0, 0, 0.08), size, jacket))
+    elif rng.random() < 0.3:  # a jacket that hangs straight
+        size = 0.25 * upper_girth, 0.36 * upper_girth, u(0.4, 0.7)
+        parts.append(box(hips + 0.2 * (neck - hips), size, jacket, kind=CYLINDER))
+    if rng.random() < 0.15:  # a bag over the shoulder
+        centre = hips + np.array([u(-0.15, 0.1), rng.choice([-0.22, 0.22]) * girth, u(0, 0.25)])
+        parts.append(blob(centre, u((0.25, 0.12, 0.25), (0.45, 0.25, 0.45)), _cloth(rng)))
     return shape(parts, PEDESTRIAN)
 
 
@@ -90,11 +100,14 @@ def cyclist(rng: Generator) -> Shape:
 
 
 def parked_cycle(rng: Generator) -> Shape:
-    return shape(_motorcycle(rng) if rng.random() < 0.3 else _bicycle(rng), BICYCLE)
+    return shape(_motorcycle(rng) if rng.random() < 0.4 else _bicycle(rng), BICYCLE)
 
 
-def _cloth(rng: Generator) -> Material:
-    return Material(reflectivity=10 ** rng.uniform(-1.15, -0.2), depth=0.008)
+def _cloth(rng: Generator, black_share: float = 0.1) -> Material:
+    """Return cloth with folds. Black cloth may give no echo, so that a person has no legs."""
+    u = rng.uniform
+    exponent = u(-2, -1.15) if rng.random() < black_share else u(-1.15, -0.2)
+    return Material(reflectivity=10**exponent, depth=u(0.003, 0.018))
 
 
 def _hanging(forward: float, outward: float) -> np.ndarray:
@@ -131,7 +144,7 @@ def _trunk(
     spine = neck - hips
     twist = rng.normal(0, 0.15)
     head = neck + 0.2 * spine + (u(0.01, 0.07), 0, 0.07)
-    hair = Material(reflectivity=10 ** u(-1.3, -0.3))
+    hair = Material(reflectivity=10 ** u(-1.7, -0.3))
     parts = [
         blob(hips + 0.08 * spine, (0.25 * girth, 0.35 * girth, 0.38), cloth),
         blob(hips + 0.42 * spine, (u(0.22, 0.27) * girth, 0.33 * girth, 0.52), cloth, twist),
@@ -140,9 +153,15 @@ def _trunk(
         rod(neck, head, u(0.11, 0.17), cloth),
         blob(head, np.array([0.21, 0.175, 0.24]) * u(0.95, 1.15), hair),
     ]
-    if rng.random() < 0.2:
-        size = u((0.18, 0.28, 0.36), (0.3, 0.38, 0.56))
-        parts.append(blob(hips + 0.6 * spine - (0.17 * girth, 0, 0), size, _cloth(rng)))
+    if rng.random() < 0.4:  # long hair, a hood or a scarf
+        size = u((0.2, 0.2, 0.22), (0.3, 0.3, 0.42))
+        parts.append(
+            blob(head - (0.04, 0, u(0.03, 0.14)), size, hair if rng.random() < 0.5 else cloth)
+        )
+    if rng.random() < 0.25:
+        size = u((0.16, 0.26, 0.34), (0.3, 0.38, 0.56))
+        centre = hips + 0.6 * spine - (0.16 * girth, 0, 0)
+        parts.append(box(centre, size, _cloth(rng), kind=rng.choice([SPHERE, CYLINDER])))
     return parts
 
 
@@ -206,4 +225,11 @@ def _motorcycle(rng: Generator) -> list[Part]:
     ]
     if rng.random() < 0.35:  # a top case
         parts.append(box((-base - 0.05, 0, 1.0), (0.38, 0.44, 0.3), PAINT))
+    if rng.random() < 0.4:  # a windscreen
+        top = u(0.25, 0.4), 0, u(1.25, 1.6)
+        parts.append(rod((0.55, 0, 0.8), top, u(0.25, 0.45), Material(u(0.3, 1)), SPHERE))
+    parts += [blob((0.36, y, u(1.15, 1.3)), (0.06, 0.15, 0.11)) for y in (-0.32, 0.32)]  # mirrors
+    if rng.random() < 0.12:  # under a cover
+        parts.append(blob((0, 0, 0.6), (2 * base + 0.6, u(0.5, 0.8), 1.1)))
+        parts.append(blob((0.4, 0, 0.8), (0.7, 0.8, u(0.9, 1.2))))
     return parts

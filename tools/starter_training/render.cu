@@ -8,6 +8,8 @@ struct View { View_FIELDS };
 constexpr int CELLS = CROP * CROP;
 constexpr int HEAD_SIDE = CROP / STRIDE;
 constexpr int GROUND = -1;
+constexpr float FLAT_TOP = 0.71f;  // of a score's peak, in cells: half of a cell's diagonal
+constexpr float ALWAYS_ENOUGH = 60;  // points on a person, however near
 constexpr float BLOOM = 1.8f;  // a reflector returns from a beam that is so much wider
 constexpr float BEHIND_GLASS = 0.5f;  // of the echo is left after a pane
 
@@ -117,6 +119,7 @@ struct Hit {
   float echo;  // relative to a white wall that faces the lidar
   float pane;  // the range of the nearest thing that the ray has passed through
   int thing;
+  bool is_at_edge;
 };
 
 // Brings the hit nearer if the ray meets one of a thing's parts first.
@@ -156,6 +159,7 @@ __device__ void meet(const Thing& thing, int index, const Part* parts, Vector or
     hit.echo = part.reflectivity * (part.painted ? thing.paint : 1) * powf(incidence, part.gloss);
     hit.echo *= fmaxf(shrink.x, shrink.y);  // a thin rod stops only some of the beam
     hit.thing = index;
+    hit.is_at_edge = incidence < 0.4f && (kind == SPHERE || kind == CYLINDER);
   }
 }
 
@@ -213,7 +217,7 @@ extern "C" __global__ void scan(const View* views, const Thing* all_things, cons
   Span square = through_unit(BOX, times(from, to_square), times(ray, to_square));
   if (fmaxf(square.enter, 0) > square.leave) return;
 
-  Hit hit = {square.leave, 0, square.leave, GROUND};
+  Hit hit = {square.leave, 0, square.leave, GROUND, false};
   if (origin.z + square.leave * ray.z < 0) {
     hit.range = -origin.z / ray.z;
     hit.echo = view.ground_reflectivity * powf(-ray.z, 0.3f);
@@ -236,6 +240,7 @@ extern "C" __global__ void scan(const View* views, const Thing* all_things, cons
   float echo = hit.echo * fading * fading * (hit.pane < hit.range ? BEHIND_GLASS : 1);
   if (echo * expf(0.6f * random.normal()) < 1 || random.uniform() < view.dropped) return;
   float range = hit.range + view.range_noise * random.normal() + view.beam_error * of_beam.normal();
+  if (hit.is_at_edge) range -= view.veiling * logf(random.uniform());
   if (random.uniform() < view.stray) {
     range *= random.uniform();
     hit.thing = GROUND;
@@ -290,6 +295,16 @@ extern "C" __global__ void gather(const View* views, const float* points, const 
   }
 }
 
+// Returns how many points a road user must have for the network to be asked to find it.
+__device__ float fewest_points(const View& view, const Thing& thing) {
+  if (thing.label != PEDESTRIAN) return FEWEST_POINTS;
+  if (view.voxel > 0) return FEWEST_ON_A_PERSON;
+  float x = thing.centre[0] - view.origin[0], y = thing.centre[1] - view.origin[1];
+  float beam_step = fabsf(view.elevations[view.beams - 1] - view.elevations[0]) / view.beams;
+  float area_of_ray = (x * x + y * y) * beam_step * view.azimuth_step;
+  return fminf(fmaxf(LEAST_OF_A_PERSON / area_of_ray, FEWEST_ON_A_PERSON), ALWAYS_ENOUGH);
+}
+
 // A thread for each cell of the head. Its row has a score for each class, an Autoware head's 8 box
 // values, the weight of the box, and the weight of the scores.
 extern "C" __global__ void label(const View* views, const Thing* all_things, const int* hits,
@@ -305,7 +320,7 @@ extern "C" __global__ void label(const View* views, const Thing* all_things, con
   for (int i = 0; i < CLASSES + 9; i++) scores[i] = 0;
 
   bool is_barely_seen = false;
-  float best_nearness = 0.02f;
+  float best_nearness = 0.005f;
   for (int i = 0; i < view.things; i++) {
     const Thing& thing = all_things[sample * MAX_THINGS + i];
     if (thing.label == SCENERY) continue;
@@ -317,17 +332,19 @@ extern "C" __global__ void label(const View* views, const Thing* all_things, con
     if (!points || squared_distance > 16) continue;
     float spread = 0.36f + 0.1f * thing.size[0];
     float nearness = expf(-squared_distance / (2 * spread * spread));
-    if (points < (thing.label == PEDESTRIAN ? FEWEST_ON_A_PERSON : FEWEST_POINTS)) {
-      is_barely_seen |= nearness > 0.1f;
+    if (points < fewest_points(view, thing)) {
+      is_barely_seen |= nearness > 0.03f;
       continue;
     }
-    bool holds_centre = x >= 0 && x < 1 && y >= 0 && y < 1;
-    scores[thing.label] = fmaxf(scores[thing.label], holds_centre ? 1 : nearness);
+    // The peak has a flat top, so that its height is the same wherever in a cell the centre lies.
+    float past_top = fmaxf(sqrtf(squared_distance) - FLAT_TOP, 0) / (0.5f * spread);
+    float peak = expf(-past_top * past_top / 2);
+    scores[thing.label] = fmaxf(scores[thing.label], peak);
 
     // A cell learns the box that is nearest to it, over a wider area than the score.
     if (nearness < best_nearness) continue;
     best_nearness = nearness;
-    box_weight = sqrtf(nearness) / (spread * spread);  // so that each box counts alike
+    box_weight = sqrtf(peak) / (spread * spread);  // so that each box counts about alike
     box[0] = x;
     box[1] = y;
     box[2] = thing.centre[2] + ground_height(view, thing.centre[0], thing.centre[1]);

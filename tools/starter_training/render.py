@@ -14,7 +14,7 @@ from starter_training.layout import CROP, MAX_RAYS, MAX_THINGS
 _THREADS = 128
 # Room for the average view in a batch, with a margin.
 _PILLARS = 1600
-_POINTS = 10500
+_POINTS = 11000
 
 
 def source(config: DetectorConfig) -> str:

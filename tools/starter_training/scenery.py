@@ -8,7 +8,6 @@ from numpy.random import Generator
 from starter_training.layout import BOX, CYLINDER, SPHERE
 from starter_training.parts import (
     MATT,
-    REFLECTOR,
     Material,
     Part,
     Shape,
@@ -19,6 +18,7 @@ from starter_training.parts import (
     rod,
     shape,
     skin,
+    wheel,
 )
 
 
@@ -32,13 +32,13 @@ def tree(rng: Generator) -> Shape:
     for _ in range(rng.integers(2, 6)):
         tip = fork + crown * u((-0.35, -0.35, 0.2), (0.35, 0.35, 0.7))
         parts.append(rod(fork, tip, girth * u(0.3, 0.7)))
-    leaves = _foliage(rng, u(0.2, 2))
-    parts += _clumps(rng, fork + np.array([0, 0, crown * 0.42]), (crown, crown, crown), leaves)
+    leaves = foliage(rng, u(0.2, 2))
+    parts += clumps(rng, fork + np.array([0, 0, crown * 0.42]), (crown, crown, crown), leaves)
     if is_young and rng.random() < 0.4:  # stakes
         parts += [post(*rng.normal(0, 0.25, 2), 0.08, u(1.2, 2)) for _ in range(3)]
     if rng.random() < 0.2:  # shoots or ivy
         size = u((0.4, 0.4, 0.6), (1.2, 1.2, 2.4))
-        parts += _clumps(rng, (0, 0, size[2] / 2), size, _foliage(rng, 0.2))
+        parts += clumps(rng, (0, 0, size[2] / 2), size, foliage(rng, 0.2))
     return shape(parts)
 
 
@@ -51,9 +51,9 @@ def bush(rng: Generator) -> Shape:
         size = u((2.5, 1.3, 0.9), (5, 2.4, 2.2))
     else:
         size = u((0.5, 0.5, 0.4), (3, 2.5, 3))
-    leaves = _foliage(rng, 10 ** u(-1.4, -0.2))
+    leaves = foliage(rng, 10 ** u(-1.4, -0.2))
     centre = 0, 0, size[2] * u(0.3, 0.5)
-    parts = _clumps(rng, centre, size, leaves)
+    parts = clumps(rng, centre, size, leaves)
     if rng.random() < 0.5:
         parts.append(blob(centre, size * u(0.7, 1), leaves))
     if kind == 0 and rng.random() < 0.3:  # a pot
@@ -66,78 +66,7 @@ def weeds(rng: Generator) -> Shape:
     parts = []
     for _ in range(rng.integers(6, 24)):
         size = *u(0.2, 1.8, 2), 2 * (0.1 + rng.exponential(0.3))
-        parts.append(blob((*rng.normal(0, 1.6, 2), 0), size, _foliage(rng, u(0.1, 1))))
-    return shape(parts)
-
-
-def pole(rng: Generator) -> Shape:
-    """Return a lamp, a sign or a traffic light."""
-    u = rng.uniform
-    height = u(1.2, 3) if rng.random() < 0.5 else u(3, 8)
-    girth = u(0.05, 0.13) if height < 3 else u(0.08, 0.35)
-    parts = [post(0, 0, girth, height)]
-    for _ in range(rng.integers(3)):
-        size = u(0.03, 0.06) if rng.random() < 0.7 else u(0.2, 0.4), *u(0.25, 0.9, 2)
-        centre = girth / 2, rng.normal(0, 0.1), min(height, u(1.2, 4)) - size[2] / 3
-        kind = rng.choice([BOX, SPHERE])
-        parts.append(box(centre, size, REFLECTOR, rng.choice([0, u(0, 3)]), kind))
-    if rng.random() < 0.2:  # a litter bin or a switch box
-        parts.append(box((0.2, 0, u(0.7, 1.2)), u(0.2, 0.55, 3), kind=rng.choice([BOX, CYLINDER])))
-    if rng.random() < 0.25:
-        parts.append(post(0, 0, girth * u(1.3, 2.2), u(0.4, 1.4)))
-    return shape(parts)
-
-
-def bollard(rng: Generator) -> Shape:
-    """Return a bollard, a hydrant, a parking meter, a marker or a cone."""
-    u = rng.uniform
-    height = u(0.5, 1.5)
-    girth = u(0.07, 0.35)
-    kind = rng.integers(4)
-    if kind == 0:
-        return shape(_tapered((0.35, 0.35), (0.05, 0.05), u(0.45, 1)))
-    parts = [post(0, 0, girth, height)]
-    if kind == 1:
-        parts.append(blob((0, 0, height), u(0.15, 0.42, 3)))
-    if kind == 2:
-        parts.append(box((0, 0, height - 0.2), u((0.05, 0.15, 0.3), (0.3, 0.4, 0.9)), REFLECTOR))
-    return shape(parts)
-
-
-def upright(rng: Generator) -> Shape:
-    """Return something slim that stands alone, and is easily taken for a person."""
-    u = rng.uniform
-    kind = rng.integers(6)
-    material = REFLECTOR if rng.random() < 0.4 else MATT
-    if kind == 0:  # a striped board at roadworks or on a traffic island
-        width, bottom, height = u((0.18, 0, 0.7), (0.45, 0.5, 1.4))
-        parts = [box((0, 0, bottom + height / 2), (u(0.03, 0.12), width, height), REFLECTOR)]
-        parts.append(post(0, 0, 0.06, bottom + height))
-        if rng.random() < 0.5:  # a lamp or a round sign
-            parts.append(blob((0, 0, bottom + height + 0.12), (0.1, *[u(0.2, 0.65)] * 2), material))
-    elif kind == 1:  # a marker post, a stump or a pillar
-        size = *u(0.1, 0.42, 2), u(0.8, 2.2)
-        parts = [box((0, 0, size[2] / 2), size, material, kind=rng.choice([BOX, CYLINDER]))]
-    elif kind == 2:  # a trunk or a mast, whose top a lidar may not see
-        top = *rng.normal(0, 0.15, 2), u(2.2, 7)
-        parts = [rod((0, 0, -0.1), top, u(0.14, 0.55))]
-    elif kind == 3:  # signs and boxes at the height of a chest or a head
-        parts = [post(0, 0, u(0.05, 0.28), u(1.3, 4.5))]
-        for _ in range(rng.integers(1, 3)):
-            size = u(0.04, 0.35), *u(0.22, 0.75, 2)
-            centre = u(0, 0.2), rng.normal(0, 0.06), u(0.7, 2)
-            parts.append(box(centre, size, material, kind=rng.choice([BOX, SPHERE])))
-    elif kind == 4:  # a parking meter, a pump or a letter box
-        size = u((0.15, 0.2, 0.3), (0.45, 0.55, 1.2))
-        height = u(1.1, 1.9)
-        parts = [post(0, 0, u(0.07, 0.25), height), box((0, 0, height - size[2] / 2), size)]
-    else:  # a clipped shrub or a sapling
-        size = u((0.35, 0.35, 0.6), (0.9, 0.9, 1.8))
-        height = max(size[2], u(1.1, 2.3))
-        crown = blob((0, 0, height - size[2] / 2), size, _foliage(rng, u(0.03, 0.4)))
-        parts = [post(0, 0, u(0.04, 0.12), height - size[2] / 2), crown]
-    if rng.random() < 0.3:  # a foot or a tuft of grass
-        parts.append(blob((0, 0, 0), u((0.3, 0.3, 0.2), (0.9, 0.9, 0.7))))
+        parts.append(blob((*rng.normal(0, 1.6, 2), 0), size, foliage(rng, u(0.1, 1))))
     return shape(parts)
 
 
@@ -168,7 +97,7 @@ def furniture(rng: Generator) -> Shape:
         return shape([*parts, box((0, 0, bottom + height / 2), (width, u(0.04, 0.25), height))])
     if kind == 5:  # a folding sign
         width = u(0.5, 0.9)
-        return shape(_tapered((width, u(0.4, 0.7)), (width, 0.04), u(0.8, 1.4)))
+        return shape(tapered((width, u(0.4, 0.7)), (width, 0.04), u(0.8, 1.4)))
     # Anything else, as a heap of random solids.
     extent = u((0.3, 0.3, 0.6), (1.6, 1.2, 2.2))
     parts = []
@@ -182,6 +111,25 @@ def furniture(rng: Generator) -> Shape:
     return shape(parts)
 
 
+def luggage(rng: Generator) -> Shape:
+    """Return what a person pushes, pulls or leads: a pram, a suitcase or a dog."""
+    u = rng.uniform
+    kind = rng.integers(3)
+    if kind == 0:
+        parts = [blob((0, 0, 0.65), u((0.6, 0.4, 0.4), (0.9, 0.55, 0.8)))]
+        parts += [rod((0.35, y, 0.1), (-0.45, y, 1.03), 0.04) for y in (-0.22, 0.22)]
+        parts += [wheel(x, y, 0.24, 0.05) for x in (-0.3, 0.3) for y in (-0.25, 0.25)]
+    elif kind == 1:
+        size = u((0.22, 0.35, 0.5), (0.35, 0.5, 0.8))
+        parts = [box((0, 0, size[2] / 2), size), rod((0, 0, size[2]), (0.25, 0, 0.95), 0.04)]
+    else:
+        back = u(0.25, 0.6)
+        parts = [blob((0, 0, back), (1.5 * back, 0.25, 0.3))]
+        parts.append(blob((0.8 * back, 0, 1.3 * back), (0.25, 0.16, 0.2)))
+        parts += [post(x * back, y, 0.06, back) for x in (-0.5, 0.5) for y in (-0.07, 0.07)]
+    return shape(parts)
+
+
 def bulky(rng: Generator) -> Shape:
     """Return something of about a vehicle's size."""
     u = rng.uniform
@@ -189,7 +137,7 @@ def bulky(rng: Generator) -> Shape:
     length, width, height = u((1.5, 1, 0.8), (6, 2.6, 2.8))
     if kind == 0:  # a skip, or a heap
         flare = rng.choice([u(1, 1.3), u(0.2, 0.8)])
-        return shape(_tapered((length, width), (length * flare, width * flare), height * 0.7))
+        return shape(tapered((length, width), (length * flare, width * flare), height * 0.7))
     if kind == 1:  # a shelter
         glass = Material(opacity=u(0.05, 0.9))
         parts = [box((0, 0, 2.4), (length, width, 0.15)), box((0, 0, 0.45), (length / 2, 0.4, 0.1))]
@@ -209,7 +157,7 @@ def bulky(rng: Generator) -> Shape:
     parts = [box((0, 0, height / 2), (length, width, height))]  # a shed or a planter
     if kind == 4:
         parts = [box((0, 0, 0.3), (length, width, 0.6))]
-        parts += _clumps(rng, (0, 0, 0.8), (length, width, height / 2), _foliage(rng, 0.2))
+        parts += clumps(rng, (0, 0, 0.8), (length, width, height / 2), foliage(rng, 0.2))
     return shape(parts)
 
 
@@ -227,9 +175,9 @@ def boundary(rng: Generator) -> Shape:
             parts += [box((x, 0, size[2] / 2), size) for x in posts]
     elif kind == 1:
         size = length, u(0.5, 1.8), height
-        leaves = _foliage(rng, u(0.04, 0.3))
+        leaves = foliage(rng, u(0.04, 0.3))
         parts = [box((0, 0, height / 2), size, leaves)]
-        parts += _clumps(rng, (0, 0, height * 0.6), size, leaves)
+        parts += clumps(rng, (0, 0, height * 0.6), size, leaves)
     elif kind == 2:
         girth = rng.choice([u(0.05, 0.12), u(0.2, 0.45)], p=(0.7, 0.3))
         parts = [box((x, 0, height / 2), (girth, girth, height + 0.1)) for x in posts]
@@ -270,7 +218,31 @@ def building(rng: Generator) -> Shape:
             size = u((0.1, 0.2, 0.3), (3, 1.6, 3)) * rng.choice([0.3, 1])
             centre = u(-0.5, 0.5) * length, y, rng.choice([size[2] / 2, u(1, 3.5)])
             parts.append(box(centre, size))
+        if recess > 0.8:  # goods, shelves and lamps behind the windows
+            for _ in range(rng.integers(12)):
+                size = u(0.15, (0.9, 0.6, 1.9))
+                bottom = rng.choice([0, u(0, 2)])
+                centre = u(-0.5, 0.5) * length, y - side * u(0.3, recess), bottom + size[2] / 2
+                parts.append(box(centre, size, kind=rng.choice([BOX, BOX, CYLINDER])))
     return shape(parts)
+
+
+def overhead(rng: Generator) -> Shape:
+    """Return something that people walk under: an awning, a balcony, a sign or a branch."""
+    u = rng.uniform
+    kind = rng.integers(4)
+    clearance = u(2.05, 3.3)
+    if kind == 0:  # a roof that slopes, with a valance
+        length, width, rise = u((1.5, 0.8, 0.1), (8, 3, 0.9))
+        levels = [(width, clearance), (width, clearance + 0.2), (0.1, clearance + 0.2 + rise)]
+        corners = np.array([(1, 1), (-1, 1), (-1, -1), (1, -1)]) / 2
+        rings = [np.column_stack([corners * (length, y), np.full(4, z)]) for y, z in levels]
+        return shape(skin(np.array(rings), MATT))
+    if kind == 1:
+        size = u((0.05, 0.5, 0.2), (rng.choice([0.3, 5]), 2, 1.2))
+        return shape([box((0, 0, clearance + size[2] / 2), size)])
+    size = u((1, 1, 0.8), (5, 4, 2.5))
+    return shape(clumps(rng, (0, 0, clearance + size[2] / 2), size, foliage(rng, u(0.1, 1.5))))
 
 
 def bank(rng: Generator) -> Shape:
@@ -295,11 +267,11 @@ def own_vehicle(rng: Generator) -> Shape:
     return shape([blob(centre, u(0.05, (0.8, 0.6, 0.2)), sparse) for centre in centres])
 
 
-def _foliage(rng: Generator, depth: float) -> Material:
+def foliage(rng: Generator, depth: float) -> Material:
     return Material(depth=depth, reflectivity=rng.uniform(0.15, 0.5), gloss=0)
 
 
-def _clumps(rng: Generator, centre: Vector, size: Vector, leaves: Material) -> list[Part]:
+def clumps(rng: Generator, centre: Vector, size: Vector, leaves: Material) -> list[Part]:
     """Return clumps of leaves that roughly fill an ellipsoid."""
     count = rng.integers(4, 16)
     centres = centre + rng.uniform(-0.3, 0.3, (count, 3)) * size
@@ -307,7 +279,7 @@ def _clumps(rng: Generator, centre: Vector, size: Vector, leaves: Material) -> l
     return [blob(*clump, leaves) for clump in zip(centres, sizes, strict=True)]
 
 
-def _tapered(foot: Vector, top: Vector, height: float) -> list[Part]:
+def tapered(foot: Vector, top: Vector, height: float) -> list[Part]:
     """Return a solid between two rectangles of these lengths and widths."""
     angles = math.pi / 4 + np.arange(4) * math.pi / 2
     corners = np.column_stack([np.cos(angles), np.sin(angles)]) / math.sqrt(2)

@@ -7,8 +7,8 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from lidar_detection_py.simulation.shapes import BICYCLE, BUS, PEDESTRIAN
-from starter_training import people, scenery, vehicles
-from starter_training.layout import SCENERY
+from starter_training import people, posts, scenery, vehicles
+from starter_training.layout import SCENERY, joined
 from starter_training.library import Library, Maker, town_car, town_clutter, town_person
 
 Shares = dict[Maker, float]
@@ -18,14 +18,15 @@ _TRAFFIC: Shares = {vehicles.car: 84, vehicles.truck: 8, vehicles.bus: 3, people
 _PARKED: Shares = {vehicles.car: 97, vehicles.truck: 3}
 _PEOPLE: Shares = {people.pedestrian: 88, people.cyclist: 12}
 _URBAN: Shares = {
-    scenery.pole: 5,
-    scenery.bollard: 3,
-    scenery.upright: 6,
+    posts.pole: 5,
+    posts.bollard: 3,
+    posts.upright: 6,
     scenery.furniture: 7,
     scenery.tree: 3,
     scenery.bush: 3,
     scenery.bulky: 1,
-    people.parked_cycle: 0.7,
+    people.parked_cycle: 1.5,
+    posts.hanging: 1,
 }
 _GREEN: Shares = {
     scenery.tree: 5,
@@ -34,10 +35,11 @@ _GREEN: Shares = {
     scenery.bulky: 1.2,
     scenery.boundary: 2,
     scenery.furniture: 2,
-    scenery.pole: 1,
-    scenery.upright: 3,
+    posts.pole: 1,
+    posts.upright: 3,
+    posts.hanging: 1,
 }
-_POSTS: Shares = {scenery.upright: 7, scenery.pole: 2, scenery.bollard: 1}
+_POSTS: Shares = {posts.upright: 7, posts.pole: 2, posts.bollard: 1, posts.hanging: 0.5}
 
 
 class Street:
@@ -47,12 +49,12 @@ class Street:
         self._rng = rng
         self._library = library
         self._standing: list[np.ndarray] = []  # where two overlap, the earlier one stays
-        self._ground: list[np.ndarray] = []
+        self._overlapping: list[np.ndarray] = []  # under, over or in others, so they all stay
         self._traffic = _TRAFFIC
         self._parked = _PARKED
         self._people = _PEOPLE
         self._green = _GREEN
-        if rng.random() < 0.12:  # the simulated town, which the demo and the tests show
+        if rng.random() < 0.08:  # the simulated town, which the demo and the tests show
             self._traffic = self._parked = {town_car: 1}
             self._people = {town_person: 1}
             self._green = {town_clutter: 1}
@@ -68,13 +70,13 @@ class Street:
             self._row(self._traffic, keep_side * i * lane, 1 + gap, heading, sway=0.3)
 
         self._scatter(self._traffic, rng.poisson(5), 0, rng.choice([5, 25]))
-        self._scatter(self._people, rng.poisson(8), 0, rng.choice([4, 15]))
-        self._scatter(_POSTS, rng.poisson(rng.uniform(5, 50)), 0, rng.choice([5, 15]))
+        self._scatter(self._people, rng.poisson(14), 0, rng.choice([4, 15]))
+        self._scatter(_POSTS, rng.poisson(rng.uniform(10, 70)), 0, rng.choice([5, 15]))
         self._roadside(keep_side, (own_lanes + 0.5) * lane, 0)
         self._roadside(-keep_side, (other_lanes + 0.5) * lane, other_heading)
 
-        things = _without_overlaps(np.concatenate(self._standing))
-        self.things = np.concatenate([things, *self._ground])
+        things = _without_overlaps(joined(self._standing))
+        self.things = joined([things, *self._overlapping])
         self._paint()
 
     def _roadside(self, side: int, edge: float, heading: float) -> None:
@@ -92,27 +94,37 @@ class Street:
         slab = self._library.draw(rng, {scenery.pavement: 1}, 1)
         _stretch(slab, (2.4 * HALF_LENGTH, walk, kerb))
         slab["centre"][:, 1] = side * (edge + walk / 2)
-        self._ground.append(slab)
+        self._overlapping.append(slab)
         self._crowd(side * (edge + walk / 2), walk)
         clutter = _URBAN if rng.random() < 0.75 else _POSTS
         self._row(clutter, side * (edge + 0.5), 10 ** u(0.2, 1.3), None, sway=0.25)
         self._row(clutter, side * (edge + walk - 0.4), 10 ** u(0.2, 1.3), None, sway=0.3)
         self._scatter(clutter, rng.poisson(3 * walk), side * (edge + walk / 2), walk / 3)
-        if rng.random() < 0.3:  # people who wait by a wall
+        if rng.random() < 0.4:  # people who wait by a wall
             self._scatter(self._people, rng.poisson(8), side * (edge + walk - 0.4), 0.15)
         if rng.random() < 0.3:  # a cafe, a market or roadworks
             span = u(-50, 30) + np.array([0, u(5, 30)])
             self._row({scenery.furniture: 1}, side * (edge + walk / 2), 0.4, None, walk / 4, span)
         if rng.random() < 0.4:  # a row of the same kind
-            maker = rng.choice([scenery.tree, scenery.bollard, scenery.upright, scenery.boundary])
+            maker = rng.choice([scenery.tree, posts.bollard, posts.upright, scenery.boundary])
             self._row({maker: 1}, side * (edge + 0.3), u(1, 8), 0, sway=0.03)
-        if rng.random() < 0.2:  # a bicycle rack
+        for _ in range(rng.poisson(0.6)):  # bicycle racks
             span = u(-40, 40) + np.array([0, u(2, 10)])
-            turn = rng.normal(math.pi / 2, 0.3)
+            turn = rng.normal(math.pi / 2, 0.5)
             self._row({people.parked_cycle: 1}, side * (edge + 1.2), 0.3, turn, span=span)
         for things in self._standing[first_on_pavement:]:
             things["centre"][:, 2] += kerb
+        self._roof_over(side * (edge + walk / 2), walk)
         self._beyond(side, edge + walk)
+
+    def _roof_over(self, y: float, width: float) -> None:
+        """Hang things over a pavement. They share their pillars with whatever is below."""
+        rng = self._rng
+        count = rng.poisson(rng.choice([3, 15, 35]))
+        things = self._library.draw(rng, {scenery.overhead: 1}, count)
+        things["centre"][:, 0] = rng.uniform(-HALF_LENGTH, HALF_LENGTH, count)
+        things["centre"][:, 1] = y + width * rng.uniform(-0.5, 0.5, count)
+        self._overlapping.append(things)
 
     def _parking(self, side: int, edge: float, heading: float) -> float:
         """Add a row of parked vehicles, and return its width."""
@@ -124,24 +136,39 @@ class Street:
         y = side * (edge + width / 2 + rng.uniform(0, 0.5))
         row = self._row(self._parked, y, gap, heading + turn, sway=0.15)
         row["yaw"] += math.pi * (rng.random(len(row)) < reversed_share)
+        self._at_doors(row[rng.random(len(row)) < 0.1])
+        if rng.random() < 0.3:  # motorcycles and bicycles in the gaps
+            self._scatter({people.parked_cycle: 1}, rng.poisson(12), y, 0.4)
         return width
 
+    def _at_doors(self, cars: np.ndarray) -> None:
+        """Add a person right beside each car."""
+        rng = self._rng
+        count = len(cars)
+        length, width, _ = cars["size"].T
+        ahead = length * rng.uniform(-0.5, 0.4, count)
+        aside = rng.choice([-1, 1], count) * (width / 2 + rng.uniform(0.22, 0.6, count))
+        yaw = rng.uniform(-math.pi, math.pi, count)
+        self._place(self._draw(self._people, count), *_beside(cars, ahead + 1j * aside), yaw)
+
     def _crowd(self, y: float, width: float) -> None:
-        """Add people, some of whom walk side by side."""
+        """Add people, some of whom walk side by side, or with luggage."""
         rng = self._rng
         leaders = self._scatter(
-            self._people, rng.poisson(10 ** rng.uniform(0.5, 1.5)), y, width / 3
+            self._people, rng.poisson(10 ** rng.uniform(0.8, 1.65)), y, width / 3
         )
         goes_along = rng.random(len(leaders)) < 0.6
         along = math.pi * rng.integers(2, size=len(leaders)) + rng.normal(0, 0.15, len(leaders))
         leaders["yaw"] = np.where(goes_along, along, leaders["yaw"])
+        owners = leaders[rng.random(len(leaders)) < 0.1]
+        luggage = self._draw({scenery.luggage: 1}, len(owners))
+        offsets = rng.choice([0.85, -0.7 + 0.3j, 0.3 - 0.6j], len(owners))
+        self._place(luggage, *_beside(owners, offsets), owners["yaw"])
         for _ in range(2):
-            leaders = leaders[rng.random(len(leaders)) < 0.4]
+            leaders = leaders[rng.random(len(leaders)) < 0.35]
             count = len(leaders)
-            bearing = leaders["yaw"] + rng.normal(math.pi / 2, 0.4, count)
-            distance = rng.uniform(0.48, 1.0, count)
-            x = leaders["centre"][:, 0] + distance * np.cos(bearing)
-            y = leaders["centre"][:, 1] + distance * np.sin(bearing)
+            bearing = rng.normal(math.pi / 2, 0.4, count)
+            x, y = _beside(leaders, rng.uniform(0.48, 1.0, count) * np.exp(1j * bearing))
             yaw = leaders["yaw"] + rng.normal(0, 0.2, count)
             leaders = self._place(self._draw(self._people, count), x, y, yaw)
 
@@ -163,12 +190,14 @@ class Street:
         houses = self._row({scenery.building: 1}, side * (line + setback), gap, 0, sway=0.3)
         houses["centre"][:, 1] += side * (houses["size"][:, 1] / 2 - u(0, 0.4))
 
+        if kind == "fronts":
+            self._fill_doorways(houses, side)
         if kind == "land":
             for _ in range(rng.poisson(2)):
                 bank = self._library.draw(rng, {scenery.bank: 1}, 1)
                 bank["centre"][:, 0] = u(-60, 60)
                 bank["centre"][:, 1] = side * (line + bank["size"][:, 1] / 2 + rng.exponential(2))
-                self._ground.append(bank)
+                self._overlapping.append(bank)
         else:
             self._scatter(self._parked, rng.poisson(3), side * (line + 6), 4)
         depth = 3 + setback / 2
@@ -176,6 +205,19 @@ class Street:
         if kind != "fronts" and rng.random() < 0.6:  # a verge or front gardens
             self._row(self._green, side * (line + 1.8), 10 ** u(-0.7, 0.6), None, sway=0.8)
         self._scatter(self._green, count, side * (line + depth * 0.8), depth / 2)
+
+    def _fill_doorways(self, houses: np.ndarray, side: int) -> None:
+        """Add people and posts in the fronts of houses. Those inside a wall give no points."""
+        rng = self._rng
+        houses = np.repeat(houses, rng.poisson(2, len(houses)))
+        count = len(houses)
+        length, width, _ = houses["size"].T
+        ahead = length * rng.uniform(-0.45, 0.45, count)
+        aside = -side * (width / 2 - rng.uniform(0, 1.5, count))
+        things = self._draw({people.pedestrian: 2, posts.upright: 1}, count)
+        things["centre"][:, :2] = np.column_stack(_beside(houses, ahead + 1j * aside))
+        things["yaw"] = rng.uniform(-math.pi, math.pi, count)
+        self._overlapping.append(things)
 
     def _draw(self, shares: Shares, count: int) -> np.ndarray:
         """Return random things, each stretched a little."""
@@ -186,7 +228,7 @@ class Street:
         scale[labels == SCENERY] **= 4
         is_person = labels == PEDESTRIAN
         is_child = rng.random(count) < 0.06
-        stature = np.where(is_child, rng.uniform(0.6, 0.88, count), rng.normal(0.97, 0.05, count))
+        stature = np.where(is_child, rng.uniform(0.6, 0.88, count), rng.normal(0.985, 0.055, count))
         scale[is_person] *= stature[is_person, None]
         _stretch(things, scale)
         return things
@@ -231,7 +273,7 @@ class Street:
         return self._place(self._draw(shares, count), x, rng.normal(y, spread, count), yaw)
 
     def _paint(self) -> None:
-        """Give each thing its paint, and each vehicle its travel."""
+        """Give each thing its paint, and each road user its travel."""
         rng = self._rng
         things = self.things
         count = len(things)
@@ -241,6 +283,14 @@ class Street:
         is_vehicle = (things["label"] != SCENERY) & (things["label"] <= BICYCLE)
         moves = is_vehicle & (rng.random(count) < 0.35)
         things["travel"][moves] = rng.uniform(-0.6, 0.6, moves.sum())
+        is_person = things["label"] == PEDESTRIAN
+        things["travel"][is_person] = rng.normal(0, 0.05, is_person.sum())
+
+
+def _beside(things: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the x and y at an offset from each thing, which is ahead + i * to its left."""
+    turned = offsets * np.exp(1j * things["yaw"])
+    return things["centre"][:, 0] + turned.real, things["centre"][:, 1] + turned.imag
 
 
 def _stretch(things: np.ndarray, scale: ArrayLike) -> None:
@@ -256,7 +306,7 @@ def _without_overlaps(things: np.ndarray) -> np.ndarray:
     is_user = things["label"] != SCENERY
     # A tree's crown may hang over a road user. Buildings are as tall, and wider.
     is_tree = ~is_user & (things["size"][:, 2] > 3.2) & (things["size"][:, 2] > halves[:, 0] * 2)
-    halves[is_tree] = np.minimum(halves[is_tree], 0.8)
+    halves[is_tree] = np.minimum(halves[is_tree], 0.5)
     # Scenery seldom fills its box, and people stand in doorways and next to bushes.
     halves[~is_user] -= np.minimum(0.25 * halves[~is_user], 0.7)
     halves[things["label"] == PEDESTRIAN] = 0.2

@@ -8,13 +8,21 @@ from numpy.random import Generator
 
 from lidar_detection_py.core import transforms
 from starter_training import scenery
-from starter_training.layout import CROP, MAX_RAYS, MAX_THINGS, THING, VIEW, WAVES
+from starter_training.layout import (
+    CROP,
+    MAX_RAYS,
+    MAX_THINGS,
+    THING,
+    THING_BYTES,
+    VIEW,
+    WAVES,
+    joined,
+)
 from starter_training.library import Library
 from starter_training.streets import Street
 
 _STREETS = 48  # that a batch draws from
 _VIEWS_OF_A_STREET = 96
-_ROW = np.dtype((np.void, THING.itemsize))  # NumPy copies these faster than it does structs
 
 
 def batches(
@@ -34,7 +42,7 @@ def batches(
             street = streets[rng.integers(len(streets))]
             seen = _look(rng, library, street, view, CROP * pillar)
             view["things"] = len(seen)
-            own.view(_ROW)[: len(seen)] = seen.view(_ROW)
+            own.view(THING_BYTES)[: len(seen)] = seen.view(THING_BYTES)
         yield views, things
 
 
@@ -90,7 +98,7 @@ def _look(
 
     rows = np.flatnonzero(in_sight)
     rows = rows[np.argsort((distances - radii)[rows])][: MAX_THINGS - 1]
-    things = street.view(_ROW)[rows].view(THING)
+    things = street.view(THING_BYTES)[rows].view(THING)
     things["centre"][:, 0] = offsets[rows].real + origin.real
     things["centre"][:, 1] = offsets[rows].imag + origin.imag
     things["yaw"] += turn
@@ -99,7 +107,7 @@ def _look(
         own = library.draw(rng, {scenery.own_vehicle: 1}, 1)
         own["centre"] += (origin.real, origin.imag, height - 1.4)
         own["radius"] = 3
-        things = np.concatenate([own.view(_ROW), things.view(_ROW)]).view(THING)
+        things = joined([own, things])
     return things
 
 
@@ -121,9 +129,9 @@ def _pattern(rng: Generator, view: np.void, first: float, last: float) -> None:
     """Choose a lidar's rays between two azimuths."""
     u = rng.uniform
     kind = rng.random()
-    step = u(0.14, 0.36)  # degrees, as are the elevations
+    step = rng.choice([u(0.1, 0.22), u(0.18, 0.4)])  # degrees, as are the elevations
     half_view = 180 if rng.random() < 0.8 else u(35, 90)
-    if kind < 0.27:  # 64 beams that look mostly down, in two blocks
+    if kind < 0.22:  # 64 beams that look mostly down, in two blocks
         upper = np.linspace(2, -8.4, 32)
         elevations = np.append(upper, np.linspace(-8.9, -24.5, 32)) * u(0.9, 1.1) + u(-0.5, 1.5)
         step = u(0.15, 0.22)
@@ -136,9 +144,13 @@ def _pattern(rng: Generator, view: np.void, first: float, last: float) -> None:
     elif kind < 0.63:  # 16 beams
         elevations = np.linspace(-15, 15, 16) if kind < 0.57 else np.linspace(u(-25, -12), 2, 16)
         elevations += u(-0.7, 0.7)
-    elif kind < 0.88:  # even beams
-        beams = rng.choice([32, 32, 48, 64, 128])
+    elif kind < 0.84:  # even beams
+        beams = rng.choice([32, 32, 32, 48, 64, 128])
         elevations = np.linspace(u(-32, -15), u(3, 22), beams)
+    elif kind < 0.88:  # a wide view, for short ranges
+        spread = u(22, 46)
+        elevations = np.linspace(-spread, spread, rng.choice([64, 128]))
+        step = rng.choice([0.18, 0.35, 0.7])
     else:  # a solid-state lidar
         spread = u(12, 35)
         elevations = np.linspace(-spread, spread * u(0.4, 1), rng.integers(32, 129))
@@ -169,9 +181,10 @@ def _faults(rng: Generator, view: np.void) -> None:
     """Choose how a lidar falls short of a perfect one."""
     u = rng.uniform
     view["reach"] = 10 ** u(2.1, 2.8)
-    view["divergence"] = u(0, 0.0017)
+    view["divergence"] = u(0, 0.002)
     view["range_noise"] = u(0.004, 0.03)
     view["beam_error"] = u(0, 0.03) * (rng.random() < 0.7)
+    view["veiling"] = u(0, 0.15) * (rng.random() < 0.4)
     view["dropped"] = rng.beta(0.7, 9)
     view["stray"] = 10 ** u(-4, -2.2)
     if rng.random() < 0.1:
@@ -184,7 +197,7 @@ def _ground(rng: Generator, view: np.void) -> None:
     view["ground_reflectivity"] = 10 ** u(-1.5, -0.4)
     view["ground_roughness"] = u(0, 0.015)
     height = rng.normal(0, 0.07)
-    if rng.random() < 0.1:  # no ground was found, and the frame may be the lidar's
+    if rng.random() < 0.05:  # no ground was found, and the frame may be the lidar's
         height = u(-2.2, 0.4)
     view["ground_plane"] = *rng.normal(0, u(0.002, 0.014), 2), height
     waves = view["waves"]
