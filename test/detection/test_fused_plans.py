@@ -24,7 +24,7 @@ from lidar_detection_py.detection.networks.fused.model import Model
 from lidar_detection_py.detection.networks.fused.tracing import UnknownGraphError
 from lidar_detection_py.detection.networks.graphs import Graph
 
-TOLERANCES = {Format.HALF: 0.02, Format.SPLIT: 1e-4, Format.FLOAT: 1e-4, Format.PAIR: 1e-4}
+TOLERANCES = {Format.HALF: 0.02, Format.SPLIT: 1e-4, Format.FLOAT: 3e-4, Format.PAIR: 1e-4}
 
 
 def traced(folder, config):

@@ -58,6 +58,18 @@ def moved(scan, T):
     return Scan(points, scan.classes, _moved_boxes(scan.boxes, T))
 
 
+def turned(scans, count):
+    """Yield the scans so many times: turned about z, shifted within a cell, every other mirrored.
+
+    The AP of a few objects depends on how they fall on the grid. Its mean over these does not.
+    """
+    rng = np.random.default_rng(0)
+    for i in range(count):
+        x, y = rng.uniform(-0.32, 0.32, 2)
+        T = transforms.from_xyz_rpy(x, y, yaw=2 * np.pi * (i + rng.random()) / count)
+        yield [moved(_mirrored(scan) if i % 2 else scan, T) for scan in scans]
+
+
 def with_16_beams(scan):
     """Return every fourth of 64 equal bands of elevation in a scan of KITTI's lidar."""
     x, y, z = scan.points.T
@@ -100,6 +112,10 @@ def _objects(by_scan):
     scans = np.repeat(np.arange(len(boxes)), [len(own) for own in boxes])
     names = [_OUR_NAMES.get(name.upper(), name.upper()) for own in classes for name in own]
     return Objects(scans, np.array(names), np.concatenate(boxes), np.concatenate(scores))
+
+
+def _mirrored(scan):
+    return Scan(scan.points * (1, -1, 1), scan.classes, scan.boxes * (1, -1, 1, 1, 1, 1, -1))
 
 
 def _moved_boxes(boxes, T):

@@ -7,7 +7,10 @@
     densification_params:
       num_past_frames: 0
     post_process_params:
-      score_threshold: 0.35
+      score_threshold: 0.4
+      # People who walk side by side are under half a metre apart, and their boxes overlap.
+      circle_nms_dist_threshold: 0.35
+      iou_nms_threshold: 0.25
     model_params:
       class_names: [CAR, TRUCK, BUS, BICYCLE, PEDESTRIAN]
       point_feature_size: 4
