@@ -59,7 +59,7 @@ def is_scant(fit: Fit, scan: MountedScan) -> bool:
     """Whether the view is so narrow and bare that a fault of the map could fill it unnoticed."""
     if fit.inliers >= _RICH_VIEW:
         return False
-    return not _is_all_round(scan.prepared.cloud.on_host[:, :3] @ fit.T_map_scan[:3, :3].T)
+    return not _is_all_round(scan.prepared.cloud.on_host[:, :3], fit)
 
 
 def is_plausible(fit: Fit, min_score: float) -> bool:
@@ -67,15 +67,13 @@ def is_plausible(fit: Fit, min_score: float) -> bool:
     return fit.converged and fit.score >= min_score and fit.overlap_score >= 0.9 * _GOOD_OVERLAP
 
 
-def is_clear(
-    place: Place, points: np.ndarray, R_level_sensor: np.ndarray, min_score: float
-) -> bool:
+def is_clear(place: Place, points: np.ndarray, min_score: float) -> bool:
     """Enough for a place that was searched for, from this one scan alone, if nothing conflicts."""
     fit = place.fit
     if not is_plausible(fit, min_score):
         return False
     is_unrivalled = place.runner_up < _UNRIVALLED
-    if _is_all_round(points @ R_level_sensor.T):
+    if _is_all_round(points, fit):
         return is_firm(fit, min_score) or is_unrivalled
     is_rich = fit.inliers >= _RICH_VIEW
     is_best = place.misfit <= _NARROW_MISFIT and _leads(place)
@@ -85,7 +83,6 @@ def is_clear(
 def judge(
     place: Place,
     points: np.ndarray,
-    R_level_sensor: np.ndarray,
     min_score: float,
     conflict_of: Callable[[Fit], float],
 ) -> Verdict:
@@ -94,13 +91,12 @@ def judge(
     Args:
         place: The only one left.
         points: Those that were searched for.
-        R_level_sensor: Their tilt.
         min_score: The setting.
         conflict_of: Compares them with the map's points, which is slow.
     """
     fit = place.fit
-    is_narrow = not _is_all_round(points @ R_level_sensor.T)
-    clear = is_clear(place, points, R_level_sensor, min_score)
+    is_narrow = not _is_all_round(points, fit)
+    clear = is_clear(place, points, min_score)
     if fit.inliers < _VAST_VIEW and (is_narrow or not clear):
         conflict = conflict_of(fit)
         if conflict > _allowed_conflict(place):
@@ -149,7 +145,8 @@ def _leads(place: Place) -> bool:
     return place.fit.inliers * (1 - place.runner_up) >= _LEAST_LEAD
 
 
-def _is_all_round(points: np.ndarray) -> bool:
-    sectors = np.arctan2(points[:, 1], points[:, 0]) * _SECTORS // math.tau % _SECTORS
+def _is_all_round(points: np.ndarray, fit: Fit) -> bool:
+    x, y = fit.T_map_scan[:2, :3] @ points.T
+    sectors = np.arctan2(y, x) * _SECTORS // math.tau % _SECTORS
     counts = np.bincount(sectors.astype(int))
     return int(np.count_nonzero(counts > 0.01 * len(points))) > 0.6 * _SECTORS

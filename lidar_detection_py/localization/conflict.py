@@ -21,6 +21,7 @@ _MOST_POINTS = 12_000  # of the map, that rays are compared with
 _RAYS_AROUND = 4
 _WIDEST_GAP = 0.12  # radians between a point and those rays
 _MARGIN = 0.25  # metres by which a ray must pass a point
+_FEWEST_IN_VIEW = 50  # map points, so that a few stray ones do not make a large share
 _SEEN_THROUGH_WEIGHT = 1 / 3  # low, since real maps hold passers-by and doubled walls
 
 
@@ -76,4 +77,4 @@ def _seen_through_share(
     is_in_view = np.isfinite(angles[:, -1])
     beyond = ray_lengths[around[is_in_view]].min(axis=1) - ranges[rows[is_in_view]]
     unhidden = beyond[beyond > -_MARGIN]
-    return float(np.mean(unhidden > _MARGIN)) if len(unhidden) else 0.0
+    return np.count_nonzero(unhidden > _MARGIN) / max(len(unhidden), _FEWEST_IN_VIEW)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -41,27 +42,36 @@ class Area:
         return metres + 2 * radians
 
 
-def hypotheses(
-    matcher: Matcher,
-    voxel_map: VoxelMap,
-    points: np.ndarray,
-    R_level_sensor: np.ndarray,
-    area: Area | None,
-) -> np.ndarray:
-    """Return (N, 4, 4) guesses of T_map_sensor for a scan's points, in an area or anywhere."""
-    resolution = voxel_map.resolution
-    T_ground_sensor = find_ground(points, R_level_sensor)
-    probe, level = _probe(points, T_ground_sensor, resolution)
+class Anywhere(NamedTuple):
+    """The sensor may be over any level surface of the map, with any heading."""
 
-    anchors = voxel_map.ground
-    if area:
-        sensors = anchors[:, :3, 3] + (0, 0, T_ground_sensor[2, 3])
-        anchors = anchors[area.holds(sensors, margin=1)]
-    if len(anchors) > _MOST_FINE_ANCHORS:
-        anchors = anchors[one_per_cell(anchors[:, :3, 3], 2 * resolution)[0]]
-    standing = _best_poses(matcher, voxel_map, anchors, T_ground_sensor, probe, level, HYPOTHESES)
-    if not area:
-        return standing
+    R_level_sensor: np.ndarray  # its rough tilt
+    T_surface_sensor: np.ndarray | None = None  # another way in which it may be held
+
+
+Where = Area | Anywhere
+
+
+def hypotheses(
+    matcher: Matcher, voxel_map: VoxelMap, points: np.ndarray, where: Where
+) -> np.ndarray:
+    """Return (N, 4, 4) guesses of T_map_sensor for a scan's points."""
+
+    def on_surfaces(anchors: np.ndarray, T_surface_sensor: np.ndarray) -> np.ndarray:
+        if len(anchors) > _MOST_FINE_ANCHORS:
+            anchors = anchors[one_per_cell(anchors[:, :3, 3], 2 * resolution)[0]]
+        probe, level = _probe(points, T_surface_sensor, resolution)
+        return _best_poses(matcher, voxel_map, anchors, T_surface_sensor, probe, level, HYPOTHESES)
+
+    resolution = voxel_map.resolution
+    if isinstance(where, Anywhere):
+        stances = [find_ground(points, where.R_level_sensor), where.T_surface_sensor]
+        return np.concatenate([on_surfaces(voxel_map.ground, T) for T in stances if T is not None])
+
+    area = where
+    T_ground_sensor = find_ground(points, area.T_map_sensor[:3, :3])
+    sensors = voxel_map.ground[:, :3, 3] + (0, 0, T_ground_sensor[2, 3])
+    standing = on_surfaces(voxel_map.ground[area.holds(sensors, margin=1)], T_ground_sensor)
 
     # There may be no ground in view, or in the map, so also try around the likeliest pose.
     steps = np.indices((9, 9)).reshape(2, -1).T - 4
@@ -70,6 +80,7 @@ def hypotheses(
     anchors[:, :2, 3] += steps * min(resolution, area.radius / 4)
     attitude = area.T_map_sensor.copy()
     attitude[:3, 3] = 0
+    probe, level = _probe(points, T_ground_sensor, resolution)
     floating = _best_poses(matcher, voxel_map, anchors, attitude, probe, level, HYPOTHESES // 8)
     return np.concatenate([standing, floating])
 

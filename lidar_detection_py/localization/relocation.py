@@ -13,7 +13,8 @@ from lidar_detection_py.localization import acceptance
 from lidar_detection_py.localization.acceptance import Verdict
 from lidar_detection_py.localization.config import LocalizerConfig
 from lidar_detection_py.localization.conflict import conflict_of
-from lidar_detection_py.localization.hypotheses import Area
+from lidar_detection_py.localization.hypotheses import Anywhere, Area, Where
+from lidar_detection_py.localization.levelling import unusual_stance
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 from lidar_detection_py.localization.motion import Step
 from lidar_detection_py.localization.ndt.fit import Fit
@@ -78,6 +79,7 @@ class Relocator:
         self._reach = 1.0
         self._is_urgent = False
         self._reason = ""
+        self._stands_as_mounted = False  # it has been seen to, over a floor
 
     def move(self, step: Step, is_measured: bool) -> None:
         """Follow the vehicle to the next scan."""
@@ -119,10 +121,12 @@ class Relocator:
         self._is_urgent = False
 
         area = hint.area(scan, self._config.search_radius) if hint else None
-        R_level_sensor = (area.T_map_sensor if area else scan.T_base_sensor)[:3, :3]
         rays = scan.prepared.deskewed() if joined else None
-        where = area or R_level_sensor
-        places = find_places(self._matcher, voxel_map, sought, where, is_possible, rays)
+
+        def search(where: Where) -> list[Place]:
+            return find_places(self._matcher, voxel_map, sought, where, is_possible, rays)
+
+        places = search(area) if area else self._find_anywhere(search, scan)
 
         conflicts: dict[int, float] = {}  # a place that refutes its rivals is asked about twice
 
@@ -141,7 +145,7 @@ class Relocator:
             if joined:
                 fit = self._matcher.refine(voxel_map, scan.prepared, fit.T_map_scan)
             min_score = self._config.min_score
-            verdict = acceptance.judge(place, points, R_level_sensor, min_score, conflict)
+            verdict = acceptance.judge(place, points, min_score, conflict)
             if needs_viewpoints and verdict is Verdict.CLEAR:
                 verdict = Verdict.LIKELY
             # Scans are joined after unclear searches, and among many, a clear one may be chance.
@@ -159,6 +163,19 @@ class Relocator:
             return True
         metres, radians = transforms.separation(self._T_searched_base, _IDENTITY)
         return metres / self._reach + radians >= _NEW_VIEW
+
+    def _find_anywhere(
+        self, search: Callable[[Where], list[Place]], scan: MountedScan
+    ) -> list[Place]:
+        """Search the whole map. Only if that is unclear, ask how the lidar is held."""
+        as_mounted = Anywhere(scan.T_base_sensor[:3, :3])
+        places = search(as_mounted)
+        is_firm = len(places) == 1 and acceptance.is_firm(places[0].fit, self._config.min_score)
+        if is_firm or self._stands_as_mounted:
+            return places
+        stance = unusual_stance(scan.prepared.deskewed(), scan.T_base_sensor)
+        self._stands_as_mounted = stance is None
+        return places if stance is None else search(as_mounted._replace(T_surface_sensor=stance))
 
     def _choose(
         self, places: list[Place], hint: Hint | None, area: Area | None

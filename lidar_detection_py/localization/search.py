@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lidar_detection_py.core import transforms
-from lidar_detection_py.localization.hypotheses import Area, hypotheses
+from lidar_detection_py.localization.hypotheses import Area, Where, hypotheses
 from lidar_detection_py.localization.maps.layout import STEEP
 from lidar_detection_py.localization.maps.rays import piercing_share
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
@@ -41,7 +41,7 @@ def find_places(
     matcher: Matcher,
     voxel_map: VoxelMap,
     scan: PreparedScan,
-    where: Area | np.ndarray,
+    where: Where,
     is_possible: Callable[[Fit], bool] = lambda fit: True,
     rays: np.ndarray | None = None,
 ) -> list[Place]:
@@ -51,7 +51,7 @@ def find_places(
         matcher: Aligns.
         voxel_map: Is searched.
         scan: Is searched for.
-        where: An area, or for the whole map the sensor's rough tilt, R_level_sensor.
+        where: An area, or the whole map.
         is_possible: Rules out fits for other reasons.
         rays: The points that were seen from the sensor's place, if not all of the scan's were.
     """
@@ -101,13 +101,12 @@ def misfit_of(
 
 
 def _best_fits(
-    matcher: Matcher, voxel_map: VoxelMap, scan: PreparedScan, where: Area | np.ndarray
+    matcher: Matcher, voxel_map: VoxelMap, scan: PreparedScan, where: Where
 ) -> list[Fit]:
     area = where if isinstance(where, Area) else None
-    R_level_sensor = where.T_map_sensor[:3, :3] if isinstance(where, Area) else where
     least_score = 0.5 * matcher.config.min_score
     points = scan.cloud.on_host[:, :3].astype(np.float64)
-    guesses = hypotheses(matcher, voxel_map, points, R_level_sensor, area)
+    guesses = hypotheses(matcher, voxel_map, points, where)
 
     def roughly(starts: np.ndarray) -> list[Fit]:
         fits = matcher.align_batch(voxel_map, scan, starts, NEAR, _ROUGH_ITERATIONS, _ROUGH_POINTS)

@@ -117,7 +117,7 @@ class LoopCloser:
         (place,) = places
         fit = place.fit
         points = keyframe.scan.deskewed()
-        is_clear = acceptance.is_clear(place, points, guess[:3, :3], self._min_score)
+        is_clear = acceptance.is_clear(place, points, self._min_score)
         is_firm = acceptance.is_firm(fit, self._min_score) and not fit.degenerate
         limits = _SLACK + drift, _SLACK_RADIANS + _VEER * drift
         is_possible = acceptance.is_within(fit.T_map_scan, guess, *limits)

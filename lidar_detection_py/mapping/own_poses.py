@@ -13,10 +13,10 @@ from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.localization import acceptance
 from lidar_detection_py.localization.config import LocalizerConfig
+from lidar_detection_py.localization.levelling import find_floor, level_rotation
 from lidar_detection_py.localization.motion import Instant
 from lidar_detection_py.localization.scans import MountedScan, ScanPreparer
 from lidar_detection_py.mapping.aids import Aids
-from lidar_detection_py.mapping.levelling import find_floor, level_rotation
 from lidar_detection_py.mapping.stretch import Followed, Stretch
 from lidar_detection_py.mapping.sweeps import FirstPass, Placement, Placements, Sweep
 
@@ -228,8 +228,10 @@ def _level_frame(attempt: _Attempt, start: Placement) -> tuple[np.ndarray, str]:
     floor = find_floor(transforms.apply(T_sensor_local, attempt.stretch.surroundings), up)
 
     T_map_sensor = np.eye(4)
-    if floor is None:
-        T_map_sensor[:3, :3] = level_rotation(np.eye(3)[2] if up is None else up)
+    if floor is None or not floor.height:
+        if up is None:
+            up = floor.normal if floor else np.eye(3)[2]
+        T_map_sensor[:3, :3] = level_rotation(up)
         return (
             T_map_sensor @ T_sensor_local,
             "none is in view at the start, so z = 0 is at the lidar",

@@ -1,4 +1,4 @@
-"""Finding the floor, so that a map is level however its lidar was held."""
+"""Finding the floor, which tells how a lidar with no mounting and no IMU is held."""
 
 import itertools
 import math
@@ -10,6 +10,7 @@ from lidar_detection_py.clouds.sieve import one_per_cell
 from lidar_detection_py.localization.hypotheses import find_ground
 
 _Z = np.array([0.0, 0.0, 1.0])
+_TURNED_OVER = np.diag([1.0, -1, -1, 1])
 # Towards the faces and the edges of a cube. Any plane faces within 36 degrees of one of them.
 _DIRECTIONS = [d for d in itertools.product((0, 1, -1), repeat=3) if 0 < np.abs(d).sum() < 3]
 _MOST_POINTS = 60_000
@@ -21,9 +22,15 @@ _FEWEST_POINTS = 20
 _AS_EXPECTED = math.cos(math.radians(30))
 _UPRIGHT = math.cos(math.radians(50))
 _SIDEWAYS_ODDS = 0.15  # that a lidar lies on its side, so that what seems a wall is the floor
+_LEAST_SIDEWAYS = 0.25  # the share of the scene that such a floor must have
 _FURNITURE = (0.2, 0.9)  # metres above the floor
 _FEW_COLUMNS = 5  # of furniture, which prove nothing
-_HIGHEST_HOLD = 2.5  # metres above the floor: indoors, a lidar is seldom higher
+_LEAST_CONTRAST = 1.5  # between the points on a plane and those just beside it
+_LOWEST_HOLD = 0.05  # metres above the floor
+_HIGHEST_HOLD = 2.5  # indoors, a lidar is seldom higher
+_LOWEST_CEILING = 1.5  # metres from the lidar: indoors, a lone plane on its top side is one
+_ROOM = 15.0  # metres within which nearly all of an indoor scan lies
+_MOST_FLOATING = 0.4  # things high over a floor, such as trees' crowns, for each that stands on it
 _HIGH_ODDS = 0.25
 _INVERTED_ODDS = 1.5  # needed to believe that a lidar is upside down
 
@@ -48,7 +55,8 @@ def find_floor(points: np.ndarray, up: np.ndarray | None) -> Plane | None:
     """Return the floor under a sensor, or None if no plane can be it.
 
     The floor is the largest plane with nothing behind it. A wall is told from it by the lidar's
-    axis, and a ceiling by where the furniture is.
+    axis, and a ceiling by where the furniture is. If only a ceiling is in view, the result is
+    parallel to that, at a height of 0.
 
     Args:
         points: (N, 3) points around the sensor, in its frame.
@@ -56,6 +64,7 @@ def find_floor(points: np.ndarray, up: np.ndarray | None) -> Plane | None:
     """
     points = points[:: len(points) // _MOST_POINTS + 1]
     ranges = np.linalg.norm(points, axis=1)
+    is_outdoors = np.percentile(ranges, 95) > _ROOM
     points = points[ranges <= max(_NEAR, np.percentile(ranges, 25))]
     sample = points[one_per_cell(points, _CELL)[0]]
     directions = _DIRECTIONS if up is None else [up]
@@ -71,7 +80,31 @@ def find_floor(points: np.ndarray, up: np.ndarray | None) -> Plane | None:
         usual, inverted = sorted([floor, other], key=lambda plane: -plane.normal[2])
         odds = _likelihood(inverted, usual, sample) / _likelihood(usual, inverted, sample)
         floor = inverted if odds > _INVERTED_ODDS else usual
+    elif up is None and floor.normal[2] < -_UPRIGHT:
+        highest = _HIGHEST_HOLD if is_outdoors else _LOWEST_CEILING
+        if floor.height > highest or _has_floating_things(floor, sample):
+            return Plane(-_refined(floor, points, _ON_PLANE / 2).normal, 0.0)
     return _refined(floor, points, _ON_PLANE / 2)
+
+
+def unusual_stance(points: np.ndarray, T_base_sensor: np.ndarray) -> np.ndarray | None:
+    """Return T_surface_sensor for a lidar that does not stand over a floor as it is mounted.
+
+    The surface is the floor if a lidar with no mounting is far from upright, and the ceiling if no
+    floor is in view. Its z is up.
+    """
+    R_base_sensor = T_base_sensor[:3, :3]
+    has_mounting = not np.array_equal(T_base_sensor, np.eye(4))
+    floor = find_floor(points, R_base_sensor[2] if has_mounting else None)
+    if floor is None or not floor.height:
+        T_ceiling_sensor = find_ground(points, _TURNED_OVER[:3, :3] @ R_base_sensor)
+        return _TURNED_OVER @ T_ceiling_sensor if T_ceiling_sensor[2, 3] else None
+    if floor.normal @ R_base_sensor[2] > _AS_EXPECTED:
+        return None
+    T_floor_sensor = np.eye(4)
+    T_floor_sensor[:3, :3] = level_rotation(floor.normal)
+    T_floor_sensor[2, 3] = floor.height
+    return T_floor_sensor
 
 
 def _lowest_plane(points: np.ndarray, up: np.ndarray) -> Plane | None:
@@ -102,12 +135,29 @@ def _score(plane: Plane, points: np.ndarray, up: np.ndarray | None) -> float:
     """Return the area of a plane, less what speaks against it. A cut through walls has none."""
     heights = plane.heights(points)
     on_plane = np.count_nonzero(np.abs(heights) < _ON_PLANE)
-    score = float(on_plane - np.count_nonzero(heights < -_BEHIND_PLANE))
-    if on_plane < _FEWEST_POINTS or (up is not None and plane.normal @ up < _AS_EXPECTED):
+    beside = np.count_nonzero(np.abs(heights) < 3 * _ON_PLANE) - on_plane
+    # The edge of a lidar's view cuts the walls along something like a plane through the lidar.
+    if on_plane < max(_FEWEST_POINTS, _LEAST_CONTRAST * beside) or plane.height < _LOWEST_HOLD:
         return 0.0
+    if up is not None and plane.normal @ up < _AS_EXPECTED:
+        return 0.0
+    score = float(on_plane - np.count_nonzero(heights < -_BEHIND_PLANE))
     if up is None and abs(plane.normal @ _Z) < _UPRIGHT:
-        return _SIDEWAYS_ODDS * score
+        # Where no floor is in view, any wall would win otherwise.
+        is_like_a_floor = plane.height < _HIGHEST_HOLD and score > _LEAST_SIDEWAYS * len(points)
+        return _SIDEWAYS_ODDS * score if is_like_a_floor else 0.0
     return score
+
+
+def _has_floating_things(plane: Plane, points: np.ndarray) -> bool:
+    """Return whether much floats above a plane, as furniture does if a ceiling is turned over."""
+    _, columns = one_per_cell(points @ level_rotation(plane.normal)[:2].T, 2 * _CELL)
+    low, high = _FURNITURE
+    heights = plane.heights(points)
+    standing = np.unique(columns[(heights > low) & (heights < high)])
+    over_plane = np.intersect1d(columns[heights > high], columns[np.abs(heights) < low])
+    floating = np.setdiff1d(over_plane, standing)
+    return len(floating) > _MOST_FLOATING * len(standing)
 
 
 def _likelihood(floor: Plane, ceiling: Plane, points: np.ndarray) -> float:
