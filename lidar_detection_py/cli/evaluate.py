@@ -93,12 +93,16 @@ def run(arguments: argparse.Namespace) -> int:
     verdict = judge(result, baseline, arguments)
     if verdict.failures:
         outcome = [("FAILED", failure) for failure in verdict.failures]
-    elif any(getattr(arguments, name) is not None for name in LIMITS):
+    elif has_limit(arguments):
         outcome = [("Passed", "")]
     else:
         outcome = [("Not judged", "no limit is set, such as --max-rmse or --min-recall")]
     terminal.print_rows(verdict.rows + outcome)
     return 1 if verdict.failures else 0
+
+
+def has_limit(arguments: argparse.Namespace) -> bool:
+    return any(getattr(arguments, name) is not None for name in LIMITS)
 
 
 def judge(result: "Result", baseline: "Result | None", arguments: argparse.Namespace) -> Verdict:
@@ -253,7 +257,7 @@ def _check_boxes(
     # Labels may be for some of the scans. A baseline is for all of them.
     due = boxes.scans if baseline else boxes.labelled_scans
     if not result.has_detector:
-        verdict.failures.append("the run has no objects, since it was replayed without a model")
+        verdict.failures.append("the run has no objects, since it was replayed with no detector")
     elif _is_little(boxes.compared_scans, due, arguments):
         verdict.failures.append(
             f"only {boxes.compared_scans} of {due} scans are in both the run and the "

@@ -80,7 +80,9 @@ def run(arguments: argparse.Namespace) -> int:
         cases = write_pages(why_not_done)
 
     failed = [case for case in cases if case.status is not Status.PASSED]
-    terminal.print_rows((f"FAILED {case.name}", "; ".join(case.reasons)) for case in failed)
+    terminal.print_rows(
+        (f"{case.status.name} {case.name}", "; ".join(case.reasons)) for case in failed
+    )
     print(pages.tally(cases))
     print(f"Open {arguments.out / pages.INDEX}")
     return 1 if failed else 0

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import difflib
+import glob
 import itertools
 import os
 import re
@@ -73,7 +74,7 @@ def read_suite(path: Path, out: Path, baselines: Path | None = None) -> list[Run
     content = read_yaml(path, _TextLoader)
     home = path.expanduser().absolute().parent
     try:
-        entries = _entries(content)
+        entries = [each for entry in _entries(content) for each in _expanded(entry, home)]
         runs = []
         for name, options in zip(_names(entries), entries, strict=True):
             if baselines and not options["baseline"]:
@@ -116,6 +117,17 @@ def _entries(content: Mapping[object, object]) -> list[Options]:
     return entries
 
 
+def _expanded(entry: Options, home: Path) -> list[Options]:
+    """Return one entry for each match of a pattern such as bags/*.mcap."""
+    pattern = str(entry["recording"])
+    if "*" not in pattern:
+        return [entry]
+    matches = sorted(glob.glob(pattern, root_dir=home))
+    if not matches:
+        raise InputError(f"no recording matches {pattern}")
+    return [entry | {"recording": Path(match)} for match in matches]
+
+
 def _options(given: object, actions: Mapping[str, argparse.Action], place: str) -> Options:
     if not isinstance(given, dict):
         raise InputError(f"{place} must be pairs of 'key: value'")
@@ -124,6 +136,8 @@ def _options(given: object, actions: Mapping[str, argparse.Action], place: str) 
         key = str(written).lstrip("-").replace("-", "_")
         if key in _SET_BY_SUITE:
             raise InputError(f"{place}: {written} is not for a suite's file; see suite --help")
+        if key.isdecimal():  # YAML has split {max_rmse: 0,05} at its comma
+            raise InputError(f"{place}: write the number before {written!r} with a decimal point")
         if key not in actions:
             [nearest] = difflib.get_close_matches(key, actions, n=1, cutoff=0)
             raise InputError(f"{place}: there is no option {written!r}; the nearest is {nearest!r}")

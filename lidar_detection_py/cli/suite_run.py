@@ -119,10 +119,16 @@ def _fingerprint(recording: Path, request: Request) -> str:
 
 def _evaluate(result: Result, arguments: argparse.Namespace, case: Case) -> None:
     """Add evaluate's findings to the case, and the change from the baseline."""
+    if arguments.baseline and not arguments.baseline.exists():
+        raise InputError(
+            f"the baseline has no run {arguments.baseline.name!r} in {arguments.baseline.parent}; "
+            "if the run had another name there, set that as its name"
+        )
     baseline = Result.read(arguments.baseline) if arguments.baseline else None
     verdict = evaluate.judge(result, baseline, arguments)
     case.rows += verdict.rows
-    case.reasons += verdict.failures
+    case.reasons += [failure for failure in verdict.failures if failure not in case.reasons]
+    case.lacks_limit = not evaluate.has_limit(arguments)
     if baseline:
         if arguments.poses or arguments.boxes:  # they took the baseline's place in the verdict
             only_baseline = argparse.Namespace(**vars(arguments) | {"poses": None, "boxes": None})

@@ -119,6 +119,8 @@ def read_yaml(
     try:
         with Path(path).expanduser().open("rb") as file:
             documents = [each for each in yaml.load_all(file, loader) if each is not None]
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"cannot read {path}; save it as UTF-8 text: {error}") from None
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
     if len(documents) != 1 or not isinstance(documents[0], dict):

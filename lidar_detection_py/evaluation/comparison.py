@@ -82,8 +82,8 @@ def compare_boxes(
             no class, then labels of any class match them.
         labelled: The labels. A scan that they do not mention is not labelled.
         rules: Which boxes count, and when two match.
-        is_baseline: Whether the labels are an earlier run's boxes. Then each of them is due, and
-            a class that only this run found is scored too.
+        is_baseline: Whether the labels are an earlier run's boxes. Then each of them is due, at
+            its height too, and a class that only this run found is scored too.
     """
     run_scans = {scan_key(name) for name in scans}
     labelled_scans = set(labelled.scans) | labelled.empty_scans
@@ -109,7 +109,7 @@ def compare_boxes(
         ours = found.where(is_found_counted & (found.classes == name))
         theirs = labelled.where(is_label_counted & _is_among(labelled.classes, labels))
         theirs = theirs._replace(classes=np.full(len(theirs.classes), name, object))
-        score = metrics.box_scores(ours, theirs, rules.distance, rules.max_range)
+        score = metrics.box_scores(ours, theirs, rules.distance, rules.max_range, is_baseline)
         if score.labelled or chosen or (is_baseline and score.detected):
             scores[name] = score
     return BoxComparison(

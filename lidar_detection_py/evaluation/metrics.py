@@ -51,7 +51,11 @@ def pose_errors(found: np.ndarray, reference: np.ndarray) -> PoseErrors:
 
 
 def box_scores(
-    found: Objects, labelled: Objects, distance: float = 1.0, max_range: float = np.inf
+    found: Objects,
+    labelled: Objects,
+    distance: float = 1.0,
+    max_range: float = np.inf,
+    with_height: bool = False,
 ) -> BoxScores:
     """Match each found box, best score first, to the nearest free label of its scan and class.
 
@@ -63,16 +67,18 @@ def box_scores(
         labelled: The truth.
         distance: The metres within which two centres match, seen from above.
         max_range: The metres within which boxes count. A match with a label past it is ignored.
+        with_height: Measure that distance in space instead.
     """
     free_labels: dict[tuple[str, str], list[int]] = {}
     for i, group in enumerate(zip(labelled.scans, labelled.classes, strict=True)):
         free_labels.setdefault(group, []).append(i)
     label_counts = np.hypot(*labelled.boxes[:, :2].T) <= max_range
     found_counts = np.hypot(*found.boxes[:, :2].T) <= max_range
+    axes = 3 if with_height else 2
     hits = []
     for i in np.argsort(-found.scores, kind="stable"):
         free = free_labels.get((found.scans[i], found.classes[i]), [])
-        gaps = np.hypot(*(labelled.boxes[free, :2] - found.boxes[i, :2]).T)
+        gaps = np.linalg.norm(labelled.boxes[free, :axes] - found.boxes[i, :axes], axis=1)
         if free and gaps.min() < distance:
             matched = free.pop(int(gaps.argmin()))
             if label_counts[matched]:

@@ -30,7 +30,8 @@ _LOWEST_HOLD = 0.05  # metres above the floor
 _HIGHEST_HOLD = 2.5  # indoors, a lidar is seldom higher
 _LOWEST_CEILING = 1.5  # metres from the lidar: indoors, a lone plane on its top side is one
 _ROOM = 15.0  # metres within which nearly all of an indoor scan lies
-_MOST_FLOATING = 0.4  # things high over a floor, such as trees' crowns, for each that stands on it
+_LOW_ROOM = 4.0  # metres from floor to ceiling
+_MOST_FLOATING = 0.4  # things high over a floor, for each that stands on it
 _HIGH_ODDS = 0.25
 _INVERTED_ODDS = 1.5  # needed to believe that a lidar is upside down
 
@@ -157,7 +158,8 @@ def _has_floating_things(plane: Plane, points: np.ndarray) -> bool:
     standing = np.unique(columns[(heights > low) & (heights < high)])
     over_plane = np.intersect1d(columns[heights > high], columns[np.abs(heights) < low])
     floating = np.setdiff1d(over_plane, standing)
-    return len(floating) > _MOST_FLOATING * len(standing)
+    is_low = np.percentile(heights, 99) < _LOW_ROOM  # unlike a street with its trees' crowns
+    return bool(is_low) and len(floating) > _MOST_FLOATING * len(standing)
 
 
 def _likelihood(floor: Plane, ceiling: Plane, points: np.ndarray) -> float:

@@ -118,10 +118,11 @@ class Localizer:
 
         Args:
             T_map_base: The rough pose.
-            radius: How far off it may be, in metres.
+            radius: How far off it may be, in metres; by default 4.
             tentative: If the next scan does not fit there, go on with the pose that was given
                 before, or with the whole map.
-            unrivalled: Refuse a place that has a look-alike, even if it is the nearest.
+            unrivalled: If the scan fits several places within the radius, wait for a clearer
+                scan. By default, a place that is clearly the nearest is taken.
         """
         if not 0 <= radius < math.inf:
             raise InputError(f"radius must be finite and at least 0, not {radius}")

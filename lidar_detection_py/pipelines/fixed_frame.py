@@ -10,6 +10,7 @@ from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.topics import Message
 from lidar_detection_py.pipelines.transform_tree import (
     MissingTransformError,
+    Sample,
     TransformTree,
     sample_of,
 )
@@ -19,9 +20,14 @@ _VELOCITY_SPAN = 0.1  # seconds of poses that give a velocity
 
 
 class FixedFrame:
-    """Chooses a frame that does not move. It never waits for TF, which would delay the objects."""
+    """Chooses a frame that does not move. It never waits for TF, which would delay the objects.
+
+    Attributes:
+        is_missing: Whether the last lookup found none.
+    """
 
     def __init__(self, config: DetectorNodeConfig, frames: TransformTree) -> None:
+        self.is_missing = False
         self._config = config
         self._frames = frames
         # The localizer's poses stay out of TF, where the vehicle may have another parent.
@@ -38,7 +44,10 @@ class FixedFrame:
         world = geometry.frame_of(odometry.header.frame_id)
         vehicle = geometry.frame_of(odometry.child_frame_id)
         sample = sample_of(odometry.pose.pose.position, odometry.pose.pose.orientation)
-        stamp = geometry.seconds_of(odometry.header)
+        self.add_pose(world, vehicle, geometry.seconds_of(odometry.header), sample)
+
+    def add_pose(self, world: str, vehicle: str, stamp: float, sample: Sample) -> None:
+        """Take one T_world_vehicle from the localizer."""
         self._poses.add(world, vehicle, stamp, sample, is_static=False)
         self._localized_link = (world, vehicle)
 
@@ -56,9 +65,12 @@ class FixedFrame:
                 sources.append((world, partial(self._localized_pose, world, vehicle)))
         for name, pose_of in sources:
             try:
-                return name, pose_of(frame, stamp)
+                T_fixed_frame = pose_of(frame, stamp)
             except MissingTransformError:
                 continue
+            self.is_missing = False
+            return name, T_fixed_frame
+        self.is_missing = True
         return None
 
     def twist_of(self, frame: str, stamp: float) -> np.ndarray | None:

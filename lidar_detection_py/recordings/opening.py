@@ -41,7 +41,7 @@ def open_recording(
     if unknown := topics.keys() - TOPIC_OPTIONS.keys():
         raise TypeError(f"there is no option {min(unknown)}")
     if not path.exists():
-        raise InputError(f"there is no {path}")
+        raise InputError(f"there is no file or folder {path}")
     if path.is_file() and path.suffix.lower() in files.SUFFIXES:
         raise InputError(f"{path} is one point file; give the folder that holds the scans")
     if path.name == bag_folders.METADATA:

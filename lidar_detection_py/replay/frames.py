@@ -56,6 +56,7 @@ class Frame:
         row: Its cells in frames.csv.
         errors: Why it could not be read or processed.
         warnings: The pipelines' problems.
+        pose_link: The names of the map's frame and the base frame, if there is a pose.
         rejection: Why the localizer found no pose.
         snapshot: For the few scans that the report shows.
         localizer_publications: Gives those that come before `publications`, the detector's.
@@ -74,6 +75,7 @@ class Frame:
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     T_map_base: np.ndarray | None = None
+    pose_link: tuple[str, str] | None = None
     rejection: str | None = None
     found: Detections | None = None
     tracked: Tracked | None = None

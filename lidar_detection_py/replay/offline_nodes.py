@@ -141,6 +141,8 @@ class OfflineLocalizer(_OfflineNode):
             return
         frame.row["state"] = str(self._pipeline.health.values["state"])
         frame.T_map_base = estimate.T_map_base
+        if self._pipeline.has_result:
+            frame.pose_link = (self._pipeline.config.map_frame, self._pipeline.config.base_frame)
         if estimate.fit:
             frame.row["score"] = round(estimate.fit.score, 4)
         if not estimate.ok:
@@ -171,6 +173,7 @@ class OfflineDetector(_OfflineNode):
     def process(self, frame: Frame) -> Frame:
         self._deliver(frame, self._pipeline)
         if frame.scan:
+            self._hear_localizer(frame)
             self._detect(frame)
             self._add_to_snapshot(frame)
             frame.warnings[:0] = [text for _, text in self._pipeline.health.report().values()]
@@ -184,6 +187,13 @@ class OfflineDetector(_OfflineNode):
         if model := self._pipeline.config.model:
             summary |= {"model": model, "provider": self._pipeline.health.values["provider"]}
         return Facts(self._pipeline.device, summary)
+
+    def _hear_localizer(self, frame: Frame) -> None:
+        """As the node does, for a robot whose TF lacks a fixed frame."""
+        T = frame.T_map_base
+        if frame.pose_link and T is not None:
+            sample = [*T[:3, 3].tolist(), *transforms.quaternion_of(T).tolist()]
+            self._pipeline.fixed_frame.add_pose(*frame.pose_link, float(frame.row["stamp"]), sample)
 
     def _detect(self, frame: Frame) -> None:
         pipeline = self._pipeline

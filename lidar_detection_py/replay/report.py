@@ -42,7 +42,7 @@ def summary_rows(summary: Summary) -> list[tuple[str, str]]:
         frames = " and ".join(summary["tracking_frames"])
         rows.append(("Tracks", f"{summary['tracks']}, followed in the frame {frames}"))
     if scans := summary.get("scans_with_relative_velocities"):
-        cause = "TF has no fixed frame, such as odom or map"
+        cause = "there is no odom frame in TF, and no pose on a map"
         rows.append(("Velocities", f"relative to the sensor in {scans} scans: {cause}"))
     if summary.get("settings", SETTINGS) != SETTINGS:
         rows.append(("Settings", f"in {summary['settings']}, since {SETTINGS} is kept as it was"))

@@ -40,18 +40,16 @@ class DetectorNode(PipelineNode[DetectorNodeConfig, DetectionPipeline]):
         super()._tick()
         tracking = self.pipeline.tracking
         tracked = tracking.latest if tracking else None
-        if tracking is None or tracked is None:
-            return
-        if tracked.frame != self._logged_frame:
+        if tracked and tracked.frame != self._logged_frame:
             self._logged_frame = tracked.frame
             basis = "over the ground" if tracked.is_fixed else "relative to the sensor"
             self.get_logger().info(f"Tracking in {tracked.frame}: velocities are {basis}")
         # Only on need, since the localizer builds this message only if it has a reader.
-        if not tracked.is_fixed and not self._follows_localizer:
+        fixed_frame = self.pipeline.fixed_frame
+        if fixed_frame.is_missing and not self._follows_localizer:
             self._follows_localizer = True
             message_type = interface(LOCALIZER.outputs[ODOMETRY].type)
-            on_localized = self.pipeline.fixed_frame.on_localized
-            self.create_subscription(message_type, _LOCALIZED, on_localized, qos(10))
+            self.create_subscription(message_type, _LOCALIZED, fixed_frame.on_localized, qos(10))
 
     def _on_settings(self, config: DetectorNodeConfig) -> None:
         self._submit("settings", functools.partial(self.pipeline.reconfigure, config))

@@ -203,3 +203,10 @@ def test_obstacles_are_compared_without_classes(evaluate, labels, tmp_path):
     assert (status, "recall 1.000; 30 labelled" in said) == (0, True)
     assert evaluate(*boxes, "--classes", "bus", folder=run)[0] == 1
     assert evaluate("--baseline", tmp_path / "run", "--min-recall", 0.5, folder=run)[0] == 1
+
+
+def test_height_counts_against_a_baseline_but_not_against_labels(evaluate, labels, tmp_path):
+    raised = [line.replace(",0,0,4,", ",0,1.8,4,") for line in box_lines(EVERY_SCAN)]
+    assert evaluate(*labels(raised), "--min-ap", 1)[0] == 0
+    baseline = write_result(tmp_path / "baseline", raised)
+    assert evaluate("--baseline", baseline, "--min-ap", 0.5)[0] == 1

@@ -8,6 +8,7 @@ from small_world import PERIOD, START, run
 
 from lidar_detection_py.core import transforms
 from lidar_detection_py.recordings.trajectories import pose_text, read_trajectory, tum_line
+from lidar_detection_py.replay.results import Result
 
 SCANS = 6
 T_BASE_LIDAR = transforms.from_xyz_rpy(1.5, yaw=0.4)
@@ -65,3 +66,10 @@ def test_an_unknown_frame_is_refused_if_asked_for_and_mentioned_if_stated(folder
     (folder / "body.tum").write_text("# child_frame_id: body\r\n# recorded on Monday\r\n" + poses)
     assert evaluate(folder, "body.tum") == 0
     assert "no mounting of body on" in capsys.readouterr().out
+
+
+def test_a_robot_without_odometry_tracks_on_the_localizers_poses(folder):
+    options = ["--map", folder / "map.pcd", "--no-bag", "--out", folder / "tracked"]
+    assert run("replay", folder / "bag", *options) == 0
+    summary = Result.read(folder / "tracked").summary
+    assert summary["tracking_frames"] == ["map"]

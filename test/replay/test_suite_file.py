@@ -91,3 +91,19 @@ runs:
 def test_a_wrong_file_is_refused_with_the_cause(read, text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+def test_a_pattern_gives_a_run_for_each_match(read, tmp_path):
+    for name in ("b.mcap", "a [1].mcap", "notes.txt"):
+        (tmp_path / name).touch()
+    runs = read("runs: [{recording: '*.mcap', max_rmse: 0.1}]")
+    assert [(run.name, run.arguments.max_rmse) for run in runs] == [("a [1]", 0.1), ("b", 0.1)]
+    with pytest.raises(InputError, match=r"no recording matches \*.bag"):
+        read("runs: ['*.bag']")
+
+
+def test_notepads_ansi_and_a_decimal_comma_are_named(read):
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        read("runs: [für]", "cp1252")
+    with pytest.raises(InputError, match="decimal point"):
+        read("runs: [{recording: a, max_rmse: 0,05}]")

@@ -32,7 +32,8 @@ class Fit:
         points: The number of points that were aligned.
         inliers: The number of non-ground points that lie on the map.
         reach: The inliers' root mean square distance from the sensor, in metres.
-        least_ratio: A lower bound on how well each direction is measured.
+        least_ratio: The share of the surfaces that face the least constrained direction of
+            motion, or a lower bound on it. It is near 0 in a bare corridor.
         covariance: The pose's, without the directions that the scene does not measure.
         weak: The matrix that projects a motion onto those directions.
         twist: The sensor's velocity in its own frame, with which the scan was deskewed.

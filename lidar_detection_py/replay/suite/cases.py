@@ -43,6 +43,7 @@ class Case:
         log: The warnings of its process, and any traceback.
         has_report: Whether its folder holds the report of this very run.
         is_reused: Whether an earlier call's replay still held.
+        lacks_limit: Whether it was compared with a reference, but no limit was set.
     """
 
     name: str
@@ -54,3 +55,4 @@ class Case:
     change: Change | None = None
     has_report: bool = False
     is_reused: bool = False
+    lacks_limit: bool = False

@@ -52,6 +52,8 @@ def tally(cases: Sequence[Case]) -> str:
     text = f"{passed} of {len(cases)} runs passed"
     if passed < len(cases):
         text += f", {len(cases) - passed} did not"
+    if unjudged := sum(case.lacks_limit and case.status is Status.PASSED for case in cases):
+        text += f"; {unjudged} compared but not judged, since no limit is set"
     if reused := sum(case.is_reused for case in cases):
         text += f"; {reused} needed no new replay"
     return text
