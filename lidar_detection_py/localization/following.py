@@ -62,7 +62,8 @@ class Follower:
         self._relocator = Relocator(matcher, config)
         self._creep = CreepWatch()
         self._usual_score = first.score
-        self._usual_correction = 0.0
+        self._usual_shift = 0.0  # by which the map corrects the prediction
+        self._usual_swing = 0.0
         self._is_firm = acceptance.is_firm(first, config.min_score)
         self._is_coasting = False
         self._is_disputed = False  # the map has lately put the vehicle elsewhere than odometry
@@ -170,10 +171,13 @@ class Follower:
     def _is_smooth(self, fit: Fit, scan: MountedScan, expected: np.ndarray) -> bool:
         """Return whether the prediction was about as good as usual. A jump may be the map's."""
         metres, radians = transforms.separation(fit.T_map_scan, scan.sensor_pose(expected))
-        correction = metres + radians * fit.reach
-        is_smooth = correction <= _SMOOTH + 2 * self._usual_correction
-        self._usual_correction += 0.2 * (correction - self._usual_correction)
-        return is_smooth
+        swing = radians * fit.reach  # in metres, at the points
+        # A hand-held lidar's turns are hard to predict, which must not excuse a jump in position.
+        is_steady = metres <= _SMOOTH + 2 * self._usual_shift
+        is_smooth = metres + swing <= _SMOOTH + 2 * (self._usual_shift + self._usual_swing)
+        self._usual_shift += 0.2 * (metres - self._usual_shift)
+        self._usual_swing += 0.2 * (swing - self._usual_swing)
+        return is_steady and is_smooth
 
     def _agree(
         self, fit: Fit, odometry_fit: Fit, scan: MountedScan, belief: Belief, predicted: Step
