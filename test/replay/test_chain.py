@@ -45,7 +45,7 @@ def ended_by(ending, count):
 @pytest.fixture(scope="module")
 def chains():
     """They start side by side, which is quicker."""
-    started = [chain.Chain([], Fragile, 1) for _ in range(3)]
+    started = [chain.Chain([], Fragile, 1) for _ in range(4)]
     for each in started:
         each.load()
     yield started.copy()
@@ -68,6 +68,14 @@ def test_a_failure_comes_after_every_frame_before_it(chains, ending, error, text
     with pytest.raises(error, match=text):
         next(frames)
     assert [np.unique(frame.cloud).tolist() for frame in done] == [[i] for i in range(count)]
+
+
+def test_a_run_that_is_stopped_reads_little_further(chains):
+    unread = (Frame(scan=str(number)) for number in range(1000))
+    frames = chains.pop().process(unread)
+    assert next(frames).scan == "0"
+    frames.close()
+    assert int(next(unread).scan) <= transport.SLOTS + 2
 
 
 def test_processes_give_the_result_of_one(tmp_path, monkeypatch):
