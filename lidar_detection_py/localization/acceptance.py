@@ -21,6 +21,7 @@ FEWEST_POINTS = 50
 _FEWEST_INLIERS = 25
 _GOOD_OVERLAP = 0.6
 FIRM_OVERLAP = 0.7
+WHOLE_OVERLAP = 0.75
 _FIRM = 1.3  # times min_score
 _NARROW_SCORE = 0.7  # needed to start from a narrow view, which more places resemble
 _NARROW_MISFIT = 0.115

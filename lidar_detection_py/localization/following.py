@@ -49,6 +49,10 @@ class Progress(NamedTuple):
     fit: Fit  # on the map or on odometry's, for its twist and reach
     on_map: bool
 
+    def with_rival(self, T_map_rival: np.ndarray) -> "Progress":
+        belief = self.belief.with_rival(T_map_rival)
+        return self._replace(belief=belief, published=self.published.with_rival(T_map_rival))
+
 
 class Follower:
     """Carries a belief from scan to scan. A new one is made whenever the vehicle is found anew."""
@@ -238,12 +242,14 @@ class Follower:
     ) -> Progress:
         """Believe the map, but keep in mind where lidar or wheel odometry has led, if nearby."""
         progress = self._take(scan, fit, belief, predicted)
-        if not odometry_fit and predicted.spread > _MEASURED_SPREAD:
-            return progress
         step = self._odometry.step_of(scan, odometry_fit, predicted) if odometry_fit else predicted
         by_odometry = belief.T_map_base @ step.T_previous_current
-        by_map = progress.belief.T_map_base
-        if belief.deviation > _DRIFTED or not acceptance.is_within(by_odometry, by_map, *NEARBY):
+        is_nearby = acceptance.is_within(by_odometry, progress.belief.T_map_base, *NEARBY)
+        if not odometry_fit and predicted.spread > _MEASURED_SPREAD:
+            # Nothing else shows the motion, and the part of the map that fits may have been moved.
+            is_partial = fit.overlap_score < acceptance.WHOLE_OVERLAP
+            return progress.with_rival(by_odometry) if is_nearby and is_partial else progress
+        if belief.deviation > _DRIFTED or not is_nearby:
             self._creep.forget()
             return progress
         return self._with_creep(progress, step, by_odometry)
@@ -253,11 +259,7 @@ class Follower:
         rival = self._creep.note(
             step.T_previous_current, T_map_odometry, progress.belief.T_map_base, progress.fit.reach
         )
-        if rival is None:
-            return progress
-        return progress._replace(
-            belief=progress.belief.with_rival(rival), published=progress.published.with_rival(rival)
-        )
+        return progress if rival is None else progress.with_rival(rival)
 
     def _with_odometry(
         self,

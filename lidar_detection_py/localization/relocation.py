@@ -28,7 +28,6 @@ LOOK_AROUND = 20.0  # metres that must hold no look-alike, once the track is in 
 
 _NEW_VIEW = 0.1  # radians by which the view must change, as a turn or as parallax
 _PATIENCE = 10  # scans after which an unchanged view is searched for again
-_WHOLE_OVERLAP = 0.75
 _HINT_METRES = 0.5  # a fit this near a given pose bears it out
 _HINT_RADIANS = 0.12
 _IDENTITY = np.eye(4)
@@ -151,7 +150,7 @@ class Relocator:
             # Scans are joined after unclear searches, and among many, a clear one may be chance.
             outcome = self._weigh(scan, fit, hint, verdict, is_new_view, may_settle=not joined)
             was_at_once = verdict is Verdict.CLEAR and not joined
-            is_partial = not was_at_once and place.fit.overlap_score < _WHOLE_OVERLAP
+            is_partial = not was_at_once and place.fit.overlap_score < acceptance.WHOLE_OVERLAP
             outcome = outcome._replace(is_unique=len(places) == 1, is_partial=is_partial)
         else:
             self._witnesses.drop_candidate()

@@ -163,6 +163,7 @@ def test_walking_into_a_displaced_half_of_the_map(device, view):
         pytest.param(sweep.town, 551, 50, id="a bend while coasting"),
         pytest.param(sweep.rooms, 799, 0, id="a corner like a mapped one"),
         pytest.param(sweep.rooms, 5041, 0, id="the same from many viewpoints"),
+        pytest.param(sweep.rooms, 9378, 50, id="a jump before the speed is known"),
         pytest.param(sweep.rooms, 1031, 50, id="a displaced part comes into view bit by bit"),
     ],
 )
