@@ -35,6 +35,7 @@ _RICH_VIEW = 550
 _VAST_VIEW = 1000
 _UNRIVALLED = 0.6  # the runner-up's share of the score
 _LEAST_LEAD = 40  # non-ground inliers
+_BASIN = 1.0, 0.15  # metres and radians
 _SECTORS = 12
 
 
@@ -120,6 +121,15 @@ def refutes_rivals(places: list[Place], conflict_of: Callable[[Fit], float]) -> 
     # Where one room fits perfectly, a little other furniture rules out the next.
     refuting = 2 * least + _PERFECT if least <= _PERFECT else max(allowed, 2 * least)
     return all(conflict_of(rival.fit) > refuting for rival in rivals)
+
+
+def may_be_displaced(fit: Fit, area: Area) -> bool:
+    """Whether a moved part of the map could have drawn a small view away from the expected pose.
+
+    Farther away than this, the expected pose would have shown as a place of its own.
+    """
+    is_close = is_within(fit.T_map_scan, area.T_map_sensor, *_BASIN)
+    return is_close and fit.inliers < _VAST_VIEW
 
 
 def nearest(places: list[Place], area: Area) -> Place | None:

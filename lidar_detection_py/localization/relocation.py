@@ -150,7 +150,8 @@ class Relocator:
             # Scans are joined after unclear searches, and among many, a clear one may be chance.
             outcome = self._weigh(scan, fit, hint, verdict, is_new_view, may_settle=not joined)
             was_at_once = verdict is Verdict.CLEAR and not joined
-            is_partial = not was_at_once and place.fit.overlap_score < acceptance.WHOLE_OVERLAP
+            is_sure = was_at_once and not (area and acceptance.may_be_displaced(fit, area))
+            is_partial = not is_sure and place.fit.overlap_score < acceptance.WHOLE_OVERLAP
             outcome = outcome._replace(is_unique=len(places) == 1, is_partial=is_partial)
         else:
             self._witnesses.drop_candidate()

@@ -181,8 +181,9 @@ def test_one_narrow_scan_of_a_corner_that_the_map_lacks(device, cut, view, index
     assert not Localizer(part, device=device).update(scan, 0.0).ok
 
 
-def test_a_jump_onto_a_displaced_part_among_a_hand_held_lidars_swings(device, shared):
-    assert sweep.run(sweep.office, 9206, device)[1:] == (50, 0, 0)
+@pytest.mark.parametrize("seed", [9206, 9471], ids=["among swings", "at the given start"])
+def test_a_hand_held_lidar_that_jumps_onto_a_displaced_part(device, shared, seed):
+    assert sweep.run(sweep.office, seed, device)[1:] == (50, 0, 0)
 
 
 def test_one_scan_from_the_unmapped_end_of_a_building_that_is_alike_at_both(device):
