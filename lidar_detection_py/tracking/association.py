@@ -8,6 +8,7 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from lidar_detection_py.compute.jit import FAST, jit
 from lidar_detection_py.compute.structs import Record
+from lidar_detection_py.tracking import chains
 from lidar_detection_py.tracking.layout import UNCLASSIFIED, X, Y, inner
 
 NONE = -1
@@ -70,7 +71,7 @@ def _find_candidates(
             if abs(measurements[j].y - track.state[Y]) > reach:
                 continue
             gain = _GATE - _cost(track, measurements[j])
-            if gain <= 0:
+            if gain <= 0 or not chains.may_match(track, measurements[j]):
                 continue
             if track.id:
                 gain += _REPORTED_BONUS

@@ -67,7 +67,7 @@ def judge_motion(track: Record, measurement: Record) -> None:
     dx = track.state[X] - track.mean_centre[0]
     dy = track.state[Y] - track.mean_centre[1]
     has_travelled = dx * track.state[VX] + dy * track.state[VY] > needed * speed
-    track.is_moving = has_travelled and track.hits + 1 >= _FEWEST_HITS
+    track.is_moving = has_travelled and track.hits + 1 >= _FEWEST_HITS and not track.is_doubted
 
 
 @inner

@@ -14,6 +14,7 @@ _LONGEST_COAST = 0.35  # seconds for which a hidden object is still reported
 # A new track is held back until it has a velocity.
 _FEWEST_HITS = 3
 _FEWEST_HITS_IF_VAGUE = 6  # in a fixed frame, if its velocity's variance is above the next
+_FEWEST_HITS_IF_DOUBTED = 10  # for a fast cluster; see chains.py
 _VAGUE_VELOCITY = 2.0  # m²/s²
 _CERTAIN_SCORE = 0.98  # needs no second look
 
@@ -86,6 +87,8 @@ def note_hit(track: Record, measurement: Record, scene: Record, is_frame_fixed: 
     is_vague = track.covariance[VX, VX] + track.covariance[VY, VY] > _VAGUE_VELOCITY
     is_vague |= clusters.only_seems_to_move(track) and not clusters.is_slow(track)
     fewest_hits = _FEWEST_HITS_IF_VAGUE if is_vague and is_frame_fixed else _FEWEST_HITS
+    if _may_be_chain(track):
+        fewest_hits = _FEWEST_HITS_IF_DOUBTED
     is_mature = track.id > 0 or track.hits >= fewest_hits or is_certain
     track.is_reported = is_mature and _is_credible(track)
 
@@ -106,6 +109,8 @@ def note_miss(track: Record, scene: Record, bearing: float) -> bool:
     track.is_reported = may_coast and _is_credible(track)
 
     most_misses = _MOST_MISSES if track.id else _MOST_MISSES_UNREPORTED
+    if _may_be_chain(track):
+        most_misses = _MOST_MISSES_UNREPORTED
     if track.misses <= most_misses and track.unseen <= LIFETIME:
         return True
     if track.id:
@@ -114,6 +119,11 @@ def note_miss(track: Record, scene: Record, bearing: float) -> bool:
     if 1 < track.hits <= _MOST_CLUTTER_HITS:
         scene.clutter += track.hits
     return False
+
+
+@inner
+def _may_be_chain(track: Record) -> bool:
+    return track.kind == UNCLASSIFIED and track.is_doubted
 
 
 @inner

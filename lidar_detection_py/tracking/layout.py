@@ -66,6 +66,10 @@ TRACK = struct(
     mean_weight="f8",
     unrest="f8",  # as the travel that it calls for
     is_moving="?",
+    # Whether its speed is real; see chains.py.
+    last_sides=("f8", 2),  # the long and the short one, of its last detection
+    support="i8",
+    is_doubted="?",
     # Whether it exists.
     hits="i8",
     misses="i8",  # since the last hit

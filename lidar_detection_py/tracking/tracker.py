@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.tracking import appearance, clusters, existence, modes, motion
+from lidar_detection_py.tracking import appearance, chains, clusters, existence, modes, motion
 from lidar_detection_py.tracking.association import NONE, associate
 from lidar_detection_py.tracking.frames import FrameFollower
 from lidar_detection_py.tracking.layout import (
@@ -111,7 +111,9 @@ class ObjectTracker:
             self._follower.follow(tracks, measurements, T_world_frame, dt, model is not self._model)
         self._model = model
 
-        matches = self._with_new_tracks(associate(tracks, measurements), len(measurements))
+        matches = associate(tracks, measurements)
+        chains.count_support(tracks, measurements, matches)
+        matches = self._with_new_tracks(matches, len(measurements))
         self._count, self._last_id, reported = _update_tracks(
             self._pool, matches, measurements, model, self._scene, T_world_frame, self._last_id
         )
@@ -188,6 +190,7 @@ def _update_tracks(
     """
     scene = scenes[0]
     existence.begin_frame(scene, len(measurements))
+    do_walls_stand = model.is_fixed or clusters.do_most_stand(pool[: len(matches)])
     scratch = np.empty(STATE_SIZE)
     count = 0
     reported = 0
@@ -207,6 +210,7 @@ def _update_tracks(
             if track.hits:
                 appearance.hold_near_end(track, measurement, old_length, old_width)
             motion.correct(track, measurement, model, scratch)
+            chains.judge_speed(track, measurement, do_walls_stand)
             if track.kind == UNCLASSIFIED:
                 clusters.judge_motion(track, measurement)
             appearance.choose_front(track, model.is_fixed)
