@@ -21,9 +21,10 @@ _NEEDED_SUPPORT = 3
 _MOST_SUPPORT = 8
 _MISFIT_LOSS = 1  # and one more for each miss before it
 
-_SIDE_CHANGE = 0.5  # metres by which a side may change between detections,
+_SIDE_CHANGE = 0.8  # metres by which a side may change between detections,
 _SIDE_CHANGE_SHARE = 0.25  # plus this share of it
 _CENTRE_ERROR = 0.6  # metres from the prediction, plus half of the sides' change
+_ERROR_SHARE = 0.15  # and this share of the way since the last detection
 _WIDEST_VEHICLE = 3.0  # what is longer than this moves along its length
 _MOST_SLIP = 0.5  # the sine of the angle between the two
 _MARGIN = 0.3  # metres around a box
@@ -81,7 +82,9 @@ def _is_steady(track: Record, measurement: Record) -> bool:
     if change > _SIDE_CHANGE + _SIDE_CHANGE_SHARE * min(length, track.last_sides[0]):
         return False
     error = math.hypot(measurement.x - track.state[X], measurement.y - track.state[Y])
-    return error < _CENTRE_ERROR + change / 2
+    way = math.hypot(track.state[VX], track.state[VY]) * abs(track.unseen)
+    has_velocity = track.hits > 1
+    return not has_velocity or error < _CENTRE_ERROR + change / 2 + _ERROR_SHARE * way
 
 
 @inner

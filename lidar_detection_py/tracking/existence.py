@@ -14,7 +14,7 @@ _LONGEST_COAST = 0.35  # seconds for which a hidden object is still reported
 # A new track is held back until it has a velocity.
 _FEWEST_HITS = 3
 _FEWEST_HITS_IF_VAGUE = 6  # in a fixed frame, if its velocity's variance is above the next
-_FEWEST_HITS_IF_DOUBTED = 10  # for a fast cluster; see chains.py
+_FEWEST_HITS_IF_DOUBTED = 8  # for a fast cluster; see chains.py
 _VAGUE_VELOCITY = 2.0  # m²/s²
 _CERTAIN_SCORE = 0.98  # needs no second look
 
