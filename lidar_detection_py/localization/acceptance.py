@@ -61,7 +61,11 @@ def is_scant(fit: Fit, scan: MountedScan) -> bool:
     """Whether the view is so narrow and bare that a fault of the map could fill it unnoticed."""
     if fit.inliers >= _RICH_VIEW:
         return False
-    return not _is_all_round(scan.prepared.cloud.on_host[:, :3], fit)
+    return not _is_all_round(scan.prepared.cloud.on_host[:, :3], fit.T_map_scan)
+
+
+def sees_all_round(scan: MountedScan) -> bool:
+    return _is_all_round(scan.prepared.cloud.on_host[:, :3], scan.T_base_sensor)
 
 
 def is_plausible(fit: Fit, min_score: float) -> bool:
@@ -75,7 +79,7 @@ def is_clear(place: Place, points: np.ndarray, min_score: float) -> bool:
     if not is_plausible(fit, min_score):
         return False
     is_unrivalled = place.runner_up < _UNRIVALLED
-    if _is_all_round(points, fit):
+    if _is_all_round(points, fit.T_map_scan):
         return is_firm(fit, min_score) or is_unrivalled
     is_rich = fit.inliers >= _RICH_VIEW
     is_best = place.misfit <= _NARROW_MISFIT and _leads(place)
@@ -97,7 +101,7 @@ def judge(
         conflict_of: Compares them with the map's points, which is slow.
     """
     fit = place.fit
-    is_narrow = not _is_all_round(points, fit)
+    is_narrow = not _is_all_round(points, fit.T_map_scan)
     clear = is_clear(place, points, min_score)
     if fit.inliers < _VAST_VIEW and (is_narrow or not clear):
         conflict = conflict_of(fit)
@@ -156,8 +160,8 @@ def _leads(place: Place) -> bool:
     return place.fit.inliers * (1 - place.runner_up) >= _LEAST_LEAD
 
 
-def _is_all_round(points: np.ndarray, fit: Fit) -> bool:
-    x, y = fit.T_map_scan[:2, :3] @ points.T
+def _is_all_round(points: np.ndarray, T_level_sensor: np.ndarray) -> bool:
+    x, y = T_level_sensor[:2, :3] @ points.T
     sectors = np.arctan2(y, x) * _SECTORS // math.tau % _SECTORS
     counts = np.bincount(sectors.astype(int))
     return int(np.count_nonzero(counts > 0.01 * len(points))) > 0.6 * _SECTORS

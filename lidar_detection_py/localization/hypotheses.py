@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -30,6 +29,11 @@ class Area:
     T_map_sensor: np.ndarray  # the likeliest pose
     radius: float
     climb: float  # how far above or below
+    T_surface_sensor: np.ndarray | None = None  # another way in which it may be held
+
+    @property
+    def R_level_sensor(self) -> np.ndarray:
+        return self.T_map_sensor[:3, :3]
 
     def holds(self, positions: np.ndarray, margin: float = 0) -> np.ndarray:
         offsets = positions - self.T_map_sensor[:3, 3]
@@ -42,7 +46,8 @@ class Area:
         return metres + 2 * radians
 
 
-class Anywhere(NamedTuple):
+@dataclass(frozen=True)
+class Anywhere:
     """The sensor may be over any level surface of the map, with any heading."""
 
     R_level_sensor: np.ndarray  # its rough tilt
@@ -56,22 +61,23 @@ def hypotheses(
     matcher: Matcher, voxel_map: VoxelMap, points: np.ndarray, where: Where
 ) -> np.ndarray:
     """Return (N, 4, 4) guesses of T_map_sensor for a scan's points."""
+    resolution = voxel_map.resolution
+    area = where if isinstance(where, Area) else None
 
-    def on_surfaces(anchors: np.ndarray, T_surface_sensor: np.ndarray) -> np.ndarray:
+    def standing(T_surface_sensor: np.ndarray) -> np.ndarray:
+        anchors = voxel_map.ground
+        if area:
+            sensors = anchors[:, :3, 3] + (0, 0, T_surface_sensor[2, 3])
+            anchors = anchors[area.holds(sensors, margin=1)]
         if len(anchors) > _MOST_FINE_ANCHORS:
             anchors = anchors[one_per_cell(anchors[:, :3, 3], 2 * resolution)[0]]
         probe, level = _probe(points, T_surface_sensor, resolution)
         return _best_poses(matcher, voxel_map, anchors, T_surface_sensor, probe, level, HYPOTHESES)
 
-    resolution = voxel_map.resolution
-    if isinstance(where, Anywhere):
-        stances = [find_ground(points, where.R_level_sensor), where.T_surface_sensor]
-        return np.concatenate([on_surfaces(voxel_map.ground, T) for T in stances if T is not None])
-
-    area = where
-    T_ground_sensor = find_ground(points, area.T_map_sensor[:3, :3])
-    sensors = voxel_map.ground[:, :3, 3] + (0, 0, T_ground_sensor[2, 3])
-    standing = on_surfaces(voxel_map.ground[area.holds(sensors, margin=1)], T_ground_sensor)
+    T_ground_sensor = find_ground(points, where.R_level_sensor)
+    guesses = [standing(T) for T in (T_ground_sensor, where.T_surface_sensor) if T is not None]
+    if not area:
+        return np.concatenate(guesses)
 
     # There may be no ground in view, or in the map, so also try around the likeliest pose.
     steps = np.indices((9, 9)).reshape(2, -1).T - 4
@@ -82,7 +88,7 @@ def hypotheses(
     attitude[:3, 3] = 0
     probe, level = _probe(points, T_ground_sensor, resolution)
     floating = _best_poses(matcher, voxel_map, anchors, attitude, probe, level, HYPOTHESES // 8)
-    return np.concatenate([standing, floating])
+    return np.concatenate([*guesses, floating])
 
 
 def _probe(

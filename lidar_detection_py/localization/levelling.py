@@ -25,7 +25,10 @@ _SIDEWAYS_ODDS = 0.15  # that a lidar lies on its side, so that what seems a wal
 _LEAST_SIDEWAYS = 0.25  # the share of the scene that such a floor must have
 _FURNITURE = (0.2, 0.9)  # metres above the floor
 _FEW_COLUMNS = 5  # of furniture, which prove nothing
-_LEAST_CONTRAST = 1.5  # between the points on a plane and those just beside it
+_NEAR_LIDAR = 0.5  # metres
+_LEAST_CONTRAST = 1.5  # between the points on a plane that near, and those just beside it
+_WALL = (0.16, 0.6)  # metres above a plane
+_LEAST_BARE = 0.15  # the share of a floor with nothing at those heights
 _LOWEST_HOLD = 0.05  # metres above the floor
 _HIGHEST_HOLD = 2.5  # indoors, a lidar is seldom higher
 _LOWEST_CEILING = 1.5  # metres from the lidar: indoors, a lone plane on its top side is one
@@ -136,9 +139,7 @@ def _score(plane: Plane, points: np.ndarray, up: np.ndarray | None) -> float:
     """Return the area of a plane, less what speaks against it. A cut through walls has none."""
     heights = plane.heights(points)
     on_plane = np.count_nonzero(np.abs(heights) < _ON_PLANE)
-    beside = np.count_nonzero(np.abs(heights) < 3 * _ON_PLANE) - on_plane
-    # The edge of a lidar's view cuts the walls along something like a plane through the lidar.
-    if on_plane < max(_FEWEST_POINTS, _LEAST_CONTRAST * beside) or plane.height < _LOWEST_HOLD:
+    if on_plane < _FEWEST_POINTS or plane.height < _LOWEST_HOLD or _is_cut(plane, points):
         return 0.0
     if up is not None and plane.normal @ up < _AS_EXPECTED:
         return 0.0
@@ -150,9 +151,26 @@ def _score(plane: Plane, points: np.ndarray, up: np.ndarray | None) -> float:
     return score
 
 
+def _is_cut(plane: Plane, points: np.ndarray) -> bool:
+    """Return whether a plane is only where the edge of the lidar's view cuts walls and clutter."""
+    heights = plane.heights(points)
+    is_on_plane = np.abs(heights) < _ON_PLANE
+    beside = np.count_nonzero(~is_on_plane & (np.abs(heights) < 3 * _ON_PLANE))
+    if plane.height < _NEAR_LIDAR and is_on_plane.sum() < _LEAST_CONTRAST * beside:
+        return True
+    columns = _columns_over(plane, points)
+    covered = columns[(heights > _WALL[0]) & (heights < _WALL[1])]
+    return bool(np.mean(~np.isin(columns[is_on_plane], covered)) < _LEAST_BARE)
+
+
+def _columns_over(plane: Plane, points: np.ndarray) -> np.ndarray:
+    """Return the number of each point's cell in a grid on the plane."""
+    return one_per_cell(points @ level_rotation(plane.normal)[:2].T, 2 * _CELL)[1]
+
+
 def _has_floating_things(plane: Plane, points: np.ndarray) -> bool:
     """Return whether much floats above a plane, as furniture does if a ceiling is turned over."""
-    _, columns = one_per_cell(points @ level_rotation(plane.normal)[:2].T, 2 * _CELL)
+    columns = _columns_over(plane, points)
     low, high = _FURNITURE
     heights = plane.heights(points)
     standing = np.unique(columns[(heights > low) & (heights < high)])
@@ -167,8 +185,7 @@ def _likelihood(floor: Plane, ceiling: Plane, points: np.ndarray) -> float:
 
     Furniture is what stands on the floor with only the ceiling high above it, unlike a wall.
     """
-    across = points @ level_rotation(floor.normal)[:2].T
-    _, columns = one_per_cell(across, 2 * _CELL)
+    columns = _columns_over(floor, points)
     low, high = _FURNITURE
     heights = floor.heights(points)
     depths = ceiling.heights(points)

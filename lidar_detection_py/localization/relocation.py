@@ -78,6 +78,7 @@ class Relocator:
         self._reach = 1.0
         self._is_urgent = False
         self._reason = ""
+        self._goes_alone = False  # the next search is without the earlier scans
         self._stands_as_mounted = False  # it has been seen to, over a floor
 
     def move(self, step: Step, is_measured: bool) -> None:
@@ -111,7 +112,8 @@ class Relocator:
         is_new_view = self._is_new_view()
         if not (is_new_view or self._is_urgent or self._scans_since >= _PATIENCE):
             return Outcome(None, self._reason)
-        joined = surroundings() if self._reason else None  # the first search is with one scan
+        is_first = not self._reason
+        joined = None if is_first or self._goes_alone else surroundings()
         sought = joined or scan.prepared
         points = sought.cloud.on_host[:, :3]
         self._T_searched_base = _IDENTITY
@@ -125,7 +127,11 @@ class Relocator:
         def search(where: Where) -> list[Place]:
             return find_places(self._matcher, voxel_map, sought, where, is_possible, rays)
 
-        places = search(area) if area else self._find_anywhere(search, scan)
+        if area and area.climb < math.inf:  # around a tracked pose, whose tilt is known
+            places = search(area)
+        else:
+            where = area or Anywhere(scan.T_base_sensor[:3, :3])
+            places = self._search_held_any_way(search, where, scan)
 
         conflicts: dict[int, float] = {}  # a place that refutes its rivals is asked about twice
 
@@ -147,14 +153,18 @@ class Relocator:
             verdict = acceptance.judge(place, points, min_score, conflict)
             if needs_viewpoints and verdict is Verdict.CLEAR:
                 verdict = Verdict.LIKELY
-            # Scans are joined after unclear searches, and among many, a clear one may be chance.
-            outcome = self._weigh(scan, fit, hint, verdict, is_new_view, may_settle=not joined)
-            was_at_once = verdict is Verdict.CLEAR and not joined
+            # Among many searches, a clear one may be chance.
+            may_settle = not joined and not self._goes_alone
+            outcome = self._weigh(scan, fit, hint, verdict, is_new_view, may_settle)
+            was_at_once = verdict is Verdict.CLEAR and may_settle
             is_sure = was_at_once and not (area and acceptance.may_be_displaced(fit, area))
             is_partial = not is_sure and place.fit.overlap_score < acceptance.WHOLE_OVERLAP
             outcome = outcome._replace(is_unique=len(places) == 1, is_partial=is_partial)
         else:
             self._witnesses.drop_candidate()
+            # Where the vehicle has just entered the map, the earlier scans lie outside it.
+            fits_nowhere = joined is not None and not outcome.is_ambiguous
+            self._goes_alone = fits_nowhere and acceptance.sees_all_round(scan)
         self._reason = outcome.reason
         return outcome
 
@@ -164,18 +174,19 @@ class Relocator:
         metres, radians = transforms.separation(self._T_searched_base, _IDENTITY)
         return metres / self._reach + radians >= _NEW_VIEW
 
-    def _find_anywhere(
-        self, search: Callable[[Where], list[Place]], scan: MountedScan
+    def _search_held_any_way(
+        self, search: Callable[[Where], list[Place]], where: Where, scan: MountedScan
     ) -> list[Place]:
-        """Search the whole map. Only if that is unclear, ask how the lidar is held."""
-        as_mounted = Anywhere(scan.T_base_sensor[:3, :3])
-        places = search(as_mounted)
+        """Search as the lidar is mounted. Only if that is unclear, ask how it is held."""
+        places = search(where)
         is_firm = len(places) == 1 and acceptance.is_firm(places[0].fit, self._config.min_score)
         if is_firm or self._stands_as_mounted:
             return places
         stance = unusual_stance(scan.prepared.deskewed(), scan.T_base_sensor)
         self._stands_as_mounted = stance is None
-        return places if stance is None else search(as_mounted._replace(T_surface_sensor=stance))
+        if stance is None:
+            return places
+        return search(dataclasses.replace(where, T_surface_sensor=stance))
 
     def _choose(
         self, places: list[Place], hint: Hint | None, area: Area | None

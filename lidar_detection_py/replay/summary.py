@@ -1,6 +1,7 @@
 """Summing up a run, and explaining one that found no pose."""
 
 import collections
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from lidar_detection_py.replay.frames import Frame, Snapshot
 from lidar_detection_py.replay.results import COMPLETE, Result, Summary
 
 _MOST_COUNTED = 100  # different problems
+_NUMBER = re.compile(r"(?<= )\d[\d.,]*(?= )")
 _MOST_LISTED = 10
 _MAP_REACH = 2.0  # metres from the map's points, within which a place counts as mapped
 _FARTHEST_RETURN = 500.0  # metres; no lidar has half its points beyond this
@@ -53,6 +55,10 @@ class Tally:
 
 
 def _count(counter: collections.Counter[str], text: str) -> None:
+    """Count a text with the first one that differs from it only in its numbers."""
+    if text not in counter:
+        wording = _NUMBER.sub("", text)
+        text = next((known for known in counter if _NUMBER.sub("", known) == wording), text)
     if text in counter or len(counter) < _MOST_COUNTED:
         counter[text] += 1
 

@@ -186,6 +186,16 @@ def test_a_hand_held_lidar_that_jumps_onto_a_displaced_part(device, shared, seed
     assert sweep.run(sweep.office, seed, device)[1:] == (50, 0, 0)
 
 
+def test_a_vehicle_that_drives_into_the_map_is_found_there(device, shared):
+    """Joined with the earlier ones, its scans would still lie mostly outside."""
+    walk = sweep.kitti()
+    localizer = Localizer(walk.map[walk.map[:, 0] > 25], device=device)
+    for scan, stamp in zip(walk.scans[60:110:2], walk.stamps[60:110:2], strict=True):
+        estimate = localizer.update(scan, stamp)
+    assert estimate.on_map
+    assert not sweep.is_wrong(estimate, walk.poses[108])
+
+
 def test_one_scan_from_the_unmapped_end_of_a_building_that_is_alike_at_both(device):
     """Turned round, the walls fit at the other end with a score of 0.53, but little else does."""
     walk = sweep.rooms()

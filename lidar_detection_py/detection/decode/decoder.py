@@ -155,7 +155,10 @@ class BoxDecoder:
         config.check_tasks(layout.class_counts)
         reg = layout.keys[Tensor.REG]
         if reg.startswith("center") and config.convention != "openpcdet":
-            raise InputError(f"{reg} is OpenPCDet's name, but convention is {config.convention!r}")
+            raise InputError(
+                f"{reg} is OpenPCDet's name, but convention is {config.convention!r}; "
+                "set it to openpcdet, in the model's YAML file or as a parameter"
+            )
         self._checked = layout, grid
 
     def _check_sanity(self, layout: HeadLayout, decoded: Decoded) -> None:
