@@ -55,6 +55,18 @@ def test_the_ceiling_of_a_cluttered_hall_is_no_upturned_ground(rng):
     assert ground is None or ground.normal[2] > 0
 
 
+@pytest.mark.parametrize("elevations", [(-20, 0), (-20, 20)], ids=["top beam", "middle beam"])
+@pytest.mark.parametrize("side", [20, 30])
+def test_a_level_beam_along_the_walls_is_no_ground(elevations, side, rng):
+    """The floor is too dark to be seen."""
+    walls = [solid((x, 0, 0), (0.1, side, 20)) for x in (-side / 2, side / 2)]
+    walls += [solid((0, y, 0), (side, 0.1, 20)) for y in (-side / 2, side / 2)]
+    lidar = Lidar(beams=11, columns=400, elevations=elevations)
+    points = lidar.scan(np.array(walls), transforms.from_xyz_rpy(x=6, y=3, z=0.8), rng).points
+    ground = find_ground(points[points[:, 2] > -0.7])
+    assert ground is None or (ground.normal[2] > 0 and ground.height > 0.2)
+
+
 def test_the_robots_own_deck_is_no_ground():
     deck = solid((-0.2, 0, 0.25), (1.2, 0.9, 0.5))
     walls = [solid((0, y, 1.25), (30, 0.1, 2.5)) for y in (-1.2, 1.2)]

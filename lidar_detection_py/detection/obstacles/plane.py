@@ -39,7 +39,13 @@ _SIGNIFICANCE_IF_LOWEST = 0.9  # if no more than stray points lie below it
 _STRAY = 0.03  # of its votes
 _NARROWEST = 0.15  # metres: the standard deviation of the inliers, across their main direction
 
+# A lidar's beams draw planes through it on any walls. But a cloud in the base frame has its ground
+# there too, so such a plane counts if it is the lowest, or very large.
+_VOTES_THROUGH_LIDAR = 2 * _AMPLE_VOTES
+
 # Telling the ground above an upturned lidar from a ceiling
+_LOWEST_UPTURNED = 0.2  # metres. A nearer plane is the edge of the lidar's view.
+_FEWEST_VOTES_UPTURNED = 2 * _FEWEST_VOTES
 _LOWEST_CEILING = 0.5  # metres above the lidar
 _UNEVEN = 0.03  # the slope by which far ground may leave its plane
 _TALL = 3.0  # metres past the lidar, where a room would have its floor
@@ -116,11 +122,14 @@ def _upturned_ground(rows: Array, T_target_sensor: np.ndarray) -> GroundPlane | 
     T_rolled_sensor = _T_ROLLED_OVER @ T_target_sensor
     sample, count = _sample_of(rows, T_rolled_sensor)
     ground = _plane_of(sample, count, T_rolled_sensor)
-    if ground is None:
+    if ground is None or ground.height < _LOWEST_UPTURNED:
         return None
     heights = T_rolled_sensor[:3, :3] @ ground.normal @ sample[:3, :count] + ground.height
     ranges = np.hypot(sample[0, :count], sample[1, :count])
-    shares = sample[3, :count] / sample[3, :count].sum()
+    votes = sample[3, :count]
+    if votes[np.abs(heights) < _TOLERANCE].sum() < _FEWEST_VOTES_UPTURNED:
+        return None
+    shares = votes / votes.sum()
     is_standing = heights > 3 * _TOLERANCE
     standing = shares[is_standing].sum()
     beyond = shares[heights < -3 * _TOLERANCE - _UNEVEN * ranges].sum()
@@ -354,7 +363,10 @@ def _is_surface(sample: np.ndarray, count: int, plane: tuple[float, float, float
         on += sample[3, i] if abs(height) < _TOLERANCE else 0.0
         beside += sample[3, i] if _TOLERANCE <= abs(height) < 3 * _TOLERANCE else 0.0
         below += sample[3, i] if height <= -_TOLERANCE else 0.0
+    is_lowest = below < _STRAY * on
+    if abs(c) < _TOLERANCE and not is_lowest:
+        return on >= _VOTES_THROUGH_LIDAR
     if on >= _AMPLE_VOTES:
         return True
-    needed = _SIGNIFICANCE_IF_LOWEST if below < _STRAY * on else _SIGNIFICANCE
+    needed = _SIGNIFICANCE_IF_LOWEST if is_lowest else _SIGNIFICANCE
     return on >= _FEWEST_VOTES and on - beside >= needed * math.sqrt(on + beside)
