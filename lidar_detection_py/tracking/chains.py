@@ -23,7 +23,7 @@ _MISFIT_LOSS = 1  # and one more for each miss before it
 
 _SIDE_CHANGE = 0.8  # metres by which a side may change between detections,
 _SIDE_CHANGE_SHARE = 0.25  # plus this share of it
-_CENTRE_ERROR = 0.6  # metres from the prediction, plus half of the sides' change
+_CENTRE_ERROR = 0.6  # metres from the prediction, plus half of the sides' change,
 _ERROR_SHARE = 0.15  # and this share of the way since the last detection
 _WIDEST_VEHICLE = 3.0  # what is longer than this moves along its length
 _MOST_SLIP = 0.5  # the sine of the angle between the two
@@ -34,6 +34,7 @@ _HITS_TO_STAND = 3
 @jit(fastmath=FAST)
 def count_support(tracks: np.ndarray, measurements: np.ndarray, matches: np.ndarray) -> None:
     """Weigh each predicted track's match, which is negative if it has none."""
+    standing = _standing_among(tracks)
     for i in range(len(tracks)):
         if matches[i] < 0:
             continue
@@ -41,7 +42,8 @@ def count_support(tracks: np.ndarray, measurements: np.ndarray, matches: np.ndar
         measurement = measurements[matches[i]]
         fits = measurement.kind != UNCLASSIFIED or _is_steady(track, measurement)
         if fits and measurement.kind == UNCLASSIFIED and _is_fast(track):
-            fits = not _moves_sideways(track, measurement) and not _stood_there(tracks, measurement)
+            is_explained = _stood_there(tracks, standing, measurement)
+            fits = not is_explained and not _moves_sideways(track, measurement)
         if fits:
             track.support = min(track.support + 1, _MOST_SUPPORT)
         else:
@@ -60,7 +62,7 @@ def judge_speed(track: Record, measurement: Record, do_walls_stand: bool) -> Non
 
 @inner
 def may_match(track: Record, measurement: Record) -> bool:
-    """Return whether a cluster and a classified object may be the same thing."""
+    """Pair a cluster with a classified object only if they overlap, and no speed is in doubt."""
     if (track.kind == UNCLASSIFIED) == (measurement.kind == UNCLASSIFIED):
         return True
     gap = math.hypot(measurement.x - track.state[X], measurement.y - track.state[Y])
@@ -97,14 +99,25 @@ def _moves_sideways(track: Record, measurement: Record) -> bool:
 
 
 @inner
-def _stood_there(tracks: np.ndarray, measurement: Record) -> bool:
-    """Return whether the detection's centre is in the box of a standing track."""
+def _standing_among(tracks: np.ndarray) -> np.ndarray:
+    """Return the indices of the tracks that stand, and whose boxes no vehicle can enter."""
+    indices = np.empty(len(tracks), np.int64)
+    count = 0
     for i in range(len(tracks)):
+        track = tracks[i]
+        # A wide box, around a bend or a tree, may cover a part of the road.
+        is_narrow = min(track.size[0], track.size[1]) <= _WIDEST_VEHICLE
+        if is_narrow and track.hits >= _HITS_TO_STAND and clusters.is_slow(track):
+            indices[count] = i
+            count += 1
+    return indices[:count]
+
+
+@inner
+def _stood_there(tracks: np.ndarray, standing: np.ndarray, measurement: Record) -> bool:
+    """Return whether the detection's centre is in the box of a standing track."""
+    for i in standing:
         other = tracks[i]
-        if other.hits < _HITS_TO_STAND or not clusters.is_slow(other):
-            continue
-        if min(other.size[0], other.size[1]) > _WIDEST_VEHICLE:
-            continue  # such a box, around a bend or a tree, may cover a part of the road
         dx = measurement.x - other.state[X]
         dy = measurement.y - other.state[Y]
         cos = math.cos(other.state[YAW])
