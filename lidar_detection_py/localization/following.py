@@ -16,7 +16,7 @@ from lidar_detection_py.localization.motion import Step
 from lidar_detection_py.localization.ndt.fit import Fit
 from lidar_detection_py.localization.ndt.matcher import FINE, NEAR, WIDE, Matcher
 from lidar_detection_py.localization.odometry import LidarOdometry
-from lidar_detection_py.localization.relocation import LOOK_AROUND, Hint, Relocator
+from lidar_detection_py.localization.relocation import LOOK_AROUND, Hint, Outcome, Relocator
 from lidar_detection_py.localization.scans import MountedScan
 from lidar_detection_py.localization.swings import SWING
 
@@ -117,7 +117,7 @@ class Follower:
             return self._with_odometry(voxel_map, scan, belief, predicted, odometry_fit, timing)
 
         # Lidar odometry has failed or may be misled, so the map has the first word.
-        is_ambiguous = False
+        searched = Outcome(None)
         if voxel_map:
             if may_trust and not direct:
                 direct = self._align_directly(voxel_map, scan, expected, predicted, False)
@@ -129,15 +129,18 @@ class Follower:
                 return self._with_odometry(voxel_map, scan, belief, predicted, odometry_fit, timing)
             if direct and self._is_usual(direct, odometry_fit, scan, belief, predicted):
                 return self._take_with_doubt(scan, direct, belief, predicted, odometry_fit)
-            found, is_ambiguous = self._search_within_reach(voxel_map, scan, expected, predicted)
-            if found:
-                return self._take_with_doubt(scan, found, belief, predicted, odometry_fit)
-        if predicted.is_fresh and not is_sought and (odometry_fit or not is_ambiguous):
+            searched = self._search_within_reach(voxel_map, scan, expected, predicted)
+            if searched.fit:
+                return self._take_with_doubt(scan, searched.fit, belief, predicted, odometry_fit)
+        if predicted.is_fresh and not is_sought and (odometry_fit or not searched.is_ambiguous):
             odometry_fit = self._odometry.search(scan, predicted) or odometry_fit
-        if odometry_fit:
-            return self._with_odometry(voxel_map, scan, belief, predicted, odometry_fit, timing)
-        self._is_firm = False
-        return None
+        if not odometry_fit:
+            self._is_firm = False
+            return None
+        progress = self._with_odometry(voxel_map, scan, belief, predicted, odometry_fit, timing)
+        if searched.candidate and not progress.on_map:  # odometry's word is no better
+            return progress.with_rival(scan.base_pose(searched.candidate))
+        return progress
 
     def _align_directly(
         self,
@@ -207,8 +210,8 @@ class Follower:
 
     def _search_within_reach(
         self, voxel_map: VoxelMap, scan: MountedScan, expected: np.ndarray, predicted: Step
-    ) -> tuple[Fit | None, bool]:
-        """Return a fit that this one scan proves, and whether several places fit well."""
+    ) -> Outcome:
+        """Look for a place that this one scan proves."""
         radius = predicted.reach if predicted.is_fresh else max(predicted.spread, LOOK_AROUND)
         hint = Hint(expected, radius - 1, 1 + radius / 4, predicted.is_fresh, predicted.reach)
         self._relocator.forget()
@@ -216,7 +219,7 @@ class Follower:
         self._relocator.forget()
         self.reason = outcome.reason
         self.is_unique = outcome.fit is not None and outcome.is_unique
-        return outcome.fit, outcome.is_ambiguous
+        return outcome
 
     def _take(self, scan: MountedScan, fit: Fit, belief: Belief, predicted: Step) -> Progress:
         """Believe the map alone, also about how the vehicle has moved."""

@@ -61,6 +61,7 @@ class Outcome(NamedTuple):
     is_ambiguous: bool = False  # several places fit well
     is_unique: bool = False  # no other place does
     is_partial: bool = False  # much of the surroundings contradicts the place
+    candidate: Fit | None = None  # the one place that fits, even if that is not enough
 
 
 class Relocator:
@@ -159,7 +160,9 @@ class Relocator:
             was_at_once = verdict is Verdict.CLEAR and may_settle
             is_sure = was_at_once and not (area and acceptance.may_be_displaced(fit, area))
             is_partial = not is_sure and place.fit.overlap_score < acceptance.WHOLE_OVERLAP
-            outcome = outcome._replace(is_unique=len(places) == 1, is_partial=is_partial)
+            outcome = outcome._replace(
+                is_unique=len(places) == 1, is_partial=is_partial, candidate=fit
+            )
         else:
             self._witnesses.drop_candidate()
             # Where the vehicle has just entered the map, the earlier scans lie outside it.
