@@ -14,6 +14,7 @@ _TURNED_OVER = np.diag([1.0, -1, -1, 1])
 # Towards the faces and the edges of a cube. Any plane faces within 36 degrees of one of them.
 _DIRECTIONS = [d for d in itertools.product((0, 1, -1), repeat=3) if 0 < np.abs(d).sum() < 3]
 _MOST_POINTS = 60_000
+_FARTHEST = 1000.0  # metres: no lidar sees farther
 _NEAR = 12.0  # metres around the sensor in which the floor is looked for
 _CELL = 0.25  # metres: one point in each, so that a count is an area
 _ON_PLANE = 0.08  # metres
@@ -67,6 +68,9 @@ def find_floor(points: np.ndarray, up: np.ndarray | None) -> Plane | None:
         up: Roughly where up is, if that is known.
     """
     points = points[:: len(points) // _MOST_POINTS + 1]
+    points = points[np.linalg.norm(points, axis=1) < _FARTHEST]
+    if len(points) < _FEWEST_POINTS:
+        return None
     ranges = np.linalg.norm(points, axis=1)
     is_outdoors = np.percentile(ranges, 95) > _ROOM
     points = points[ranges <= max(_NEAR, np.percentile(ranges, 25))]
