@@ -22,6 +22,7 @@ _FEWEST_INLIERS = 25
 _GOOD_OVERLAP = 0.6
 FIRM_OVERLAP = 0.7
 WHOLE_OVERLAP = 0.75
+_WHOLE_OVERLAP_IF_RIVALLED = 0.85
 _FIRM = 1.3  # times min_score
 _NARROW_SCORE = 0.7  # needed to start from a narrow view, which more places resemble
 _NARROW_MISFIT = 0.115
@@ -127,13 +128,14 @@ def refutes_rivals(places: list[Place], conflict_of: Callable[[Fit], float]) -> 
     return all(conflict_of(rival.fit) > refuting for rival in rivals)
 
 
-def may_be_displaced(fit: Fit, area: Area) -> bool:
+def may_be_displaced(fit: Fit, area: Area, is_unique: bool) -> bool:
     """Whether a moved part of the map could have drawn a small view away from the expected pose.
 
     Farther away than this, the expected pose would have shown as a place of its own.
     """
     is_close = is_within(fit.T_map_scan, area.T_map_sensor, *_BASIN)
-    return is_close and fit.inliers < _VAST_VIEW
+    least_overlap = WHOLE_OVERLAP if is_unique else _WHOLE_OVERLAP_IF_RIVALLED
+    return is_close and fit.inliers < _VAST_VIEW and fit.overlap_score < least_overlap
 
 
 def nearest(places: list[Place], area: Area) -> Place | None:

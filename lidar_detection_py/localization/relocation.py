@@ -158,8 +158,9 @@ class Relocator:
             may_settle = not joined and not self._goes_alone
             outcome = self._weigh(scan, fit, hint, verdict, is_new_view, may_settle)
             was_at_once = verdict is Verdict.CLEAR and may_settle
-            is_sure = was_at_once and not (area and acceptance.may_be_displaced(fit, area))
-            is_partial = not is_sure and place.fit.overlap_score < acceptance.WHOLE_OVERLAP
+            is_partial = not was_at_once and place.fit.overlap_score < acceptance.WHOLE_OVERLAP
+            if area:
+                is_partial |= acceptance.may_be_displaced(place.fit, area, len(places) == 1)
             outcome = outcome._replace(
                 is_unique=len(places) == 1, is_partial=is_partial, candidate=fit
             )

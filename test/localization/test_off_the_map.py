@@ -165,6 +165,7 @@ def test_walking_into_a_displaced_half_of_the_map(device, view):
         pytest.param(sweep.rooms, 5041, 0, id="the same from many viewpoints"),
         pytest.param(sweep.rooms, 9378, 50, id="a jump before the speed is known"),
         pytest.param(sweep.town, 40040, 30, id="odometry misses the first motion"),
+        pytest.param(sweep.rooms, 60082, 50, id="a start beside the given pose, among look-alikes"),
         pytest.param(sweep.rooms, 1031, 50, id="a displaced part comes into view bit by bit"),
     ],
 )
