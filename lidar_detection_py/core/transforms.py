@@ -4,6 +4,7 @@ A twist is a linear and then an angular velocity, in the moving body's own frame
 """
 
 import math
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,8 @@ from scipy.spatial.transform import Rotation
 from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.core.linalg import cross, zeros
+
+Default = TypeVar("Default")
 
 _IDENTITY = np.eye(4)
 _SMALLEST_ANGLE = 1e-4  # radians: below it, the factors that depend on the angle no longer change
@@ -33,6 +36,11 @@ def checked(matrix: ArrayLike, name: str, stacked: bool = False) -> np.ndarray:
         cause = "is not a rotation and a translation" if np.isfinite(T).all() else "holds NaN"
         raise InputError(f"{name} {cause}")
     return T
+
+
+def checked_or(matrix: ArrayLike | None, name: str, default: Default) -> np.ndarray | Default:
+    """Return an optional argument `checked`, or the default if it is None."""
+    return default if matrix is None else checked(matrix, name)
 
 
 def from_xyz_rpy(

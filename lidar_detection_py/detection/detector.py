@@ -98,12 +98,8 @@ class Detector:
         Raises:
             InputError: An argument is wrong, or the model's cars show that it needs a `convention`.
         """
-        T_target = _IDENTITY
-        if T_target_sensor is not None:
-            T_target = transforms.checked(T_target_sensor, "T_target_sensor")
-        T_base = T_target
-        if T_base_sensor is not None:
-            T_base = transforms.checked(T_base_sensor, "T_base_sensor")
+        T_target = transforms.checked_or(T_target_sensor, "T_target_sensor", _IDENTITY)
+        T_base = transforms.checked_or(T_base_sensor, "T_base_sensor", T_target)
 
         T_level_target = None
         with self._device.working_on(points):

@@ -173,9 +173,9 @@ class Localizer:
         stamp = float(stamp_seconds)
         if not math.isfinite(stamp):
             raise InputError(f"the stamp must be finite, not {stamp}")
-        T_base_sensor = _optional(T_base_sensor, "T_base_sensor")
-        T_odom_base = _optional(T_odom_base, "T_odom_base")
-        guess = _optional(guess, "the guess")
+        T_base_sensor = transforms.checked_or(T_base_sensor, "T_base_sensor", None)
+        T_odom_base = transforms.checked_or(T_odom_base, "T_odom_base", None)
+        guess = transforms.checked_or(guess, "the guess", None)
         with self._device.working_on(points):
             scan = self._prepare(points, stamp, T_base_sensor, point_times)
             self._notice_time(stamp)
@@ -291,7 +291,3 @@ class Localizer:
         velocity = in_sweep if twist is None else twist
         covariance = belief.full_covariance() + timing
         return Estimate(True, "", T_map_base.copy(), covariance, velocity.copy(), fit)
-
-
-def _optional(matrix: ArrayLike | None, name: str) -> np.ndarray | None:
-    return None if matrix is None else transforms.checked(matrix, name)

@@ -98,12 +98,8 @@ class ObstacleDetector:
         Returns:
             Boxes that are upright in the target frame, hold their points and reach the ground.
         """
-        T_target = _IDENTITY
-        if T_target_sensor is not None:
-            T_target = transforms.checked(T_target_sensor, "T_target_sensor")
-        T_base = T_target
-        if T_base_sensor is not None:
-            T_base = transforms.checked(T_base_sensor, "T_base_sensor")
+        T_target = transforms.checked_or(T_target_sensor, "T_target_sensor", _IDENTITY)
+        T_base = transforms.checked_or(T_base_sensor, "T_base_sensor", T_target)
         known = _NO_BOXES
         if known_boxes is not None:
             given = to_host(as_floats(known_boxes, "known_boxes", 7, _MOST_KNOWN))

@@ -122,12 +122,8 @@ class Pillarizer:
         Without `wait`, a GPU may still be at work, on the current stream. Call the pillars'
         `wait`, or read their `count`, on that stream and before the next frame.
         """
-        T_target = _IDENTITY
-        if T_target_sensor is not None:
-            T_target = transforms.checked(T_target_sensor, "T_target_sensor")
-        T_base = T_target
-        if T_base_sensor is not None:
-            T_base = transforms.checked(T_base_sensor, "T_base_sensor")
+        T_target = transforms.checked_or(T_target_sensor, "T_target_sensor", _IDENTITY)
+        T_base = transforms.checked_or(T_base_sensor, "T_base_sensor", T_target)
         with self._device.as_current():
             cloud = self.pack(as_points(points), intensity, elongation, T_base)
             pillars = self.gather(cloud, stamp, T_world_sensor, T_target)
