@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lidar_detection_py.clouds import as_points
-from lidar_detection_py.compute.device import Array, ArrayInput, Device, PointsInput, choose_device
+from lidar_detection_py.compute.device import ArrayInput, Device, PointsInput, choose_device
 from lidar_detection_py.compute.jit import for_any_rows, jit
 from lidar_detection_py.core import transforms
 from lidar_detection_py.detection.config import DetectorConfig
@@ -78,6 +78,7 @@ class Detector:
         intensity: ArrayInput | None = None,
         elongation: ArrayInput | None = None,
         T_base_sensor: ArrayLike | None = None,
+        T_upright_sensor: ArrayLike | None = None,
     ) -> Detections:
         """Find the objects in a cloud.
 
@@ -91,6 +92,7 @@ class Detector:
             elongation: (N,), in place of a fifth column, for models trained on Waymo. Default: 0.
             T_base_sensor: To the frame of `body_box`. With `level_ground`, its z must be within 50
                 degrees of up. The default is the target frame.
+            T_upright_sensor: To a frame whose z is roughly up, if that of the base frame is not.
 
         Returns:
             The objects in the target frame, best first.
@@ -100,6 +102,9 @@ class Detector:
         """
         T_target = transforms.checked_or(T_target_sensor, "T_target_sensor", _IDENTITY)
         T_base = transforms.checked_or(T_base_sensor, "T_base_sensor", T_target)
+        T_upright = transforms.checked_or(T_upright_sensor, "T_upright_sensor", T_base)
+        is_mounting = T_base_sensor is not None
+        may_be_upturned = not is_mounting and T_upright_sensor is None
 
         T_level_target = None
         with self._device.working_on(points):
@@ -107,7 +112,10 @@ class Detector:
             # First, since the upload goes on while the ground is fitted.
             cloud = self._pillarize.pack(rows, intensity, elongation, T_base)
             if self.config.level_ground:
-                ground = self._find_ground(rows, T_base, is_mounting=T_base_sensor is not None)
+                self.ground = fit_plane(rows, T_upright, may_be_upturned)
+                ground = self.ground
+                if ground is None and is_mounting:  # a real base frame lies near the ground
+                    ground = GroundPlane(T_upright[2, :3], T_upright[2, 3])
                 T_level_target = level_frame(ground, T_target) if ground else None
             T_model_sensor = T_target if T_level_target is None else T_level_target @ T_target
             pillars = self._pillarize.gather(cloud, stamp, T_world_sensor, T_model_sensor)
@@ -121,15 +129,6 @@ class Detector:
         if T_level_target is not None:
             move_to_target_frame(found, T_level_target)
         return found
-
-    def _find_ground(
-        self, rows: Array, T_base_sensor: np.ndarray, is_mounting: bool
-    ) -> GroundPlane | None:
-        """Return the plane to stand the cloud on, if the cloud or a mounting shows one."""
-        self.ground = fit_plane(rows, T_base_sensor, may_be_upturned=not is_mounting)
-        if self.ground is None and is_mounting:  # a real base frame lies near the ground
-            return GroundPlane(T_base_sensor[2, :3], T_base_sensor[2, 3])
-        return self.ground
 
     def _find_objects(self, pillars: Pillars) -> Detections:
         if isinstance(self.network, Network):

@@ -1,6 +1,7 @@
 """Poses worth aligning from: stand the scan on the map's ground, and count what it hits."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +30,7 @@ class Area:
     T_map_sensor: np.ndarray  # the likeliest pose
     radius: float
     climb: float  # how far above or below
-    T_surface_sensor: np.ndarray | None = None  # another way in which it may be held
+    stances: Sequence[np.ndarray] = ()  # T_surface_sensor, for other ways in which it may be held
 
     @property
     def R_level_sensor(self) -> np.ndarray:
@@ -51,7 +52,7 @@ class Anywhere:
     """The sensor may be over any level surface of the map, with any heading."""
 
     R_level_sensor: np.ndarray  # its rough tilt
-    T_surface_sensor: np.ndarray | None = None  # another way in which it may be held
+    stances: Sequence[np.ndarray] = ()  # T_surface_sensor, for other ways in which it may be held
 
 
 Where = Area | Anywhere
@@ -75,7 +76,7 @@ def hypotheses(
         return _best_poses(matcher, voxel_map, anchors, T_surface_sensor, probe, level, HYPOTHESES)
 
     T_ground_sensor = find_ground(points, where.R_level_sensor)
-    guesses = [standing(T) for T in (T_ground_sensor, where.T_surface_sensor) if T is not None]
+    guesses = [standing(T) for T in (T_ground_sensor, *where.stances)]
     if not area:
         return np.concatenate(guesses)
 

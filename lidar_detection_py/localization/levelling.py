@@ -24,20 +24,13 @@ _AS_EXPECTED = math.cos(math.radians(30))
 _UPRIGHT = math.cos(math.radians(50))
 _SIDEWAYS_ODDS = 0.15  # that a lidar lies on its side, so that what seems a wall is the floor
 _LEAST_SIDEWAYS = 0.25  # the share of the scene that such a floor must have
-_FURNITURE = (0.2, 0.9)  # metres above the floor
-_FEW_COLUMNS = 5  # of furniture, which prove nothing
+_LEAST_OPPOSITE = 0.1  # of a plane's area, which one that faces it must have
 _NEAR_LIDAR = 0.5  # metres
 _LEAST_CONTRAST = 1.5  # between the points on a plane that near, and those just beside it
 _WALL = (0.16, 0.6)  # metres above a plane
 _LEAST_BARE = 0.15  # the share of a floor with nothing at those heights
 _LOWEST_HOLD = 0.05  # metres above the floor
 _HIGHEST_HOLD = 2.5  # indoors, a lidar is seldom higher
-_LOWEST_CEILING = 1.5  # metres from the lidar: indoors, a lone plane on its top side is one
-_ROOM = 15.0  # metres within which nearly all of an indoor scan lies
-_LOW_ROOM = 4.0  # metres from floor to ceiling
-_MOST_FLOATING = 0.4  # things high over a floor, for each that stands on it
-_HIGH_ODDS = 0.25
-_INVERTED_ODDS = 1.5  # needed to believe that a lidar is upside down
 
 
 class Plane(NamedTuple):
@@ -56,63 +49,79 @@ def level_rotation(up: np.ndarray) -> np.ndarray:
     return np.array([np.cross(left, up), left, up])
 
 
-def find_floor(points: np.ndarray, up: np.ndarray | None) -> Plane | None:
+def find_floor(
+    points: np.ndarray, up: np.ndarray | None, is_upturned: bool = False
+) -> Plane | None:
     """Return the floor under a sensor, or None if no plane can be it.
 
-    The floor is the largest plane with nothing behind it. A wall is told from it by the lidar's
-    axis, and a ceiling by where the furniture is. If only a ceiling is in view, the result is
-    parallel to that, at a height of 0.
+    If only a ceiling is in view, the result is parallel to that, at a height of 0.
 
     Args:
         points: (N, 3) points around the sensor, in its frame.
         up: Roughly where up is, if that is known.
+        is_upturned: If it is not, whether the lidar's z points down rather than up.
+    """
+    planes = _floor_and_ceiling(points, up)
+    if not planes:
+        return None
+    if up is not None or abs(planes[0].normal[2]) < _UPRIGHT:
+        return planes[0]
+    for plane in planes:
+        if (plane.normal[2] < 0) == is_upturned:
+            return plane
+    return Plane(-planes[0].normal, 0.0)
+
+
+def unusual_stances(points: np.ndarray, T_base_sensor: np.ndarray) -> list[np.ndarray]:
+    """Return each T_surface_sensor of a lidar that may not stand over a floor as it is mounted.
+
+    The surface is the floor if a lidar with no mounting is far from upright, and the ceiling if no
+    floor is in view. Its z is up. Floor and ceiling look much alike, so the map has to choose.
+    """
+    R_base_sensor = T_base_sensor[:3, :3]
+    has_mounting = not np.array_equal(T_base_sensor, np.eye(4))
+    planes = _floor_and_ceiling(points, R_base_sensor[2] if has_mounting else None)
+    unusual = [plane for plane in planes if plane.normal @ R_base_sensor[2] <= _AS_EXPECTED]
+    stances = [_standing_on(plane) for plane in unusual]
+    if len(unusual) == len(planes):
+        T_ceiling_sensor = find_ground(points, _TURNED_OVER[:3, :3] @ R_base_sensor)
+        if T_ceiling_sensor[2, 3]:
+            stances.append(_TURNED_OVER @ T_ceiling_sensor)
+    return stances
+
+
+def _standing_on(floor: Plane) -> np.ndarray:
+    T_floor_sensor = np.eye(4)
+    T_floor_sensor[:3, :3] = level_rotation(floor.normal)
+    T_floor_sensor[2, 3] = floor.height
+    return T_floor_sensor
+
+
+def _floor_and_ceiling(points: np.ndarray, up: np.ndarray | None) -> list[Plane]:
+    """Return the largest plane with nothing behind it, if there is one, and any that faces it.
+
+    A wall is told from them by the lidar's axis. With `up`, only a floor is looked for.
     """
     points = points[:: len(points) // _MOST_POINTS + 1]
     points = points[np.linalg.norm(points, axis=1) < _FARTHEST]
     if len(points) < _FEWEST_POINTS:
-        return None
+        return []
     ranges = np.linalg.norm(points, axis=1)
-    is_outdoors = np.percentile(ranges, 95) > _ROOM
     points = points[ranges <= max(_NEAR, np.percentile(ranges, 25))]
     sample = points[one_per_cell(points, _CELL)[0]]
     directions = _DIRECTIONS if up is None else [up]
     planes = [_lowest_plane(sample, np.array(d) / np.linalg.norm(d)) for d in directions]
     scored = [(_score(plane, sample, up), plane) for plane in planes if plane]
-    score, floor = max(scored, key=lambda item: item[0], default=(0, None))
-    if floor is None or score <= 0:
-        return None
+    score, largest = max(scored, key=lambda item: item[0], default=(0, None))
+    if largest is None or score <= 0:
+        return []
 
-    opposite = [item for item in scored if item[1].normal @ floor.normal < -0.99]
+    found = [largest]
+    opposite = [item for item in scored if item[1].normal @ largest.normal < -0.99]
     other_score, other = max(opposite, key=lambda item: item[0], default=(0, None))
-    if other and other_score > 0.1 * score:
-        usual, inverted = sorted([floor, other], key=lambda plane: -plane.normal[2])
-        odds = _likelihood(inverted, usual, sample) / _likelihood(usual, inverted, sample)
-        floor = inverted if odds > _INVERTED_ODDS else usual
-    elif up is None and floor.normal[2] < -_UPRIGHT:
-        highest = _HIGHEST_HOLD if is_outdoors else _LOWEST_CEILING
-        if floor.height > highest or _has_floating_things(floor, sample):
-            return Plane(-_refined(floor, points, _ON_PLANE / 2).normal, 0.0)
-    return _refined(floor, points, _ON_PLANE / 2)
-
-
-def unusual_stance(points: np.ndarray, T_base_sensor: np.ndarray) -> np.ndarray | None:
-    """Return T_surface_sensor for a lidar that does not stand over a floor as it is mounted.
-
-    The surface is the floor if a lidar with no mounting is far from upright, and the ceiling if no
-    floor is in view. Its z is up.
-    """
-    R_base_sensor = T_base_sensor[:3, :3]
-    has_mounting = not np.array_equal(T_base_sensor, np.eye(4))
-    floor = find_floor(points, R_base_sensor[2] if has_mounting else None)
-    if floor is None or not floor.height:
-        T_ceiling_sensor = find_ground(points, _TURNED_OVER[:3, :3] @ R_base_sensor)
-        return _TURNED_OVER @ T_ceiling_sensor if T_ceiling_sensor[2, 3] else None
-    if floor.normal @ R_base_sensor[2] > _AS_EXPECTED:
-        return None
-    T_floor_sensor = np.eye(4)
-    T_floor_sensor[:3, :3] = level_rotation(floor.normal)
-    T_floor_sensor[2, 3] = floor.height
-    return T_floor_sensor
+    if other and other_score > _LEAST_OPPOSITE * score:
+        found.append(other)
+    return [_refined(plane, points, _ON_PLANE / 2) for plane in found]
 
 
 def _lowest_plane(points: np.ndarray, up: np.ndarray) -> Plane | None:
@@ -170,32 +179,3 @@ def _is_cut(plane: Plane, points: np.ndarray) -> bool:
 def _columns_over(plane: Plane, points: np.ndarray) -> np.ndarray:
     """Return the number of each point's cell in a grid on the plane."""
     return one_per_cell(points @ level_rotation(plane.normal)[:2].T, 2 * _CELL)[1]
-
-
-def _has_floating_things(plane: Plane, points: np.ndarray) -> bool:
-    """Return whether much floats above a plane, as furniture does if a ceiling is turned over."""
-    columns = _columns_over(plane, points)
-    low, high = _FURNITURE
-    heights = plane.heights(points)
-    standing = np.unique(columns[(heights > low) & (heights < high)])
-    over_plane = np.intersect1d(columns[heights > high], columns[np.abs(heights) < low])
-    floating = np.setdiff1d(over_plane, standing)
-    is_low = np.percentile(heights, 99) < _LOW_ROOM  # unlike a street with its trees' crowns
-    return bool(is_low) and len(floating) > _MOST_FLOATING * len(standing)
-
-
-def _likelihood(floor: Plane, ceiling: Plane, points: np.ndarray) -> float:
-    """Return how much speaks for this way up: furniture, and a height at which lidars are held.
-
-    Furniture is what stands on the floor with only the ceiling high above it, unlike a wall.
-    """
-    columns = _columns_over(floor, points)
-    low, high = _FURNITURE
-    heights = floor.heights(points)
-    depths = ceiling.heights(points)
-    standing = columns[(heights > low) & (heights < high)]
-    hanging = columns[(depths > low) & (depths < high)]
-    under_ceiling = columns[np.abs(depths) < low]
-    furniture = np.intersect1d(np.setdiff1d(standing, hanging), under_ceiling)
-    likelihood = len(furniture) + _FEW_COLUMNS
-    return likelihood if floor.height < _HIGHEST_HOLD else _HIGH_ODDS * likelihood

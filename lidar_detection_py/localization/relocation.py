@@ -14,7 +14,7 @@ from lidar_detection_py.localization.acceptance import Verdict
 from lidar_detection_py.localization.config import LocalizerConfig
 from lidar_detection_py.localization.conflict import conflict_of
 from lidar_detection_py.localization.hypotheses import Anywhere, Area, Where
-from lidar_detection_py.localization.levelling import unusual_stance
+from lidar_detection_py.localization.levelling import unusual_stances
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 from lidar_detection_py.localization.motion import Step
 from lidar_detection_py.localization.ndt.fit import Fit
@@ -186,11 +186,11 @@ class Relocator:
         is_firm = len(places) == 1 and acceptance.is_firm(places[0].fit, self._config.min_score)
         if is_firm or self._stands_as_mounted:
             return places
-        stance = unusual_stance(scan.prepared.deskewed(), scan.T_base_sensor)
-        self._stands_as_mounted = stance is None
-        if stance is None:
+        stances = unusual_stances(scan.prepared.deskewed(), scan.T_base_sensor)
+        self._stands_as_mounted = not stances
+        if not stances:
             return places
-        return search(dataclasses.replace(where, T_surface_sensor=stance))
+        return search(dataclasses.replace(where, stances=stances))
 
     def _choose(
         self, places: list[Place], hint: Hint | None, area: Area | None

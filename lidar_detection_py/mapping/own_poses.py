@@ -19,6 +19,7 @@ from lidar_detection_py.localization.scans import MountedScan, ScanPreparer
 from lidar_detection_py.mapping.aids import Aids
 from lidar_detection_py.mapping.stretch import Followed, Stretch
 from lidar_detection_py.mapping.sweeps import FirstPass, Placement, Placements, Sweep
+from lidar_detection_py.pipelines.stance import Stance
 
 _KEYFRAME_POINTS = 16_000  # more than are aligned, so that few keyframes make whole surfaces
 _RESOLUTIONS = (0.35, 0.5, 0.7, 1.0)  # metres
@@ -85,6 +86,7 @@ class _Surveyor:
         self._missed = 0
         self._breaks: list[str] = []
         self._has_wheels = False
+        self._stance = Stance()
 
     def add(self, sweep: Sweep) -> None:
         if self._current is None or sweep.number % _RESCALE_STEP == 0:
@@ -96,6 +98,8 @@ class _Surveyor:
         scan = self._prepare(sweep.points, sweep.stamp, T_base_sensor, sweep.times)
         if len(scan.prepared.cloud.on_host) < acceptance.FEWEST_POINTS:
             return
+        if T_base_sensor is None and self.aids.up(sweep.stamp) is None:
+            self._stance.add(sweep.points)
         T_odom_base = self.aids.wheel_pose(sweep.stamp)
         self._has_wheels |= T_odom_base is not None
         now = Instant(sweep.stamp, scan.prepared.time, scan.prepared.duration, T_odom_base)
@@ -124,7 +128,10 @@ class _Surveyor:
             )
         stretch = self._longest.stretch
         placements = stretch.finish()
-        T_map_local, floor_note = _level_frame(self._longest, next(iter(placements.values())))
+        start = next(iter(placements.values()))
+        T_map_local, floor_note = _level_frame(self._longest, start, self._stance.is_upturned)
+        if self._stance.doubt and self._longest.up is None:
+            floor_note += f"; {self._stance.doubt}"
         placements = {
             number: placement._replace(T_map_sensor=T_map_local @ placement.T_map_sensor)
             for number, placement in placements.items()
@@ -139,7 +146,8 @@ class _Surveyor:
         up = self.aids.up(now.stamp)
         rough_up = up
         if rough_up is None:
-            floor = find_floor(transforms.apply(scan.T_base_sensor, scan.prepared.deskewed()), None)
+            points = transforms.apply(scan.T_base_sensor, scan.prepared.deskewed())
+            floor = find_floor(points, None, self._stance.is_upturned)
             rough_up = floor.normal if floor else np.array([0.0, 0.0, 1.0])
         stretch = Stretch(self._device, self.aids.gyro, level_rotation(rough_up))
         stretch.set_resolution(self._config.resolution)
@@ -220,17 +228,18 @@ def _longest_open_span(followed: list[Followed]) -> tuple[Followed, Followed] | 
     return worst
 
 
-def _level_frame(attempt: _Attempt, start: Placement) -> tuple[np.ndarray, str]:
+def _level_frame(attempt: _Attempt, start: Placement, is_upturned: bool) -> tuple[np.ndarray, str]:
     """Return T_map_local, whose origin is on the floor under the first scan, and a note on it."""
     T_sensor_local = transforms.inverse(start.at_stamp())
     gravity = _gravity(attempt)
     up = attempt.up if gravity is None else T_sensor_local[:3, :3] @ gravity
-    floor = find_floor(transforms.apply(T_sensor_local, attempt.stretch.surroundings), up)
+    surroundings = transforms.apply(T_sensor_local, attempt.stretch.surroundings)
+    floor = find_floor(surroundings, up, is_upturned)
 
     T_map_sensor = np.eye(4)
     if floor is None or not floor.height:
         if up is None:
-            up = floor.normal if floor else np.eye(3)[2]
+            up = floor.normal if floor else np.array([0.0, 0.0, -1.0 if is_upturned else 1.0])
         T_map_sensor[:3, :3] = level_rotation(up)
         return (
             T_map_sensor @ T_sensor_local,

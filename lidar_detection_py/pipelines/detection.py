@@ -20,7 +20,7 @@ from lidar_detection_py.pipelines import skew
 from lidar_detection_py.pipelines.blindness import refuse_if_covered
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.fixed_frame import FixedFrame
-from lidar_detection_py.pipelines.ground import GroundWatch
+from lidar_detection_py.pipelines.ground import AssumedMountings, GroundWatch, Placement
 from lidar_detection_py.pipelines.obstacles import ObstacleStage, with_unknown
 from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.pipeline import Pipeline
@@ -67,6 +67,7 @@ class DetectionPipeline(Pipeline):
         if config.obstacles:
             self._obstacles = ObstacleStage(config, self.device, outlet, self.health)
         self._ground = GroundWatch(config.base_frame, self.health)
+        self._assumed = AssumedMountings(config.base_frame, self.health)
         self._static_points = StaticPoints(config.static_margin, frames, outlet, self.health)
         self.fixed_frame = FixedFrame(config, frames)
         self.tracking: Tracking | None = None
@@ -79,6 +80,10 @@ class DetectionPipeline(Pipeline):
     def class_names(self) -> tuple[str, ...]:
         names = self._decoder.class_names if self._decoder else ()
         return with_unknown(names) if self._obstacles else names
+
+    @property
+    def _fits_ground(self) -> bool:
+        return self.config.obstacles or self.config.level_ground
 
     def warm_up(self) -> None:
         if self._decoder:
@@ -139,21 +144,22 @@ class DetectionPipeline(Pipeline):
         stamp = geometry.seconds_of(message.header)
         sensor_frame = geometry.frame_of(message.header.frame_id)
         target_frame = self.config.target_frame or sensor_frame
-        T_target_sensor = self._frames.lookup(target_frame, sensor_frame, stamp, may_hold=True)
-        T_base_sensor = self._mounting(sensor_frame, stamp)
+        placement = self._placement(cloud, sensor_frame, target_frame, stamp)
 
         classified = _NO_OBJECTS
+        ground = None
         if self._detector:
-            classified = self._detect(
-                self._detector, cloud, sensor_frame, stamp, T_target_sensor, T_base_sensor
-            )
+            classified = self._detect(self._detector, cloud, sensor_frame, stamp, placement)
+            ground = self._detector.ground
         detections = classified
         if self._obstacles:
-            ground = self._detector.ground if self._detector else None
-            detections = self._obstacles.add_to(
-                classified, message, T_target_sensor, T_base_sensor, self.config.max_objects, ground
-            )
+            max_objects = self.config.max_objects
+            detections = self._obstacles.add_to(classified, message, placement, max_objects, ground)
+            ground = self._obstacles.ground
+        if self._fits_ground:
+            self._ground.add(ground, placement)
         if self.config.deskew:
+            T_target_sensor = placement.T_target_sensor
             detections = self._deskewed(detections, cloud, sensor_frame, stamp, T_target_sensor)
 
         found = FrameObjects(geometry.nanoseconds_of(message.header), target_frame, detections)
@@ -174,8 +180,7 @@ class DetectionPipeline(Pipeline):
         cloud: np.ndarray,
         sensor_frame: str,
         stamp: float,
-        T_target_sensor: np.ndarray,
-        T_base_sensor: np.ndarray | None,
+        placement: Placement,
     ) -> Detections:
         T_world_sensor = self._sweep_pose(sensor_frame, stamp)
         intensity = clouds.single_field(cloud, "intensity", "reflectivity")
@@ -184,15 +189,14 @@ class DetectionPipeline(Pipeline):
             clouds.xyz_of(cloud),
             stamp,
             T_world_sensor,
-            T_target_sensor,
+            placement.T_target_sensor,
             intensity,
             elongation=clouds.single_field(cloud, "elongation"),
-            T_base_sensor=T_base_sensor,
+            T_base_sensor=placement.T_base_sensor,
+            T_upright_sensor=placement.T_upright_sensor,
         )
         if not detections.pillars:  # a blind sensor must not read as a clear road
             raise InputError("the cloud has no point inside point_cloud_range and past min_range")
-        if self.config.level_ground and not self._obstacles:  # which watch the ground themselves
-            self._ground.add(detector.ground, T_target_sensor, T_base_sensor is not None)
         self.health.values |= {"points": len(cloud), "pillars": detections.pillars}
         dropped = detections.dropped_pillars
         self.health.note("pillars", f"max_pillars dropped {dropped}", when=dropped)
@@ -229,10 +233,22 @@ class DetectionPipeline(Pipeline):
         )
         self.health.note("intensity", text, when=not usual / 200 < top < 3 * usual)
 
+    def _placement(
+        self, cloud: np.ndarray, sensor_frame: str, target_frame: str, stamp: float
+    ) -> Placement:
+        T_target_sensor = self._frames.lookup(target_frame, sensor_frame, stamp, may_hold=True)
+        T_base_sensor = self._mounting(sensor_frame, stamp)
+        T_upright_sensor = None
+        if T_base_sensor is not None:
+            self._assumed.forget(sensor_frame)
+        elif self._fits_ground and target_frame == sensor_frame:  # any other is taken as level
+            T_upright_sensor = self._assumed.of(sensor_frame, clouds.xyz_of(cloud))
+        return Placement(T_target_sensor, T_base_sensor, T_upright_sensor)
+
     def _mounting(self, sensor_frame: str, stamp: float) -> np.ndarray | None:
         """Return T_base_sensor, or None to take the objects' frame as the base."""
         has_body = bool(self.config.body_box)
-        if not (has_body or self._obstacles or self.config.level_ground):
+        if not (has_body or self._fits_ground):
             return None
         try:
             # The ground is mostly found without a mounting, so a bare lidar must not wait for one.

@@ -1,16 +1,56 @@
-"""Warnings about a lidar's mounting, from the ground that its scans show."""
+"""What the ground in a lidar's scans says about its mounting."""
 
 import collections
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from lidar_detection_py.detection.obstacles.plane import GroundPlane
+from lidar_detection_py.core import transforms
+from lidar_detection_py.detection.obstacles.plane import T_ROLLED_OVER, GroundPlane
 from lidar_detection_py.pipelines.health import Health
+from lidar_detection_py.pipelines.stance import Stance
 
 _MOST_TILT = 30  # degrees between the ground and the boxes' frame
 _RECENT_SCANS = 20
 _FEWEST_MISSES = 2  # one scan without ground may be a partial one
+_MOST_LIDARS = 16  # that share a topic
+# A camera's optical frame has z forward and y down (REP 103).
+_T_BODY_OPTICAL = transforms.from_xyz_rpy(roll=-math.pi / 2, yaw=-math.pi / 2)
+
+
+class Placement(NamedTuple):
+    """What is known of a cloud's frame."""
+
+    T_target_sensor: np.ndarray
+    T_base_sensor: np.ndarray | None  # if TF has it
+    T_upright_sensor: np.ndarray | None  # if TF has not, and the cloud's z seems not to be up
+
+
+class AssumedMountings:
+    """Stands in for the mountings that TF lacks, as far as the ground fit needs them."""
+
+    def __init__(self, base_frame: str, health: Health) -> None:
+        self._base_frame = base_frame
+        self._health = health
+        self._stances: dict[str, Stance] = {}  # by frame
+
+    def of(self, frame: str, points: np.ndarray) -> np.ndarray | None:
+        """Take a scan, and return the turn to a frame whose z is up, or None if its own is."""
+        if frame.endswith("optical_frame"):
+            return _T_BODY_OPTICAL
+        if frame not in self._stances and len(self._stances) == _MOST_LIDARS:
+            return None
+        stance = self._stances.setdefault(frame, Stance())
+        stance.add(points)
+        advice = f"to be sure, publish its mounting on TF, from {self._base_frame}"
+        self._health.note(f"stance of {frame}", f"{stance.doubt}; {advice}", when=stance.doubt)
+        return T_ROLLED_OVER if stance.is_upturned else None
+
+    def forget(self, frame: str) -> None:
+        """Drop what was assumed of a lidar whose mounting has come."""
+        if self._stances.pop(frame, None):
+            self._health.clear(f"stance of {frame}")
 
 
 class GroundWatch:
@@ -21,16 +61,15 @@ class GroundWatch:
         self._health = health
         self._is_missed: collections.deque[bool] = collections.deque(maxlen=_RECENT_SCANS)
 
-    def add(
-        self, ground: GroundPlane | None, T_target_sensor: np.ndarray, has_mounting: bool
-    ) -> None:
-        """Take a scan's ground, and whether TF connects its frame to the base frame."""
+    def add(self, ground: GroundPlane | None, placement: Placement) -> None:
+        """Take a scan's ground, or None if it showed none."""
+        has_mounting = placement.T_base_sensor is not None
         height = round(ground.height, 2) if ground else "no ground in sight"
         self._health.values["sensor_height"] = height
         self._is_missed.append(ground is None)
         self._check_misses(has_mounting)
         if ground:
-            self._check_tilt(ground, T_target_sensor, has_mounting)
+            self._check_tilt(ground, placement.T_target_sensor, has_mounting)
 
     def _check_misses(self, has_mounting: bool) -> None:
         misses = sum(self._is_missed)

@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 
-from lidar_detection_py.core import transforms
 from lidar_detection_py.core.errors import InputError
 from lidar_detection_py.detection import Detections, ObstacleDetector
 from lidar_detection_py.detection.classes import UNKNOWN
@@ -14,13 +13,11 @@ from lidar_detection_py.detection.obstacles.plane import GroundPlane
 from lidar_detection_py.messages import clouds, geometry
 from lidar_detection_py.messages.protocols import PointCloud2
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
-from lidar_detection_py.pipelines.ground import GroundWatch
+from lidar_detection_py.pipelines.ground import Placement
 from lidar_detection_py.pipelines.health import Health
 from lidar_detection_py.pipelines.outlet import Outlet
 from lidar_detection_py.pipelines.topics import OBSTACLE_POINTS
 
-# A camera's optical frame has z forward and y down (REP 103).
-_T_BODY_OPTICAL = transforms.from_xyz_rpy(roll=-math.pi / 2, yaw=-math.pi / 2)
 # Beside a network's own variances: of a box's seven numbers, then of its unknown velocity.
 _VARIANCES = (0.1,) * 7 + (100.0,) * 2
 
@@ -31,15 +28,19 @@ def with_unknown(class_names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class ObstacleStage:
-    """Finds each cloud's obstacles, and publishes their points."""
+    """Finds each cloud's obstacles, and publishes their points.
+
+    Attributes:
+        ground: The last cloud's ground plane, or None if it showed none.
+    """
 
     def __init__(
         self, config: DetectorNodeConfig, device: str, outlet: Outlet, health: Health
     ) -> None:
+        self.ground: GroundPlane | None = None
         self._detector = ObstacleDetector(config, device)
         self._outlet = outlet
         self._health = health
-        self._ground = GroundWatch(config.base_frame, health)
 
     def warm_up(self) -> None:
         self._detector.detect(np.ones((1, 3), np.float32))
@@ -48,8 +49,7 @@ class ObstacleStage:
         self,
         objects: Detections,
         message: PointCloud2,
-        T_target_sensor: np.ndarray,
-        T_base_sensor: np.ndarray | None,
+        placement: Placement,
         max_objects: int,
         ground: GroundPlane | None = None,
     ) -> Detections:
@@ -63,15 +63,11 @@ class ObstacleStage:
         """
         points = clouds.xyz_of(clouds.cloud_from_message(message))
         frame = geometry.frame_of(message.header.frame_id)
-        has_body = bool(self._detector.config.body_box)
-        has_mounting = T_base_sensor is not None
-        if not has_mounting and frame.endswith("optical_frame") and not has_body:
-            T_base_sensor = _T_BODY_OPTICAL
-            ground = None  # the model took z for up
         obstacles = self._detector.detect(
             points,
-            T_target_sensor=T_target_sensor,
-            T_base_sensor=T_base_sensor,
+            T_target_sensor=placement.T_target_sensor,
+            T_base_sensor=placement.T_base_sensor,
+            T_upright_sensor=placement.T_upright_sensor,
             known_boxes=objects.boxes,
             ground=ground,
         )
@@ -84,7 +80,7 @@ class ObstacleStage:
             )
 
         self._health.values["points"] = len(points)
-        self._ground.add(obstacles.ground, T_target_sensor, has_mounting)
+        self.ground = obstacles.ground
         return _joined(objects, obstacles, max_objects)
 
 

@@ -32,6 +32,16 @@ def test_a_map_is_the_right_way_up(solids, lidar, roll):
     np.testing.assert_allclose(first[2, :3], poses[0][2, :3], atol=0.01)
 
 
+@pytest.mark.parametrize("roll", [0, np.pi])
+def test_a_ceilings_beams_are_not_taken_for_furniture(roll):
+    def pose_at(stamp):
+        return scenes.at(stamp, z=1.0, roll=roll)
+
+    scans, poses = walk(scenes.car_park(), scenes.INDOOR_LIDAR, pose_at, np.arange(5) / 10)
+    first = build_map(recording_of(scans)).trajectory.poses[0]
+    np.testing.assert_allclose(first[2], poses[0][2], atol=0.03)
+
+
 def test_neither_a_wall_nor_the_edge_of_the_view_is_a_floor(solids, rng):
     assert find_floor(FLAT.scan(solids, scenes.at(0, z=1.6), rng).points, None) is None
 

@@ -11,6 +11,7 @@ from lidar_detection_py.messages import clouds, objects
 from lidar_detection_py.pipelines import topics
 from lidar_detection_py.pipelines.detection import DetectionPipeline
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
+from lidar_detection_py.pipelines.ground import Placement
 from lidar_detection_py.pipelines.health import Health
 from lidar_detection_py.pipelines.obstacles import ObstacleStage
 from lidar_detection_py.pipelines.transform_tree import TransformTree
@@ -126,7 +127,7 @@ def test_adds_only_what_a_network_missed_and_claims_no_velocity_for_it():
         variances=np.ones((1, 9)),
     )
     stage = ObstacleStage(DetectorNodeConfig(), "cpu", Recorder(), Health())
-    found = stage.add_to(classified, scan()[0], UPRIGHT, None, max_objects=10)
+    found = stage.add_to(classified, scan()[0], Placement(UPRIGHT, None, None), max_objects=10)
     assert [found.class_names[label] for label in found.labels] == ["CAR", "UNKNOWN"]
     assert found.boxes[1, :2] == pytest.approx((7, -4), abs=0.2)
     for_autoware = objects.autoware_objects({}, found, has_twist=True)["objects"]

@@ -71,6 +71,20 @@ def hallway():
     return solids, survey(solids, [at(x) for x in np.arange(1, 40, 1.5)], voxel=0.2)
 
 
+def car_park():
+    """Parked cars under a low ceiling with beams, around a free lane along y = 0."""
+    rng = np.random.default_rng(2)
+    parts = [wall(-25, y, 25, y) for y in (-10, 10)] + [wall(x, -10, x, 10) for x in (-25, 25)]
+    parts.append(solid((0, 0, 2.8), (51, 21, 0.2)))
+    for x in np.arange(-22.5, 25, 7.5):
+        parts.append(solid((x, 0, 2.5), (0.5, 20, 0.4)))
+        parts += [solid((x, y, 1.35), (0.5, 0.5, 2.7)) for y in (-4, 4)]
+    for x in np.arange(-21.25, 22, 2.5):
+        if rng.random() < 0.6:
+            parts.extend(placed(shapes.car(rng).solids, x, rng.choice([-6.5, 6.5]), np.pi / 2))
+    return np.array(parts)
+
+
 def motorway():
     """Two guard rails along x, with a pole every 35 m and scattered trees. Returns no map."""
     rng = np.random.default_rng(0)

@@ -83,6 +83,7 @@ class ObstacleDetector:
         T_base_sensor: ArrayLike | None = None,
         known_boxes: ArrayInput | None = None,
         ground: GroundPlane | None = None,
+        T_upright_sensor: ArrayLike | None = None,
     ) -> Obstacles:
         """Find the obstacles in a cloud. Nothing is carried over from earlier clouds.
 
@@ -94,12 +95,14 @@ class ObstacleDetector:
             known_boxes: (M, 7) in the target frame, such as a network's. What stands in them gets
                 no box, but still counts in `is_obstacle`.
             ground: This cloud's plane, if a `Detector` has already fitted it.
+            T_upright_sensor: To a frame whose z is roughly up, if that of the base frame is not.
 
         Returns:
             Boxes that are upright in the target frame, hold their points and reach the ground.
         """
         T_target = transforms.checked_or(T_target_sensor, "T_target_sensor", _IDENTITY)
         T_base = transforms.checked_or(T_base_sensor, "T_base_sensor", T_target)
+        T_upright = transforms.checked_or(T_upright_sensor, "T_upright_sensor", T_base)
         known = _NO_BOXES
         if known_boxes is not None:
             given = to_host(as_floats(known_boxes, "known_boxes", 7, _MOST_KNOWN))
@@ -109,8 +112,9 @@ class ObstacleDetector:
             rows = as_points(points)
             loaded = self._backend.load(rows)  # first, since the upload goes on during the fit
             is_mounting = T_base_sensor is not None
-            ground = ground or fit_plane(rows, T_base, may_be_upturned=not is_mounting)
-            plane = ground or self._stand_in(rows, T_base, is_mounting)
+            may_be_upturned = not is_mounting and T_upright_sensor is None
+            ground = ground or fit_plane(rows, T_upright, may_be_upturned)
+            plane = ground or self._stand_in(rows, T_upright, is_mounting)
             self._set_scene(plane, T_target, T_base)
             found = self._backend.find(loaded, self._scene, known)
 

@@ -46,7 +46,7 @@ _VOTES_THROUGH_LIDAR = 2 * _AMPLE_VOTES
 # Telling the ground above an upturned lidar from a ceiling
 _LOWEST_UPTURNED = 0.2  # metres. A nearer plane is the edge of the lidar's view.
 _FEWEST_VOTES_UPTURNED = 2 * _FEWEST_VOTES
-_LOWEST_CEILING = 0.5  # metres above the lidar
+LOWEST_CEILING = 0.5  # metres above the lidar
 _UNEVEN = 0.03  # the slope by which far ground may leave its plane
 _TALL = 3.0  # metres past the lidar, where a room would have its floor
 _DOWNWARD = 0.07  # the slope of a beam that looks for the floor
@@ -57,7 +57,7 @@ _BARE = 0.15  # or that is left for all else
 _HIGHEST_GUESS = 1.5  # metres. With more, what is level with the sensor might count as overhead.
 
 _IDENTITY = np.eye(4)
-_T_ROLLED_OVER = np.diag([1.0, -1.0, -1.0, 1.0])
+T_ROLLED_OVER = np.diag([1.0, -1.0, -1.0, 1.0])
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +119,7 @@ def fit_plane(
 
 def _upturned_ground(rows: Array, T_target_sensor: np.ndarray) -> GroundPlane | None:
     """Return the dominant plane above the sensor, unless it could be a ceiling."""
-    T_rolled_sensor = _T_ROLLED_OVER @ T_target_sensor
+    T_rolled_sensor = T_ROLLED_OVER @ T_target_sensor
     sample, count = _sample_of(rows, T_rolled_sensor)
     ground = _plane_of(sample, count, T_rolled_sensor)
     if ground is None or ground.height < _LOWEST_UPTURNED:
@@ -136,7 +136,7 @@ def _upturned_ground(rows: Array, T_target_sensor: np.ndarray) -> GroundPlane | 
     if beyond > _STRAY or beyond >= standing:
         return None
     past_lidar = heights - ground.height
-    if ground.height < _LOWEST_CEILING or np.mean(past_lidar > _TALL) > _STRAY / 10:
+    if ground.height < LOWEST_CEILING or np.mean(past_lidar > _TALL) > _STRAY / 10:
         return ground
     # Under a wide ceiling, a lidar may not see the floor for furniture. But then it looks down.
     is_open = standing < _BARE or shares[~is_standing & (ranges > _FAR)].sum() > _WIDE
@@ -146,8 +146,8 @@ def _upturned_ground(rows: Array, T_target_sensor: np.ndarray) -> GroundPlane | 
 
 def ceiling_height(rows: Array, T_target_sensor: np.ndarray) -> float:
     """Return how far the dominant plane above the sensor is from it, or infinity if none is."""
-    ceiling = fit_plane(rows, _T_ROLLED_OVER @ T_target_sensor)
-    return ceiling.height if ceiling and ceiling.height > _LOWEST_CEILING else math.inf
+    ceiling = fit_plane(rows, T_ROLLED_OVER @ T_target_sensor)
+    return ceiling.height if ceiling and ceiling.height > LOWEST_CEILING else math.inf
 
 
 def _plane_of(sample: np.ndarray, count: int, T_target_sensor: np.ndarray) -> GroundPlane | None:
