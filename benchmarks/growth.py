@@ -9,7 +9,7 @@ import workloads
 
 from benchmarks.commands import LARGE, SEED, SMALL
 from benchmarks.cpu import timed_drive
-from benchmarks.inputs import check_pose, dataset, side_by_side
+from benchmarks.inputs import check_pose, dataset, denser, side_by_side
 from benchmarks.timing import Row, finished, gpu_megabytes, host_megabytes, times_of
 from lidar_detection_py import ops
 from lidar_detection_py.compute.device import choose_device
@@ -65,12 +65,6 @@ def on_device(array):
     import cupy
 
     return cupy.asarray(array)
-
-
-def denser(points, factor):
-    """Return `factor` noisy copies of the points."""
-    noise = np.random.default_rng(0).normal(0, 0.005, (factor, len(points), 3))
-    return (points[:, :3] + noise).reshape(-1, 3).astype(np.float32)
 
 
 def measured(name, prepare, *arguments):

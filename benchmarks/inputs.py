@@ -23,6 +23,12 @@ def even_sample(points: np.ndarray, count: int) -> np.ndarray:
     return points[np.linspace(0, len(points) - 1, count).astype(int)]
 
 
+def denser(points: np.ndarray, factor: int) -> np.ndarray:
+    """Return `factor` noisy copies of the points."""
+    noise = np.random.default_rng(0).normal(0, 0.005, (factor, len(points), 3))
+    return (points[:, :3] + noise).reshape(-1, 3).astype(np.float32)
+
+
 def side_by_side(map_points: np.ndarray, count: int) -> np.ndarray:
     """Return a map of at least `count` points, made of copies of this one 256 m apart."""
     copies = np.arange(-(-count // len(map_points)))

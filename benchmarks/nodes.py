@@ -4,6 +4,8 @@ The nodes and the peer get the same scans in turns, so that a busy spell slows b
 """
 
 import contextlib
+import dataclasses
+import functools
 import itertools
 import os
 import signal
@@ -12,16 +14,19 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import workloads
 
-from benchmarks.inputs import check_pose, dataset
+from benchmarks.commands import LARGE, SEED, SMALL
+from benchmarks.inputs import check_pose, dataset, denser
 from benchmarks.timing import CORES, Row, milliseconds
 from lidar_detection_py.compute.device import gpu_problem
 from lidar_detection_py.detection import BoxDecoder, Detector
 from lidar_detection_py.localization import Localizer
 from lidar_detection_py.messages import cdr, geometry
+from lidar_detection_py.simulation import Drive
 
 CONFIG = Path(__file__).parents[1] / "config"
 FRAMES = 100
@@ -35,30 +40,63 @@ CYCLONE = {"RMW_IMPLEMENTATION": "rmw_cyclonedds_cpp"}
 REUSED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 FAST_DDS_PROFILE = {"FASTRTPS_DEFAULT_PROFILES_FILE": f"{CONFIG}/fastdds_large_messages.xml"}
 CYCLONE_PROFILE = {"CYCLONEDDS_URI": f"file://{CONFIG}/cyclonedds_large_messages.xml"}
-# By name: the environment, the publisher's reliability, and whether all cores are kept busy.
+
+
+class SetUp(NamedTuple):
+    environment: dict
+    reliability: str  # the publisher's
+    is_busy: bool = False  # all cores are kept so
+    scans: str = "KITTI"
+
+
+TUNED = FAST_DDS | FAST_DDS_PROFILE | REUSED_MEMORY
 SET_UPS = {
-    "Fast DDS, profile": (FAST_DDS | FAST_DDS_PROFILE | REUSED_MEMORY, "best_effort", False),
-    "Cyclone, profile": (CYCLONE | CYCLONE_PROFILE | REUSED_MEMORY, "best_effort", False),
-    "Fast DDS, reliable": (FAST_DDS, "reliable", False),
-    "Fast DDS, reliable, busy": (FAST_DDS, "reliable", True),
+    "Fast DDS, profile": SetUp(TUNED, "best_effort"),
+    "Cyclone, profile": SetUp(CYCLONE | CYCLONE_PROFILE | REUSED_MEMORY, "best_effort"),
+    "Fast DDS, reliable": SetUp(FAST_DDS, "reliable"),
+    "Fast DDS, reliable, busy": SetUp(FAST_DDS, "reliable", is_busy=True),
+    "Fast DDS, profile, small scans": SetUp(TUNED, "best_effort", scans="small"),
+    "Fast DDS, profile, large scans": SetUp(TUNED, "best_effort", scans="large"),
+    "Fast DDS, profile, KITTI ten times": SetUp(TUNED, "reliable", scans="KITTI ten times"),
 }
 
 
-def rows():
+@functools.cache
+def place(name):
+    """Return a map, and a few scans of x, y, z and intensity, each with its pose."""
+    if name == "KITTI":
+        return dataset.drive.map, dataset.full_scans
+    if name == "KITTI ten times":
+        return dataset.drive.map, [(padded(denser(scan, 10)), T) for scan, T in dataset.full_scans]
+    lidar = {"small": SMALL, "large": LARGE}[name]
+    drive = Drive(SEED, dataclasses.replace(lidar, period=0))  # with no skew
+    frames = [drive.frame(stamp) for stamp in (3.0, 3.05)]
+    return drive.map, [(padded(f.points), f.T_map_base @ drive.T_base_sensor) for f in frames]
+
+
+def padded(points):
+    return np.pad(points, ((0, 0), (0, 1)))
+
+
+def rows(names=SET_UPS):
     os.environ["ROS_DOMAIN_ID"] = str(20 + os.getpid() % 80)
     if os.environ.get("ROS_DISTRO") == "humble":
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
-    library = library_times()
-    for work, times in library.items():
-        yield Row(f"The library call for {work}, at this rate", times)
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(f"{folder}/map.npy", dataset.drive.map)
-        for name, (variables, *_) in SET_UPS.items():
+    library = {}  # by the scans' name
+    for name in names:
+        set_up = SET_UPS[name]
+        map_points, scans = place(set_up.scans)
+        if set_up.scans not in library:
+            library[set_up.scans] = library_times(map_points, scans)
+            for work, times in library[set_up.scans].items():
+                yield Row(f"The library call for {work}, {len(scans[0][0]):,} points", times)
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(f"{folder}/map.npy", map_points)
             # A process can load only one middleware.
             command = [sys.executable, "-m", "benchmarks.nodes", folder, name]
-            subprocess.run(command, env=os.environ | variables, check=True)
-            yield from rows_of(name, np.load(f"{folder}/times.npz"), library)
+            subprocess.run(command, env=os.environ | set_up.environment, check=True)
+            yield from rows_of(name, np.load(f"{folder}/times.npz"), library[set_up.scans])
 
 
 def rows_of(name, results, library):
@@ -66,6 +104,8 @@ def rows_of(name, results, library):
     yield f"{name}: {results['arrived']} of {sent} scans arrived; ready in {results['ready']:.1f} s"
     echo = answered(results["echo"])
     for work in ("a pose", "objects", "objects from tensors"):
+        if work not in results:
+            continue
         times = answered(results[work])
         remark = f"{FRAMES - len(times)} unanswered"
         if not len(times) or not len(echo):
@@ -82,19 +122,13 @@ def answered(times):
     return times[~np.isnan(times)]
 
 
-def scans_in_turn():
-    """Yield indices of the full scans, forth and back, so that the vehicle never jumps."""
-    indices = list(range(len(dataset.full_scans)))
-    return itertools.cycle(indices + indices[-2:0:-1])
-
-
-def library_times():
+def library_times(map_points, scans):
     """Time the calls with pauses between them, as a node makes them: the caches are then cold."""
-    localizer = Localizer(dataset.drive.map)
+    localizer = Localizer(map_points)
     detector = Detector.load("starter")
     times = {"a pose": [], "objects": []}
-    for frame, index in zip(range(WARM_UP_FRAMES + FRAMES // 2), scans_in_turn(), strict=False):
-        points, _ = dataset.full_scans[index]
+    for frame in range(WARM_UP_FRAMES + FRAMES // 2):
+        points, _ = scans[frame % len(scans)]
         time.sleep(PERIOD)
         times["a pose"].append(
             milliseconds(lambda p=points, f=frame: localizer.update(p, f * PERIOD))
@@ -196,10 +230,10 @@ def latencies(sent, answers, kind, check):
     """Return each frame's milliseconds, or NaN if it has no answer. `check` takes each answer."""
     by_stamp = {cdr.header_of(data)[0]: (moment, data) for moment, data in answers}
     times = np.full(len(sent), np.nan)
-    for frame, ((stamp, start), index) in enumerate(zip(sent, scans_in_turn(), strict=False)):
+    for frame, (stamp, start) in enumerate(sent):
         if stamp in by_stamp:
             moment, data = by_stamp[stamp]
-            check(message_of(data, kind), index)
+            check(message_of(data, kind), frame)
             times[frame] = 1e3 * (moment - start)
     return times[WARM_UP_FRAMES:]
 
@@ -211,13 +245,12 @@ def arrived_at_localizer(diagnostics):
     return sum(int(v.value) for v in last.values if v.key in ("frames", "dropped_frames"))
 
 
-def measure_scans(client, is_busy):
+def measure_scans(client, scans, is_busy):
     import harness
 
-    scans = dataset.full_scans
     clouds = [harness.cloud(0, points[:, :3], intensity=points[:, 3]) for points, _ in scans]
-    on_cpu = Detector.load("starter", "cpu")
-    detected = [on_cpu.detect(points).boxes for points, _ in scans]
+    detector = Detector.load("starter")
+    detected = [detector.detect(points).boxes for points, _ in scans]
     send, sent = client.sender("/points")
     send_to_echo, sent_to_echo = client.sender("/echo/input")
     echo_type = "geometry_msgs/msg/PoseStamped"
@@ -228,19 +261,21 @@ def measure_scans(client, is_busy):
     diagnostics = client.inbox("/diagnostics", "diagnostic_msgs/msg/DiagnosticArray")
     client.spin_for(2)
     with busy_cores(CORES if is_busy else 0):
-        for index in itertools.islice(scans_in_turn(), WARM_UP_FRAMES + FRAMES):
+        for cloud in itertools.islice(itertools.cycle(clouds), WARM_UP_FRAMES + FRAMES):
             start = time.perf_counter()
-            send(clouds[index])
+            send(cloud)
             client.spin_until(start + 0.7 * PERIOD)
-            send_to_echo(clouds[index])
+            send_to_echo(cloud)
             client.spin_until(start + PERIOD)
     client.spin_for(STRAGGLERS)
 
-    def check_cars(answer, index):
-        np.testing.assert_allclose(harness.boxes_of(answer), detected[index], atol=1e-3)
+    def check_cars(answer, frame):
+        np.testing.assert_allclose(
+            harness.boxes_of(answer), detected[frame % len(scans)], atol=1e-3
+        )
 
-    def check_answered_pose(answer, index):
-        check_pose(geometry.pose_from_message(answer.pose.pose), scans[index][1])
+    def check_answered_pose(answer, frame):
+        check_pose(geometry.pose_from_message(answer.pose.pose), scans[frame % len(scans)][1])
 
     return {
         "arrived": arrived_at_localizer(diagnostics),
@@ -272,7 +307,8 @@ def measure_tensors(client):
 
 
 def measure(folder, name):
-    _, reliability, is_busy = SET_UPS[name]
+    _, reliability, is_busy, scans_name = SET_UPS[name]
+    _, scans = place(scans_name)
     client = Client(reliability == "reliable")
     words = ["--ros-args", "-r", "~/input/pointcloud:=/points", "-p", "model:=starter"]
     words += ["-p", f"map:={folder}/map.npy", "-p", "tf_mode:=map_base"]
@@ -280,9 +316,10 @@ def measure(folder, name):
         running("lidar_detection_py.ros.perception_node", *words, nodes=2) as ready,
         running("benchmarks.echo_node", reliability, environment=REUSED_MEMORY),
     ):
-        results = measure_scans(client, is_busy)
-    with running("lidar_detection_py.ros.detector_node"):
-        results |= measure_tensors(client)
+        results = measure_scans(client, scans, is_busy)
+    if scans_name == "KITTI":
+        with running("lidar_detection_py.ros.detector_node"):
+            results |= measure_tensors(client)
     np.savez(f"{folder}/times.npz", ready=ready, **results)
 
 
