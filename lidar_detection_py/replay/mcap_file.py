@@ -5,31 +5,25 @@ cloud that takes longer than both pipelines do on a GPU. The format is at https:
 """
 
 import collections
-import hashlib
 import struct
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 from mcap import records
 from mcap.data_stream import RecordBuilder
 from mcap.opcode import Opcode
+
+from lidar_detection_py.replay.hashed_file import HashedFile, Piece
 
 LIBRARY = "lidar_detection_py"
 
 _MAGIC = b"\x89MCAP0\r\n"
 _CHUNK_BYTES = 2**20
-# Each call that writes or hashes must then wait for Python's lock, so there are few of them.
-_BLOCK_BYTES = 2**23
-_MOST_HASHING = 2  # blocks
 _LARGE = 2**16  # bytes, from which a piece is kept as it lies
 # Each starts with the opcode and the length of the rest.
 _MESSAGE = struct.Struct("<BQHIQQ")  # channel, sequence, log time, publish time
 _CHUNK = struct.Struct("<BQQQQIIQ")  # first and last time, size, CRC, no compression, size
 _PREFIX = 9  # bytes of the opcode and the length
-
-Piece = bytes | bytearray | memoryview  # of single bytes
 
 
 class McapFile:
@@ -43,23 +37,17 @@ class McapFile:
     def __init__(self, path: Path) -> None:
         self.counts: collections.Counter[int] = collections.Counter()
         self.span = (0, 0)
-        self._file = path.open("xb")
-        self._size = 0
-        self._written = 0
-        self._unwritten: list[Piece] = []
-        self._digest = hashlib.sha256()
-        self._hasher = ThreadPoolExecutor(1, "digest")  # hashing takes longer than writing
-        self._hashing = collections.deque[Future[None]]()
+        self._file = HashedFile(path)
         self._schemas: dict[str, records.Schema] = {}
         self._channels: list[records.Channel] = []
         self._chunk_indexes: list[records.ChunkIndex] = []
         self._start_chunk()
-        self._write([_MAGIC, _bytes_of(records.Header(profile="ros2", library=LIBRARY))])
+        self._file.append([_MAGIC, _bytes_of(records.Header(profile="ros2", library=LIBRARY))])
 
     @property
     def backlog(self) -> int:
         """The bytes of whole chunks that are not in the file yet."""
-        return self._size - self._written
+        return self._file.backlog
 
     def add_channel(self, topic: str, kind: str, definition: str, about: Mapping[str, str]) -> int:
         """Return the id of a new channel, whose type `kind` has this .msg text."""
@@ -91,29 +79,26 @@ class McapFile:
             self._end_chunk()
 
     def finish(self) -> str:
-        """Write the index, and return the file's SHA-256."""
+        """Write the index, and return the file's digest."""
         self._end_chunk()
-        self._write([_bytes_of(records.DataEnd(data_section_crc=0))])
+        self._file.append([_bytes_of(records.DataEnd(data_section_crc=0))])
         groups: dict[Opcode, Sequence[records.McapRecord]] = {
             Opcode.SCHEMA: list(self._schemas.values()),
             Opcode.CHANNEL: self._channels,
             Opcode.STATISTICS: [self._statistics()],
             Opcode.CHUNK_INDEX: self._chunk_indexes,
         }
-        summary_start = self._size
+        summary_start = self._file.size
         offsets = []
         for opcode, group in groups.items():
-            start = self._size
-            self._write([_bytes_of(*group)])
-            offsets.append(records.SummaryOffset(opcode, start, self._size - start))
-        footer = records.Footer(summary_start, summary_offset_start=self._size, summary_crc=0)
-        self._unwritten += [_bytes_of(*offsets, footer), _MAGIC]
-        self._write_block()
-        self.close()
-        return self._digest.hexdigest()
+            start = self._file.size
+            self._file.append([_bytes_of(*group)])
+            offsets.append(records.SummaryOffset(opcode, start, self._file.size - start))
+        footer = records.Footer(summary_start, summary_offset_start=self._file.size, summary_crc=0)
+        self._file.append([_bytes_of(*offsets, footer), _MAGIC])
+        return self._file.finish()
 
     def close(self) -> None:
-        self._hasher.shutdown()
         self._file.close()
 
     def _start_chunk(self) -> None:
@@ -141,13 +126,13 @@ class McapFile:
         indexes = RecordBuilder()
         index_offsets = {}
         for channel, entries in self._offsets.items():
-            index_offsets[channel] = self._size + length + indexes.count
+            index_offsets[channel] = self._file.size + length + indexes.count
             records.MessageIndex(channel, entries).write(indexes)
         self._chunk_indexes.append(
             records.ChunkIndex(
                 message_start_time=min(times),
                 message_end_time=max(times),
-                chunk_start_offset=self._size,
+                chunk_start_offset=self._file.size,
                 chunk_length=length,
                 message_index_offsets=index_offsets,
                 message_index_length=indexes.count,
@@ -156,7 +141,7 @@ class McapFile:
                 uncompressed_size=size,
             )
         )
-        self._write([head, *self._pieces, self._small + indexes.end()])
+        self._file.append([head, *self._pieces, self._small + indexes.end()])
         self._start_chunk()
 
     def _statistics(self) -> records.Statistics:
@@ -175,21 +160,6 @@ class McapFile:
             message_end_time=last,
             channel_message_counts=dict(self.counts),
         )
-
-    def _write(self, pieces: Sequence[Piece]) -> None:
-        self._unwritten += pieces
-        self._size += sum(map(len, pieces))
-        if self.backlog >= _BLOCK_BYTES:
-            self._write_block()
-
-    def _write_block(self) -> None:
-        block = np.concatenate([np.frombuffer(piece, np.uint8) for piece in self._unwritten]).data
-        self._unwritten.clear()
-        self._hashing.append(self._hasher.submit(self._digest.update, block))
-        self._file.write(block)
-        self._written += len(block)
-        if len(self._hashing) > _MOST_HASHING:
-            self._hashing.popleft().result()
 
 
 def _bytes_of(*group: records.McapRecord) -> bytes:

@@ -17,7 +17,8 @@ from lidar_detection_py.pipelines.outlet import Builder
 from lidar_detection_py.pipelines.topics import CLOUD_TYPE, Message, Output
 from lidar_detection_py.recordings import types
 from lidar_detection_py.replay import results
-from lidar_detection_py.replay.mcap_file import LIBRARY, McapFile, Piece
+from lidar_detection_py.replay.hashed_file import Piece
+from lidar_detection_py.replay.mcap_file import LIBRARY, McapFile
 
 _MOST_PENDING = 6  # frames
 _BUILDERS = 2  # threads
@@ -39,7 +40,7 @@ class OutputBag:
     Other threads build and write a frame's messages while the pipelines work on the next frames.
 
     Attributes:
-        digest: The SHA-256 of the MCAP file, once the bag is in place.
+        digest: That of the MCAP file, once the bag is in place.
     """
 
     def __init__(self, folder: Path) -> None:

@@ -1,6 +1,6 @@
 """Which files in an output folder a run may replace.
 
-summary.json lists each file that its run wrote, with a SHA-256 digest. A file that is not listed,
+summary.json lists each file that its run wrote, with its digest. A file that is not listed,
 or has changed since, is the user's. The tables of a killed run and the results of release 0.1.0
 have no digests, and are recognised by their content instead.
 """
@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lidar_detection_py.core.errors import InputError
-from lidar_detection_py.core.files import digest_of
 from lidar_detection_py.replay import recognition, results
+from lidar_detection_py.replay.hashed_file import has_digest
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class OutputFolder:
             return False
         if digest is None:
             return recognition.is_from_run(self.path, name)
-        return digest == digest_of(path)
+        return has_digest(path, digest)
 
     def _needed_names(self) -> list[str]:
         names = [results.SUMMARY, *results.TABLES, results.REPORT]

@@ -6,10 +6,10 @@ from mcap.reader import NonSeekingReader, SeekingReader
 from rosbags.highlevel import AnyReader
 from rosbags.interfaces import QosDurability
 
-from lidar_detection_py.core.files import digest_of
 from lidar_detection_py.messages import clouds, geometry
 from lidar_detection_py.pipelines.topics import CLOUD_TYPE, POSE_TYPE, Output
 from lidar_detection_py.recordings import types
+from lidar_detection_py.replay.hashed_file import has_digest
 from lidar_detection_py.replay.output_bag import OutputBag, Publication
 
 
@@ -31,7 +31,7 @@ def test_each_reader_gets_every_message_and_the_digest_is_the_files(tmp_path, rn
     bag.close()
 
     path = tmp_path / "bag/bag.mcap"
-    assert bag.digest == digest_of(path)
+    assert has_digest(path, bag.digest)
     for reader in (SeekingReader, NonSeekingReader):
         with path.open("rb") as file:
             messages = reader(file, validate_crcs=True).iter_messages()
