@@ -47,6 +47,7 @@ class SetUp(NamedTuple):
     reliability: str  # the publisher's
     is_busy: bool = False  # all cores are kept so
     scans: str = "KITTI"
+    period: float = PERIOD
 
 
 TUNED = FAST_DDS | FAST_DDS_PROFILE | REUSED_MEMORY
@@ -57,7 +58,9 @@ SET_UPS = {
     "Fast DDS, reliable, busy": SetUp(FAST_DDS, "reliable", is_busy=True),
     "Fast DDS, profile, small scans": SetUp(TUNED, "best_effort", scans="small"),
     "Fast DDS, profile, large scans": SetUp(TUNED, "best_effort", scans="large"),
-    "Fast DDS, profile, KITTI ten times": SetUp(TUNED, "reliable", scans="KITTI ten times"),
+    "Fast DDS, profile, KITTI ten times": SetUp(
+        TUNED, "reliable", scans="KITTI ten times", period=0.25
+    ),
 }
 
 
@@ -88,7 +91,7 @@ def rows(names=SET_UPS):
         set_up = SET_UPS[name]
         map_points, scans = place(set_up.scans)
         if set_up.scans not in library:
-            library[set_up.scans] = library_times(map_points, scans)
+            library[set_up.scans] = library_times(map_points, scans, set_up.period)
             for work, times in library[set_up.scans].items():
                 yield Row(f"The library call for {work}, {len(scans[0][0]):,} points", times)
         with tempfile.TemporaryDirectory() as folder:
@@ -122,16 +125,16 @@ def answered(times):
     return times[~np.isnan(times)]
 
 
-def library_times(map_points, scans):
+def library_times(map_points, scans, period):
     """Time the calls with pauses between them, as a node makes them: the caches are then cold."""
     localizer = Localizer(map_points)
     detector = Detector.load("starter")
     times = {"a pose": [], "objects": []}
     for frame in range(WARM_UP_FRAMES + FRAMES // 2):
         points, _ = scans[frame % len(scans)]
-        time.sleep(PERIOD)
+        time.sleep(period)
         times["a pose"].append(
-            milliseconds(lambda p=points, f=frame: localizer.update(p, f * PERIOD))
+            milliseconds(lambda p=points, f=frame: localizer.update(p, f * period))
         )
         times["objects"].append(milliseconds(lambda p=points: detector.detect(p)))
     return {work: np.array(each[WARM_UP_FRAMES:]) for work, each in times.items()}
@@ -245,7 +248,7 @@ def arrived_at_localizer(diagnostics):
     return sum(int(v.value) for v in last.values if v.key in ("frames", "dropped_frames"))
 
 
-def measure_scans(client, scans, is_busy):
+def measure_scans(client, scans, is_busy, period):
     import harness
 
     clouds = [harness.cloud(0, points[:, :3], intensity=points[:, 3]) for points, _ in scans]
@@ -264,9 +267,9 @@ def measure_scans(client, scans, is_busy):
         for cloud in itertools.islice(itertools.cycle(clouds), WARM_UP_FRAMES + FRAMES):
             start = time.perf_counter()
             send(cloud)
-            client.spin_until(start + 0.7 * PERIOD)
+            client.spin_until(start + 0.7 * period)
             send_to_echo(cloud)
-            client.spin_until(start + PERIOD)
+            client.spin_until(start + period)
     client.spin_for(STRAGGLERS)
 
     def check_cars(answer, frame):
@@ -307,7 +310,7 @@ def measure_tensors(client):
 
 
 def measure(folder, name):
-    _, reliability, is_busy, scans_name = SET_UPS[name]
+    _, reliability, is_busy, scans_name, period = SET_UPS[name]
     _, scans = place(scans_name)
     client = Client(reliability == "reliable")
     words = ["--ros-args", "-r", "~/input/pointcloud:=/points", "-p", "model:=starter"]
@@ -316,7 +319,7 @@ def measure(folder, name):
         running("lidar_detection_py.ros.perception_node", *words, nodes=2) as ready,
         running("benchmarks.echo_node", reliability, environment=REUSED_MEMORY),
     ):
-        results = measure_scans(client, scans, is_busy)
+        results = measure_scans(client, scans, is_busy, period)
     if scans_name == "KITTI":
         with running("lidar_detection_py.ros.detector_node"):
             results |= measure_tensors(client)
