@@ -186,7 +186,8 @@ class Stretch:
             T = transforms.shifted(T_previous_current, np.r_[metres * direction, 0, 0, 0])
             fits.append(self.odometry.align(scan, predicted._replace(T_previous_current=T)))
         measured = [other for other in fits if other and not other.degenerate]
-        return max(measured, key=lambda other: other.inliers, default=fit)
+        # One that explains less of the scan is the next of a row of pillars or arches.
+        return max([fit, *measured], key=lambda other: other.inliers)
 
     def _align_deskewed(self, scan: MountedScan, fit: Fit, predicted: Step) -> Fit:
         """Align the second scan again, now that the speed during the first is known."""

@@ -18,7 +18,7 @@ from lidar_detection_py.localization.odometry import LidarOdometry
 from lidar_detection_py.mapping import pose_graph
 from lidar_detection_py.mapping.build import MapOptions, build_map
 from lidar_detection_py.simulation import Drive, Lidar, shapes
-from lidar_detection_py.simulation.solids import placed
+from lidar_detection_py.simulation.solids import placed, solid
 from lidar_detection_py.simulation.town import LAP
 
 STREET_LIDAR = Lidar(beams=32, columns=400, reach=60)
@@ -194,6 +194,17 @@ def test_a_recording_that_starts_on_a_motorway():
     lidar = Lidar(beams=32, columns=900)
     scans, poses = walk(scenes.motorway(), lidar, lambda t: at(33 * t, z=1.9), np.arange(0, 2, 0.1))
     assert gap_error(poses_of(scans), poses) < 0.15
+
+
+def test_a_slow_start_under_a_row_of_arches_does_not_leap_to_the_next():
+    parts = [scenes.wall(-40, y, 40, y, height=2.4) for y in (-1.9, 1.9)]
+    parts.append(solid((0, 0, 2.5), (80, 4, 0.2)))
+    for x in np.arange(-39, 40, 2.5):
+        parts.append(solid((x, 0, 2.275), (0.15, 3.6, 0.25)))
+        parts += [solid((x, y, 1.2), (0.15, 0.15, 2.4)) for y in (-1.72, 1.72)]
+    stamps = np.arange(8) / 10
+    scans, _ = walk(np.array(parts), PUCK, lambda t: at(0.8 * t - 1, yaw=0.1, z=0.5), stamps)
+    assert np.linalg.norm(poses_of(scans)[-1, :2, 3]) < 1
 
 
 def test_a_bare_corridor_is_no_success():
