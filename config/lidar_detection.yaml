@@ -169,6 +169,10 @@
     ## The frame in which body_box is given. For obstacles and level_ground, it also tells which way
     ## is up. When to change it: Your robot's frame has another name.
     # base_frame: base_link
+    ## Whether a lidar with no mounting on TF is upright or upside_down, for obstacles and
+    ## level_ground. With auto, its scans decide. One of auto, upright, upside_down. When to change
+    ## it: The lidar hangs upside down, or the node warns that it may.
+    way_up: auto
     ## Whether to track the objects and publish their ids and velocities. When to change it: Turn it
     ## off if another node does the tracking.
     track_objects: true

@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--min-range", type=float, default=1.0, help="default: 1 m")
     add("--max-range", type=terminal.positive, default=100.0, help="default: 100 m")
+    terminal.add_way_up(parser)
     terminal.add_bin_columns(parser)
     add("--cloud-topic", default="", help="needed if the bag has several")
     add("--imu-topic", default=NEAREST_TOPIC, help=f"default: the bag's IMU; or {NO_TOPIC}")
@@ -70,6 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
         pose_frame=arguments.pose_frame,
         keep_moving=arguments.keep_moving,
         with_grid=arguments.grid,
+        way_up=arguments.way_up or "auto",
         device=arguments.device or "auto",
     )
     needs_tf = trajectory is None or arguments.pose_frame or trajectory.frame
@@ -112,8 +114,8 @@ def _faults(built: "BuiltMap", trajectory: "Trajectory | None", min_coverage: fl
     if built.broken:
         faults.append(f"{len(built.broken)} scans cannot be read; the first: {built.broken[0]}")
     if built.coverage < min_coverage:
-        spans = describe_spans(trajectory or built.trajectory, built.scans)
+        spans = f": {describe_spans(trajectory, built.scans)}" if trajectory else ""
         faults.append(
-            f"the poses span {built.coverage:.0%} of the scans: {spans}; see --min-coverage"
+            f"the poses span {built.coverage:.0%} of the scans{spans}; see --min-coverage"
         )
     return faults

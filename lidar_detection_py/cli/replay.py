@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", type=Path, action="append", default=[], help="a parameter file of the nodes")
     add("--base-frame", help="the frame whose pose is written; default: base_link")
     add("--target-frame", help="the frame that the model was trained in; default: the cloud's")
+    terminal.add_way_up(parser)
     terminal.add_bin_columns(parser)
     for option, entry in TOPIC_OPTIONS.items():
         add(flag_of(option), default="", metavar="TOPIC", help=help_of(entry))
@@ -72,7 +73,7 @@ class Request:
         from lidar_detection_py.replay.ownership import OutputFolder
 
         _warn_of_foreign_files(arguments.config)
-        detector = _parameters(arguments, DETECTOR.node, "model", "target_frame")
+        detector = _parameters(arguments, DETECTOR.node, "model", "target_frame", "way_up")
         if arguments.obstacles is not None:
             detector["obstacles"] = arguments.obstacles
         elif detector.get("obstacles") is False:  # as in any copy of the default parameter file

@@ -51,6 +51,14 @@ def stages() -> Iterator[Callable[[str, int], Callable[[], None]]]:
         yield begin
 
 
+def add_way_up(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--way-up",
+        choices=("auto", "upright", "upside_down"),
+        help="how a lidar with no mounting on TF is held; default: as its scans show",
+    )
+
+
 def positive(text: str) -> float:
     """Read an option's value as a finite number above 0."""
     if not 0 < float(text) < math.inf:

@@ -38,6 +38,7 @@ class MapOptions:
     keep_moving: bool = False
     with_grid: bool = False
     device: str = "auto"
+    way_up: str = "auto"  # or "upright" or "upside_down", if neither TF nor an IMU tells
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def build_map(
         raise InputError(nothing_in_range)
     reading = FirstPass(recording, progress("Poses", recording.counts.get(CLOUD, 0)))
     if trajectory is None:
-        found = survey(reading, ranges, choose_device(options.device))
+        found = survey(reading, ranges, choose_device(options.device), options.way_up)
     else:
         found = Survey(place_by(trajectory, options.pose_frame, reading))
 

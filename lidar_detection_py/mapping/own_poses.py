@@ -42,18 +42,19 @@ class Survey:
     faults: list[str] = field(default_factory=list)  # why the map may be bent, or is not whole
 
 
-def survey(reading: FirstPass, ranges: tuple[float, float], device: str) -> Survey:
+def survey(reading: FirstPass, ranges: tuple[float, float], device: str, way_up: str) -> Survey:
     """Follow a recording's scans. If odometry breaks, only the longest stretch is placed.
 
     Args:
         reading: The recording.
         ranges: The least and the most metres from the sensor at which a point is used.
         device: "cuda" or "cpu".
+        way_up: As for `Stance`.
 
     Raises:
         InputError: If no scan has enough points.
     """
-    surveyor = _Surveyor(reading, ranges, device)
+    surveyor = _Surveyor(reading, ranges, device, Stance(way_up))
     for sweep in reading.sweeps(surveyor.aids.deliver):
         surveyor.add(sweep)
     return surveyor.finish()
@@ -71,7 +72,9 @@ class _Attempt:
 
 
 class _Surveyor:
-    def __init__(self, reading: FirstPass, ranges: tuple[float, float], device: str) -> None:
+    def __init__(
+        self, reading: FirstPass, ranges: tuple[float, float], device: str, stance: Stance
+    ) -> None:
         self.aids = Aids(reading.recording.cloud_frame)
         self._reading = reading
         self._device = device
@@ -86,7 +89,7 @@ class _Surveyor:
         self._missed = 0
         self._breaks: list[str] = []
         self._has_wheels = False
-        self._stance = Stance()
+        self._stance = stance
 
     def add(self, sweep: Sweep) -> None:
         if self._current is None or sweep.number % _RESCALE_STEP == 0:
@@ -129,9 +132,7 @@ class _Surveyor:
         stretch = self._longest.stretch
         placements = stretch.finish()
         start = next(iter(placements.values()))
-        T_map_local, floor_note = _level_frame(self._longest, start, self._stance.is_upturned)
-        if self._stance.doubt and self._longest.up is None:
-            floor_note += f"; {self._stance.doubt}"
+        T_map_local, floor_note = _level_frame(self._longest, start, self._stance)
         placements = {
             number: placement._replace(T_map_sensor=T_map_local @ placement.T_map_sensor)
             for number, placement in placements.items()
@@ -139,6 +140,8 @@ class _Surveyor:
         nodes = transforms.apply(T_map_local, np.array(stretch.graph.map_poses)[:, :3, 3])
         ends = np.array([loop[:2] for loop in stretch.graph.loops], int).reshape(-1, 2)
         notes = [("Odometry", self._sources()), ("Loops", str(len(ends))), ("Floor", floor_note)]
+        if self._stance.doubt and self._longest.up is None:
+            notes.append(("Problem", f"{self._stance.doubt}; to be sure, give --way-up"))
         return Survey(placements, nodes[ends], notes, self._faults(stretch))
 
     def _begin(self, scan: MountedScan, now: Instant) -> _Attempt:
@@ -228,23 +231,24 @@ def _longest_open_span(followed: list[Followed]) -> tuple[Followed, Followed] | 
     return worst
 
 
-def _level_frame(attempt: _Attempt, start: Placement, is_upturned: bool) -> tuple[np.ndarray, str]:
+def _level_frame(attempt: _Attempt, start: Placement, stance: Stance) -> tuple[np.ndarray, str]:
     """Return T_map_local, whose origin is on the floor under the first scan, and a note on it."""
     T_sensor_local = transforms.inverse(start.at_stamp())
     gravity = _gravity(attempt)
     up = attempt.up if gravity is None else T_sensor_local[:3, :3] @ gravity
     surroundings = transforms.apply(T_sensor_local, attempt.stretch.surroundings)
-    floor = find_floor(surroundings, up, is_upturned)
+    floor = find_floor(surroundings, up, stance.is_upturned)
 
     T_map_sensor = np.eye(4)
     if floor is None or not floor.height:
+        note = "none is in view at the start, so z = 0 is at the lidar"
+        if up is None and floor and not stance.is_stated:
+            other_way = "upright" if stance.is_upturned else "upside_down"
+            note += f"; a ceiling is, and if that is really the floor, give --way-up {other_way}"
         if up is None:
-            up = floor.normal if floor else np.array([0.0, 0.0, -1.0 if is_upturned else 1.0])
+            up = floor.normal if floor else np.array([0, 0, -1.0 if stance.is_upturned else 1.0])
         T_map_sensor[:3, :3] = level_rotation(up)
-        return (
-            T_map_sensor @ T_sensor_local,
-            "none is in view at the start, so z = 0 is at the lidar",
-        )
+        return T_map_sensor @ T_sensor_local, note
     if gravity is None or up is None or floor.normal @ up > _FLAT:
         up = floor.normal
     T_map_sensor[:3, :3] = level_rotation(up)

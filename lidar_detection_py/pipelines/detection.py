@@ -42,6 +42,8 @@ class DetectionPipeline(Pipeline):
         frames: The TF tree, for `target_frame` and for joining past sweeps.
         outlet: Where the results go.
         load: Gives the network for a model's files, the settings and the device.
+        has_real_frames: False if the clouds' frame is only a name that was given to them, so
+            that its z need not be up even if it is the base frame.
     """
 
     def __init__(
@@ -50,9 +52,11 @@ class DetectionPipeline(Pipeline):
         frames: TransformTree,
         outlet: Outlet,
         load: Callable[[ModelFiles, DetectorNodeConfig, str], Network] = load_network,
+        has_real_frames: bool = True,
     ) -> None:
         super().__init__(frames, outlet)
         self.config = config
+        self._has_real_frames = has_real_frames
         self.device = choose_device(config.device)
         self._detector: Detector | None = None
         self._decoder: BoxDecoder | None = None
@@ -67,7 +71,7 @@ class DetectionPipeline(Pipeline):
         if config.obstacles:
             self._obstacles = ObstacleStage(config, self.device, outlet, self.health)
         self._ground = GroundWatch(config.base_frame, self.health)
-        self._assumed = AssumedMountings(config.base_frame, self.health)
+        self._assumed = AssumedMountings(config.way_up, self.health)
         self._static_points = StaticPoints(config.static_margin, frames, outlet, self.health)
         self.fixed_frame = FixedFrame(config, frames)
         self.tracking: Tracking | None = None
@@ -239,11 +243,12 @@ class DetectionPipeline(Pipeline):
         T_target_sensor = self._frames.lookup(target_frame, sensor_frame, stamp, may_hold=True)
         T_base_sensor = self._mounting(sensor_frame, stamp)
         T_upright_sensor = None
-        if T_base_sensor is not None:
+        has_mounting = T_base_sensor is not None and self._has_real_frames
+        if has_mounting:
             self._assumed.forget(sensor_frame)
         elif self._fits_ground and target_frame == sensor_frame:  # any other is taken as level
             T_upright_sensor = self._assumed.of(sensor_frame, clouds.xyz_of(cloud))
-        return Placement(T_target_sensor, T_base_sensor, T_upright_sensor)
+        return Placement(T_target_sensor, T_base_sensor, has_mounting, T_upright_sensor)
 
     def _mounting(self, sensor_frame: str, stamp: float) -> np.ndarray | None:
         """Return T_base_sensor, or None to take the objects' frame as the base."""

@@ -44,6 +44,13 @@ class DetectorNodeConfig(ObstacleConfig, DetectorConfig, NodeConfig):
         "which way is up.",
         when="Your robot's frame has another name.",
     )
+    way_up: str = setting(
+        "auto",
+        "Whether a lidar with no mounting on TF is upright or upside_down, for obstacles and "
+        "level_ground. With auto, its scans decide.",
+        when="The lidar hangs upside down, or the node warns that it may.",
+        choices=("auto", "upright", "upside_down"),
+    )
     track_objects: bool = setting(
         True,
         "Whether to track the objects and publish their ids and velocities.",

@@ -15,6 +15,7 @@ _MOST_TILT = 30  # degrees between the ground and the boxes' frame
 _RECENT_SCANS = 20
 _FEWEST_MISSES = 2  # one scan without ground may be a partial one
 _MOST_LIDARS = 16  # that share a topic
+_IDENTITY = np.eye(4)
 # A camera's optical frame has z forward and y down (REP 103).
 _T_BODY_OPTICAL = transforms.from_xyz_rpy(roll=-math.pi / 2, yaw=-math.pi / 2)
 
@@ -23,29 +24,32 @@ class Placement(NamedTuple):
     """What is known of a cloud's frame."""
 
     T_target_sensor: np.ndarray
-    T_base_sensor: np.ndarray | None  # if TF has it
-    T_upright_sensor: np.ndarray | None  # if TF has not, and the cloud's z seems not to be up
+    T_base_sensor: np.ndarray | None = None
+    has_mounting: bool = False  # whether that is TF's, and so tells which way is up
+    T_upright_sensor: np.ndarray | None = None  # if it is not, and the way up is known otherwise
 
 
 class AssumedMountings:
     """Stands in for the mountings that TF lacks, as far as the ground fit needs them."""
 
-    def __init__(self, base_frame: str, health: Health) -> None:
-        self._base_frame = base_frame
+    def __init__(self, way_up: str, health: Health) -> None:
+        self._way_up = way_up
         self._health = health
         self._stances: dict[str, Stance] = {}  # by frame
 
     def of(self, frame: str, points: np.ndarray) -> np.ndarray | None:
-        """Take a scan, and return the turn to a frame whose z is up, or None if its own is."""
+        """Take a scan, and return the turn to a frame whose z is up, or None if its own may be."""
         if frame.endswith("optical_frame"):
             return _T_BODY_OPTICAL
         if frame not in self._stances and len(self._stances) == _MOST_LIDARS:
             return None
-        stance = self._stances.setdefault(frame, Stance())
+        stance = self._stances.setdefault(frame, Stance(self._way_up))
         stance.add(points)
-        advice = f"to be sure, publish its mounting on TF, from {self._base_frame}"
+        advice = "to be sure, set way_up (--way-up), or publish its mounting on TF"
         self._health.note(f"stance of {frame}", f"{stance.doubt}; {advice}", when=stance.doubt)
-        return T_ROLLED_OVER if stance.is_upturned else None
+        if stance.is_upturned:
+            return T_ROLLED_OVER
+        return _IDENTITY if stance.is_stated else None
 
     def forget(self, frame: str) -> None:
         """Drop what was assumed of a lidar whose mounting has come."""
@@ -63,7 +67,7 @@ class GroundWatch:
 
     def add(self, ground: GroundPlane | None, placement: Placement) -> None:
         """Take a scan's ground, or None if it showed none."""
-        has_mounting = placement.T_base_sensor is not None
+        has_mounting = placement.has_mounting
         height = round(ground.height, 2) if ground else "no ground in sight"
         self._health.values["sensor_height"] = height
         self._is_missed.append(ground is None)
@@ -77,8 +81,9 @@ class GroundWatch:
             advice = "if the lidar should see it, check its mounting on TF"
         else:
             advice = (
-                "objects may be wrong. If the lidar is upside down, steeply tilted or sees no "
-                f"floor, publish its mounting on TF, from {self._base_frame}"
+                "objects may be wrong. If the lidar is upside down, set way_up (--way-up). If it "
+                "is steeply tilted or sees no floor, publish its mounting on TF, from "
+                f"{self._base_frame}"
             )
         is_seldom_found = misses >= _FEWEST_MISSES and misses > len(self._is_missed) / 2
         problem = f"no ground is found in most scans; {advice}"

@@ -1,8 +1,8 @@
 """Telling a room's floor from its ceiling, by what stands in it.
 
-Furniture, people and cars stand on the floor, so a lidar sees past their top edges. Beams and lamps
-hang from the ceiling, but they leave headroom. So an edge that reaches into the headroom shows
-which way is up. In a tall room, so does the lidar's own height.
+Furniture, people and cars stand on the floor, so a lidar sees past their top edges. Beams, ducts
+and lamps hang from the ceiling, but seldom by more than a metre. So an edge that is farther than
+that from both planes shows which way is up. In a tall room, so does the lidar's own height.
 """
 
 import math
@@ -22,13 +22,12 @@ _COARSEST = 0.5  # metres between two beams that still locate an edge
 _FULL_WEIGHT_RANGE = 8.0  # metres, past which a column's edge counts for no more
 
 _ON_PLANE = 0.25  # metres
-_HEADROOM = 1.9  # metres
-_LEAST_HANGING = 0.3  # metres that things may hang from the ceiling of the lowest room,
-_MOST_HANGING = 1.1  # of the highest,
-_USUAL_HANGING = 0.9  # and of one whose height is unknown
+_TABLE = 0.65  # the lowest
+_HANGING = 1.1  # metres that things may hang from a ceiling
+_TALLEST = 1.9  # metres: a person. Higher shelves show as many bottom edges as top edges.
 _HIGHEST_HOLD = 2.5  # metres. Indoors, a lidar is seldom higher above the floor.
 _HEIGHT_EVIDENCE = 1.5
-_EDGE_EVIDENCE = 1.5  # it grows with the root of the edges' length, as their noise does
+_EDGE_EVIDENCE = 2.2  # it grows with the root of the edges' length, as their noise does
 _STRAY_EDGES = 0.5  # metres
 
 
@@ -49,28 +48,31 @@ def evidence_for_upright(points: np.ndarray, below: float, above: float) -> floa
     tops = _edges(image)
     bottoms = _edges(image[::-1])
 
-    def length(edges: np.ndarray, least: float, most: float) -> float:
-        """Return the metres of edge at these distances from the nearer plane."""
+    def length(edges: np.ndarray, least: float) -> float:
+        """Return the metres of edge that are at least this far from the nearer plane."""
         heights, lengths = edges.T
         distances = np.minimum(heights + below, above - heights)
-        return float(lengths[(distances > least) & (distances < most)].sum())
+        return float(lengths[(distances > least) & (distances < _TALLEST)].sum())
 
     # Where a plane is out of view, it lies beyond the points.
     lowest, highest = np.percentile(points[:, 2], (1, 99))
     depth = below if math.isfinite(below) else -lowest
     height = above if math.isfinite(above) else highest
-    least_hanging = _LEAST_HANGING if math.isfinite(below + above) else _USUAL_HANGING
-    hanging = np.clip(depth + height - _HEADROOM, least_hanging, _MOST_HANGING)
-    up = length(tops, hanging, _HEADROOM)
-    down = length(bottoms, hanging, _HEADROOM)
+    if height > _HIGHEST_HOLD > depth:  # whatever hangs from so high a roof
+        return _HEIGHT_EVIDENCE
+    if depth < _HIGHEST_HOLD:  # a door's lintel may be deep, but leaves headroom
+        lidar_height = below if math.isfinite(below) else _TALLEST
+        bottoms = bottoms[bottoms[:, 0] + lidar_height < _TALLEST]
+
+    up = length(tops, _HANGING)
+    down = length(bottoms, _HANGING)
+    if down > up:  # upright is usual, so tables and the tops of pendant lamps may speak for it too
+        up = min(length(tops, _TABLE), down)
     evidence = _EDGE_EVIDENCE * (up - down) / math.sqrt(up + down + _STRAY_EDGES)
 
-    if height > _HIGHEST_HOLD > depth:
-        return evidence + _HEIGHT_EVIDENCE
-    # An upright lidar can be high as well, on a truck or a wall. Then the clutter is far from it.
-    far_clutter = length(tops, _ON_PLANE, _HEADROOM)
-    near_clutter = length(bottoms, _ON_PLANE, _HEADROOM)
-    if depth > _HIGHEST_HOLD > above and 2 * near_clutter > far_clutter + 2 * _STRAY_EDGES:
+    # An upright lidar can be high as well, on a truck or a wall. Then the clutter is below it.
+    clutter_above = length(bottoms, _ON_PLANE) - _STRAY_EDGES
+    if depth > _HIGHEST_HOLD > above and clutter_above > length(tops, _ON_PLANE) / 2:
         return evidence - _HEIGHT_EVIDENCE
     return evidence
 

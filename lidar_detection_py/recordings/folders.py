@@ -41,7 +41,9 @@ def open_folder(folder: Path, frame: str, bin_columns: int | None = None) -> Rec
             read = functools.partial(_read_scan, scan, time, frame, bin_columns)
             yield Record(time, CLOUD, read, scan.stem)
 
-    return Recording(records, {CLOUD: len(scans)}, frame, is_timed=times is not None)
+    return Recording(
+        records, {CLOUD: len(scans)}, frame, is_timed=times is not None, has_real_frames=False
+    )
 
 
 def folder_files(folder: Path) -> list[Path]:

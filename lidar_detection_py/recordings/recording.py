@@ -30,6 +30,7 @@ class Recording:
         counts: The number of records of each role that the recording has.
         cloud_frame: The frame of the clouds, or empty if that is unknown.
         is_timed: False for a folder with no times, whose stamps are made up.
+        has_real_frames: False for a folder, whose frame is made up.
         tf_links: Starts a pass over the parent and child frames of the recorded transforms.
         plain_topics: The role of each topic of a bag that is whole and needs no conversion.
     """
@@ -38,6 +39,7 @@ class Recording:
     counts: dict[str, int]
     cloud_frame: str
     is_timed: bool = True
+    has_real_frames: bool = True
     tf_links: Callable[[], Iterable[tuple[str, str]]] = tuple
     plain_topics: Mapping[str, str] = field(default_factory=dict)
 

@@ -78,7 +78,11 @@ class HashedFile:
 
     def _write(self, hashing: Future[tuple[memoryview, bytes]]) -> None:
         block, digest = hashing.result()
-        self._file.write(block)
+        try:
+            self._file.write(block)
+        except OSError as error:
+            error.filename = self._file.name  # a failed write names no file
+            raise
         self._digests.append(digest)
 
 

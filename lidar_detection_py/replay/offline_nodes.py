@@ -159,13 +159,21 @@ class OfflineDetector(_OfflineNode):
         has_bag: Whether anything reads its messages.
         loaded: The networks of earlier runs.
         is_first: Whether it runs without the localizer.
+        has_real_frames: As the recording says.
     """
 
     def __init__(
-        self, config: DetectorNodeConfig, has_bag: bool, loaded: Loaded, is_first: bool
+        self,
+        config: DetectorNodeConfig,
+        has_bag: bool,
+        loaded: Loaded,
+        is_first: bool,
+        has_real_frames: bool,
     ) -> None:
         super().__init__(DETECTOR, has_bag, is_first)
-        self._pipeline = DetectionPipeline(config, self._tf_tree, self, loaded.network)
+        self._pipeline = DetectionPipeline(
+            config, self._tf_tree, self, loaded.network, has_real_frames
+        )
 
     def warm_up(self) -> None:
         self._pipeline.warm_up()

@@ -66,7 +66,11 @@ class Stages:
             self._makers[LOCALIZER.node] = partial(OfflineLocalizer, self.localizer, has_bag)
         if self.detector:
             self._makers[DETECTOR.node] = partial(
-                OfflineDetector, self.detector, has_bag, is_first=not self.localizer
+                OfflineDetector,
+                self.detector,
+                has_bag,
+                is_first=not self.localizer,
+                has_real_frames=recording.has_real_frames,
             )
         self._here: list[Stage] = []
         self._chain: Chain | None = None

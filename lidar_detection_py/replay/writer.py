@@ -51,7 +51,7 @@ class ResultWriter:
         """Raise OSError while there is still room to end the run in good order."""
         backlog = self._bag.backlog if self._bag else 0
         if shutil.disk_usage(self.folder).free < _RESERVE + backlog:
-            raise OSError("the disk is full")
+            raise OSError(f"the disk is full: a run keeps {_RESERVE >> 20} MiB free, to end well")
 
     def add_rows(self, texts: Mapping[str, str]) -> None:
         """Add whole rows to the tables with these file names."""

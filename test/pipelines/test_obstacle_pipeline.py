@@ -127,7 +127,7 @@ def test_adds_only_what_a_network_missed_and_claims_no_velocity_for_it():
         variances=np.ones((1, 9)),
     )
     stage = ObstacleStage(DetectorNodeConfig(), "cpu", Recorder(), Health())
-    found = stage.add_to(classified, scan()[0], Placement(UPRIGHT, None, None), max_objects=10)
+    found = stage.add_to(classified, scan()[0], Placement(UPRIGHT), max_objects=10)
     assert [found.class_names[label] for label in found.labels] == ["CAR", "UNKNOWN"]
     assert found.boxes[1, :2] == pytest.approx((7, -4), abs=0.2)
     for_autoware = objects.autoware_objects({}, found, has_twist=True)["objects"]

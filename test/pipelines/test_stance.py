@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import sample_bags
 import scenes
+import small_world
 import sweep
 from outlets import Recorder
 
@@ -11,6 +12,8 @@ from lidar_detection_py.pipelines.detection import DetectionPipeline
 from lidar_detection_py.pipelines.detector_node_config import DetectorNodeConfig
 from lidar_detection_py.pipelines.stance import Stance
 from lidar_detection_py.pipelines.transform_tree import TransformTree
+from lidar_detection_py.recordings.trajectories import read_trajectory
+from lidar_detection_py.replay.results import Result
 from lidar_detection_py.simulation import Lidar
 from lidar_detection_py.simulation.solids import solid
 
@@ -49,6 +52,88 @@ def test_a_lidar_high_on_a_truck_in_a_bare_tunnel_is_upright(rng):
     stance = stance_of(scans_in(np.array(tunnel), scenes.INDOOR_LIDAR, rng, z=3.3))
     assert not stance.is_upturned
     assert not stance.doubt
+
+
+@pytest.mark.parametrize("height", [0.5, 1.2, 1.7])
+def test_what_hangs_low_in_a_greenhouse_does_not_turn_a_lidar_over(height, rng):
+    places = rng.uniform(-12, 12, (300, 2))
+    depths = rng.uniform(0.3, 0.7, 300)
+    parts = [
+        solid((x, y, 2.2 - d / 2), (0.3, 0.3, d)) for (x, y), d in zip(places, depths, strict=True)
+    ]
+    parts.append(solid((0, 0, 2.25), (60, 60, 0.1)))
+    assert not stance_of(scans_in(np.array(parts), scenes.INDOOR_LIDAR, rng, z=height)).is_upturned
+
+
+@pytest.mark.parametrize(("ceiling", "bottom"), [(3.6, 2.1), (8, 6.3)], ids=["lintels", "trusses"])
+def test_deep_beams_that_leave_headroom_do_not_turn_a_lidar_over(ceiling, bottom, rng):
+    parts = [scenes.wall(-30, y, 30, y, height=ceiling) for y in (-8, 8)]
+    parts.append(solid((0, 0, ceiling + 0.1), (60, 17, 0.2)))
+    for x in range(-27, 30, 6):
+        parts.append(solid((x, 0, (bottom + ceiling) / 2), (0.2, 16, ceiling - bottom)))
+    lidar = Lidar(beams=64, columns=400, elevations=(-45, 45))
+    stance = stance_of(scans_in(np.array(parts), lidar, rng, z=1.3))
+    assert not stance.is_upturned
+    assert not stance.doubt
+
+
+def test_a_cloud_in_the_vehicles_frame_is_upright(rng):
+    scans = scans_in(scenes.car_park(), scenes.INDOOR_LIDAR, rng, z=2.0)
+    stance = stance_of([points + np.float32([0, 0, 2.0]) for points in scans])
+    assert not stance.is_upturned
+    assert not stance.doubt
+
+
+@pytest.mark.parametrize(("way_up", "height"), [("upright", 1.8), ("upside_down", 0.9)])
+def test_the_users_word_is_final_and_gives_no_warning(way_up, height, rng):
+    [points, *_] = scans_in(scenes.car_park(), scenes.INDOOR_LIDAR, rng, z=0.9, roll=np.pi)
+    pipeline = obstacle_pipeline(way_up=way_up)
+    pipeline.on_cloud(sample_bags.cloud(1, points, "lidar"))
+    assert pipeline.health.values["sensor_height"] == pytest.approx(height, abs=0.03)
+    assert not pipeline.health.report()
+
+
+def write_folder(folder, scans):
+    folder.mkdir()
+    for number, points in enumerate(scans):
+        np.save(folder / f"{number}.npy", points)
+    return str(folder)
+
+
+def test_a_folder_of_upturned_scans_replays_as_the_upright_one(tmp_path, rng):
+    scans = scans_in(scenes.car_park(), scenes.INDOOR_LIDAR, rng, z=0.9)
+
+    def centres(name, signs, *options):
+        folder = write_folder(tmp_path / name, [points * signs for points in scans])
+        assert (
+            small_world.run("replay", folder, "--no-bag", "--out", f"{folder}.out", *options) == 0
+        )
+        return Result.read(tmp_path / f"{name}.out").objects.boxes[:, :3] * signs
+
+    upright = centres("upright", np.float32(1))
+    np.testing.assert_allclose(centres("upturned", ROLLED_OVER), upright, atol=0.01)
+    stated = centres("stated", ROLLED_OVER, "--way-up", "upside_down")
+    np.testing.assert_allclose(stated, upright, atol=0.01)
+
+
+def test_a_map_of_a_bare_room_follows_the_users_word(tmp_path, rng, capsys):
+    room = [scenes.wall(-4, y, 5, y) for y in (-3, 4)] + [scenes.wall(x, -3, x, 4) for x in (-4, 5)]
+    room.append(solid((0, 0, 3.1), (12, 12, 0.2)))
+    poses = [scenes.at(x, z=1.2, roll=np.pi) for x in (0, 0.1, 0.2)]
+    folder = write_folder(
+        tmp_path / "scans", [UPWARD.scan(np.array(room), T, rng).points for T in poses]
+    )
+
+    assert small_world.run("build-map", folder, "--out", f"{tmp_path}/a.pcd") == 0
+    assert "give --way-up upside_down" in capsys.readouterr().out
+    assert (
+        small_world.run(
+            "build-map", folder, "--out", f"{tmp_path}/b.pcd", "--way-up", "upside_down"
+        )
+        == 0
+    )
+    first = read_trajectory(tmp_path / "b.tum").poses[0]
+    np.testing.assert_allclose(first[2], poses[0][2], atol=0.03)
 
 
 def test_a_few_odd_scans_do_not_turn_a_lidar_over(rng):

@@ -206,7 +206,7 @@ def test_a_full_disk_stops_the_run_in_time(drive, localize, tmp_path, monkeypatc
     monkeypatch.setattr(writer, "_RESERVE", 2**62)
     assert run("replay", drive.folder, *localize, "--out", tmp_path) == 1
     assert "the disk is full" in capsys.readouterr().out
-    assert Result.read(tmp_path).summary["status"] == "the disk is full"
+    assert Result.read(tmp_path).summary["status"].startswith("the disk is full")
 
 
 def test_pose_errors_agree_with_evo_and_gate(drive, replayed, tmp_path, capsys):

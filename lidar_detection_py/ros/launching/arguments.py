@@ -36,6 +36,7 @@ ARGUMENTS: dict[str, Declaration] = {
         "neither model:= nor tensors:=.",
     ),
     "target_frame": ("", "The frame that the model was trained in."),
+    "way_up": ("", "For a lidar with no mounting on TF: upright or upside_down."),
     "map": ("", "A point-cloud map, or a folder of Autoware's tiles. Required, here or in config."),
     "initial_pose": ("", "[x, y, yaw], [x, y, z, roll, pitch, yaw] or [x, y, z, qx, qy, qz, qw]."),
     "base_frame": ("", "The frame whose pose is published."),
@@ -50,7 +51,7 @@ ARGUMENTS: dict[str, Declaration] = {
     "rviz": ("false", "Open RViz."),
 }
 # The arguments that set the parameter of the same name.
-DETECTOR_PARAMETERS = ("model", "target_frame")
+DETECTOR_PARAMETERS = ("model", "target_frame", "way_up")
 LOCALIZER_PARAMETERS = ("map", "initial_pose", "base_frame", "tf_mode")
 _INHERITED = ("use_sim_time",)  # it means the same in every launch file
 
