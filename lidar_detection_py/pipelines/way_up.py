@@ -18,11 +18,12 @@ _COLUMN = math.radians(1.5)  # the cells of the range image
 _ROW = math.radians(1.0)
 _ROWS = round(math.pi / _ROW) + 1
 _STEP = 0.4  # metres, and a tenth of the range, by which the background lies behind an edge
+_RANGE_NOISE = 0.05  # metres
 _COARSEST = 0.5  # metres between two beams that still locate an edge
 _FULL_WEIGHT_RANGE = 8.0  # metres, past which a column's edge counts for no more
 
 _ON_PLANE = 0.25  # metres
-_TABLE = 0.65  # the lowest
+_TABLE = 0.65  # metres: the height of a low one
 _HANGING = 1.1  # metres that things may hang from a ceiling
 _TALLEST = 1.9  # metres: a person. Higher shelves show as many bottom edges as top edges.
 _HIGHEST_HOLD = 2.5  # metres. Indoors, a lidar is seldom higher above the floor.
@@ -93,9 +94,8 @@ def _edges(image: np.ndarray) -> np.ndarray:
     columns, ranges, heights = image.T
     # Four cells in a row: two on the face, and two on the background.
     face, edge, behind, further = slice(0, -3), slice(1, -2), slice(2, -1), slice(3, None)
-    is_upright = (
-        np.abs(ranges[edge] - ranges[face]) < 0.05 + np.abs(heights[edge] - heights[face]) / 2
-    )
+    rise = np.abs(heights[edge] - heights[face])
+    is_upright = np.abs(ranges[edge] - ranges[face]) < _RANGE_NOISE + rise / 2
     is_in_front = np.minimum(ranges[behind], ranges[further]) > 1.1 * ranges[edge] + _STEP
     passing_height = heights[behind] * ranges[edge] / ranges[behind]
     is_located = np.abs(passing_height - heights[edge]) < _COARSEST
