@@ -77,6 +77,10 @@ class Instant(NamedTuple):
     duration: float
     T_odom_base: np.ndarray | None  # at the stamp
 
+    @property
+    def mid_sweep(self) -> float:
+        return self.stamp + self.middle
+
 
 class MotionModel:
     """Predicts each step from the last scan whose motion is known."""
@@ -95,7 +99,7 @@ class MotionModel:
         else:
             step = self._by_wheels(last, now) or self._by_velocity(last, now)
         if now.duration:
-            middle = now.stamp + now.middle
+            middle = now.mid_sweep
             spin = self._gyro.mean(middle - now.duration / 2, middle + now.duration / 2)
             if spin is not None:
                 return step._replace(twist=np.concatenate([step.twist[:3], spin]))
@@ -133,8 +137,8 @@ class MotionModel:
         return Step(T, twist, elapsed + now.middle - last.middle, 1 + spread, is_fresh, bias)
 
     def _by_velocity(self, last: Instant, now: Instant) -> Step:
-        start = last.stamp + last.middle
-        elapsed = now.stamp + now.middle - start
+        start = last.mid_sweep
+        elapsed = now.mid_sweep - start
         gap = abs(elapsed)
         twist = STILL if self.twist is None else self.twist
         steady = min(elapsed, _STEADY)

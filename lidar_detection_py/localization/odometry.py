@@ -16,8 +16,9 @@ from lidar_detection_py.localization.scans import MountedScan
 from lidar_detection_py.localization.search import find_places
 from lidar_detection_py.localization.swings import swung_fits
 
-# Stricter than on a surveyed map, since the normals of a few scans are noisier.
-_WEAK_RATIO = 0.015
+# A weak ratio. It is stricter than on a surveyed map, as the normals of a few scans are noisier.
+BARELY_MEASURED = 0.015
+
 # What rings make of a corridor's corners moves with the sensor, and so says that it stands still.
 # That is believed only along directions that are measured this well.
 _WEAK_RATIO_AT_REST = WELL_MEASURED
@@ -48,7 +49,7 @@ class LidarOdometry:
     def __init__(self, config: NdtConfig, device: str, keyframe_gap: float = KEYFRAME_GAP) -> None:
         self._device = device
         self._keyframe_gap = keyframe_gap
-        self._matcher = Matcher(config, device, _WEAK_RATIO)
+        self._matcher = Matcher(config, device, BARELY_MEASURED)
         self._strict_matcher = Matcher(config, device, _WEAK_RATIO_AT_REST)
         self._voxelise = Voxeliser(config.resolution, device)
         self.restart()
@@ -68,7 +69,7 @@ class LidarOdometry:
             resolution: The voxels' edge, in metres.
             is_wide: The place is no corridor, so a few poles are believed, as on a motorway.
         """
-        weak_ratio = WEAK_RATIO if is_wide else _WEAK_RATIO
+        weak_ratio = WEAK_RATIO if is_wide else BARELY_MEASURED
         self._matcher = Matcher(self._matcher.config, self._device, weak_ratio)
         self._voxelise = Voxeliser(resolution, self._device)
         self.local_map.rescale(self._voxelise)
@@ -99,6 +100,14 @@ class LidarOdometry:
         limits = predicted.reach, predicted.seconds
         fits = swung_fits(self._matcher, voxels, scan.prepared, T_last, guess, *limits)
         return next((fit for fit in fits if _is_sound(fit, _SURE_OVERLAP)), None)
+
+    def align_held(self, scan: MountedScan, guess: np.ndarray, held: np.ndarray) -> Fit | None:
+        """Align from a pose of the sensor that is known along the directions `held` projects on."""
+        config = self._matcher.config
+        voxels = self.local_map.voxels()
+        limits = config.max_points, config.max_iterations
+        fit = self._matcher.settle(voxels, scan.prepared, guess, held, *limits)
+        return fit if _is_sound(fit, _LEAST_OVERLAP) else None
 
     def search(self, scan: MountedScan, predicted: Step) -> Fit | None:
         """Look for the scan as far as the vehicle can have moved, with any heading."""

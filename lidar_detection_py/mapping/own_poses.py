@@ -111,7 +111,7 @@ class _Surveyor:
         stretch = attempt.stretch
         if stretch.follow(sweep.number, sweep.nanoseconds, scan, now):
             self._missed = 0
-            force = self.aids.specific_force(now.stamp + now.middle)
+            force = self.aids.specific_force(now.mid_sweep)
             if force is not None:
                 attempt.forces.append(stretch.odometry.T_local_base[:3, :3] @ force)
             if not self._longest or len(stretch.followed) > len(self._longest.stretch.followed):

@@ -23,6 +23,7 @@ from lidar_detection_py.localization.odometry import LidarOdometry
 from lidar_detection_py.localization.scans import MountedScan
 from lidar_detection_py.localization.swings import SWING, metres_off
 from lidar_detection_py.mapping.loops import LoopCloser
+from lidar_detection_py.mapping.open_road import OpenRoad, Outcome
 from lidar_detection_py.mapping.sweeps import Placement
 
 _KEYFRAME_GAP = 0.15
@@ -74,6 +75,7 @@ class Stretch:
         self.followed: list[Followed] = []
         self.odometry = LidarOdometry(config, device, _KEYFRAME_GAP)
         self.odometry.restart(R_level_base)
+        self._road = OpenRoad(self.odometry)
         self._loops = LoopCloser(config, device)
         self.graph = self._loops.graph
         self._motion = MotionModel(gyro, _TOP_SPEED)
@@ -97,22 +99,20 @@ class Stretch:
         predicted = self._motion.predict(now)
         if now.duration:
             scan = scan.moving_at(twist_of_part(predicted.twist, scan.T_base_sensor))
-        fit = None
+        outcome = None
         if self.followed:
-            fit = self._align(scan, predicted)
-            if fit is None:
+            outcome = self._locate(scan, now, predicted)
+            if outcome is None:
                 self._has_missed = True
                 return False
-            if fit.degenerate and len(self.followed) == 1 and now.T_odom_base is None:
-                fit = self._align_at_any_speed(scan, fit, predicted)
-            if len(self.followed) == 1 and now.duration:
-                fit = self._align_deskewed(scan, fit, predicted)
-            scan = scan.moving_at(fit.twist)
-        is_leap = fit is not None and self._is_leap(scan, fit, predicted)
+            scan = scan.moving_at(outcome.fit.twist)
+        is_leap = outcome is not None and self._is_leap(scan, outcome.fit, predicted)
         self._has_missed = False
-        self._advance(scan, now, predicted, fit)
+        self._advance(scan, now, predicted, outcome)
 
-        is_open = fit is not None and fit.degenerate and now.T_odom_base is None
+        is_open = outcome is not None and not outcome.is_measured
+        if not is_open:
+            self._road.note(scan, now.mid_sweep)
         pose = scan.T_base_sensor, self.odometry.T_local_base, scan.prepared.twist
         node = len(self.graph.map_poses) - 1
         self.followed.append(Followed(number, nanoseconds, now, *pose, is_open, is_leap, node))
@@ -129,11 +129,27 @@ class Stretch:
 
         placements = {}
         for index, scan in enumerate(self.followed):
+            if scan.now.mid_sweep in self._road.stood:
+                self.followed[index] = scan._replace(is_open=False)
             T_map_sensor = self._corrected(scan.T_local_base @ scan.T_base_sensor, scan.node)
             placements[scan.number] = Placement(
                 scan.nanoseconds, T_map_sensor, scan.now.middle, self._twist_of(index)
             )
         return placements
+
+    def _locate(self, scan: MountedScan, now: Instant, predicted: Step) -> Outcome | None:
+        """Align the scan. Unless wheels measure the distance, check that by the skyline."""
+        has_wheels = now.T_odom_base is not None
+        fit = self._align(scan, predicted)
+        if fit and len(self.followed) == 1:
+            if fit.degenerate and not has_wheels:
+                fit = self._align_at_any_speed(scan, fit, predicted)
+            if now.duration:
+                fit = self._align_deskewed(scan, fit, predicted)
+                scan = scan.moving_at(fit.twist)
+        if has_wheels:
+            return Outcome(fit, is_measured=True) if fit else None
+        return self._road.check(scan, fit, predicted, now.mid_sweep)
 
     def _align(self, scan: MountedScan, predicted: Step) -> Fit | None:
         """Try ever wider ways to find the scan, until one fits as well as scans usually do."""
@@ -217,17 +233,24 @@ class Stretch:
         self.odometry.advance(first, _IDENTITY, None)
         self._first_keyframes = list(self.odometry.local_map.keyframes)
 
-    def _advance(self, scan: MountedScan, now: Instant, predicted: Step, fit: Fit | None) -> None:
+    def _advance(
+        self, scan: MountedScan, now: Instant, predicted: Step, outcome: Outcome | None
+    ) -> None:
         """Move odometry on to this scan, and look for a loop if it is a keyframe."""
         keyframes = self.odometry.local_map.keyframes
         latest = keyframes[-1] if keyframes else None
         self._last_scan = scan
-        if fit is None:
+        if outcome is None:
             self._motion.advance(now, predicted, None)
             self.odometry.advance(scan, _IDENTITY, None)
         else:
+            fit = outcome.fit
             T_previous_current = self.odometry.step_of(scan, fit, predicted).T_previous_current
-            self._motion.advance(now, predicted, T_previous_current)
+            T_steady = T_previous_current.copy()
+            if outcome.velocity is not None:
+                velocity = outcome.velocity @ self.odometry.T_local_base[:3, :3]
+                T_steady[:3, 3] = velocity * predicted.seconds
+            self._motion.advance(now, predicted, T_steady)
             self.odometry.advance(scan, T_previous_current, fit)
             self.odometry.note_overlap(fit)
             self._usual_overlap += 0.3 * (fit.overlap_score - self._usual_overlap)
@@ -262,7 +285,7 @@ class Stretch:
         scan = self.followed[index]
         before = self.followed[max(index - 1, 0)]
         after = self.followed[min(index + 1, len(self.followed) - 1)]
-        seconds = after.now.stamp + after.now.middle - before.now.stamp - before.now.middle
+        seconds = after.now.mid_sweep - before.now.mid_sweep
         if not scan.now.duration or not 0.01 < seconds < 2 * _STEADY:
             return scan.twist
         motion = transforms.inverse(before.T_local_base) @ after.T_local_base

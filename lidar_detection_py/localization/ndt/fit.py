@@ -157,17 +157,16 @@ def _covariance(
     ratios = symmetric(result.statistics.inlier_information, 6)
     weak_ratio = max(weak_ratio, _FEWEST_FACING / result.statistics.inlier_moments[0])
     least_ratio = max(WELL_MEASURED, weak_ratio)
-    if not _exceeds(ratios, motion, least_ratio):
-        least_ratio = weak_ratio
-    # The usual case, and much the quicker: no direction is weak, so the map's axes will do.
-    is_degenerate = not _exceeds(ratios, motion, least_ratio)
-    if is_degenerate:
-        directions = diagonalize(ratios, motion.copy())
-        least_ratio = 0.0
-    else:
+    if _exceeds(ratios, motion, least_ratio):
+        # The usual case, and much the quicker: no direction is weak, so the map's axes will do.
         directions = zeros(6, 6)
         for k in range(6):
             directions[k, k] = 1
+    else:
+        directions = diagonalize(ratios, motion.copy())
+        for k in range(6):
+            least_ratio = min(least_ratio, ratios[k, k])
+    is_degenerate = least_ratio < weak_ratio
 
     response = congruent(directions, symmetric(result.hessian, 6))
     weak = zeros(6, 6)

@@ -107,14 +107,29 @@ class Matcher:
         T = _moved_back(fit, guess if prediction is None else prediction)
         if fit.iterations >= iterations:
             return dataclasses.replace(fit, T_map_scan=T)
-
-        # Hold the weak directions still, and let the others settle again.
-        weak_in_cells = fit.weak * np.repeat([voxel_map.resolution, 1], 3)
-        weak_in_cells /= np.abs(weak_in_cells[:3]).max(initial=1)
-        prior = 1e4 * fit.points * weak_in_cells.T @ weak_in_cells
-        stages = self._stages(voxel_map, FINE, iterations - fit.iterations, self.config.max_points)
-        (held,), _ = self._run(voxel_map, scan.moving_at(fit.twist), T[None], stages, prior)
+        scan = scan.moving_at(fit.twist)
+        held = self.settle(voxel_map, scan, T, fit.weak, fit.points, iterations - fit.iterations)
         return dataclasses.replace(held, iterations=fit.iterations + held.iterations, weak=fit.weak)
+
+    def settle(
+        self,
+        voxel_map: VoxelMap,
+        scan: PreparedScan,
+        guess: np.ndarray,
+        held: np.ndarray,
+        points: int,
+        iterations: int,
+    ) -> Fit:
+        """Align once, and hold still the directions onto which a 6 x 6 matrix projects.
+
+        The hold is made stiff enough to outweigh this number of `points`.
+        """
+        held_in_cells = held * np.repeat([voxel_map.resolution, 1], 3)
+        held_in_cells /= np.abs(held_in_cells[:3]).max(initial=1)
+        prior = 1e4 * points * held_in_cells.T @ held_in_cells
+        stages = self._stages(voxel_map, FINE, iterations, self.config.max_points)
+        (fit,), _ = self._run(voxel_map, scan, guess[None], stages, prior)
+        return fit
 
     def align_batch(
         self,
