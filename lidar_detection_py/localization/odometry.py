@@ -25,6 +25,7 @@ _WEAK_RATIO_AT_REST = WELL_MEASURED
 _AT_REST = 0.2  # metres from every keyframe
 _LEAST_OVERLAP = 0.45
 _SURE_OVERLAP = 0.6
+_HELD_OVERLAP = 0.2  # where the pose is partly known, and most of the scan may be traffic
 _OVERLAP_DROP = 0.72  # of the usual overlap score
 _LEAST_SCORE = 0.1
 _SMALL_METRES = 1.0  # a larger correction may have ended in the wrong place
@@ -107,7 +108,7 @@ class LidarOdometry:
         voxels = self.local_map.voxels()
         limits = config.max_points, config.max_iterations
         fit = self._matcher.settle(voxels, scan.prepared, guess, held, *limits)
-        return fit if _is_sound(fit, _LEAST_OVERLAP) else None
+        return fit if _is_sound(fit, _HELD_OVERLAP) else None
 
     def search(self, scan: MountedScan, predicted: Step) -> Fit | None:
         """Look for the scan as far as the vehicle can have moved, with any heading."""

@@ -88,6 +88,7 @@ class _Surveyor:
         self._longest: _Attempt | None = None
         self._missed = 0
         self._breaks: list[str] = []
+        self._has_false_start = False
         self._has_wheels = False
         self._stance = stance
 
@@ -121,6 +122,8 @@ class _Surveyor:
         if self._missed >= _MOST_MISSED:
             if len(stretch.followed) >= _FEWEST_SCANS:
                 self._breaks.append(self._name_of(stretch.followed[-1]))
+            else:
+                self._has_false_start = True
             self._current = None
 
     def finish(self) -> Survey:
@@ -189,7 +192,13 @@ class _Surveyor:
             more = f" and in {len(self._breaks) - 3} more places" if len(self._breaks) > 3 else ""
             faults.append(
                 f"odometry broke after {', '.join(self._breaks[:3])}{more}; "
-                f"the map holds only the longest stretch, from {first} to {last}"
+                f"the map holds only the longest stretch, from {first} to {last}; "
+                "if the scene there is bare, all foliage or mostly traffic, give --poses"
+            )
+        elif self._has_false_start and len(stretch.followed) < _FEWEST_SCANS:
+            faults.append(
+                "odometry could not start, since the scans show too few flat surfaces besides "
+                "the ground, as on an empty road or among foliage; give --poses"
             )
         if leaps := [scan for scan in stretch.followed if scan.is_leap]:
             more = f" and {len(leaps) - 1} later ones" if len(leaps) > 1 else ""
@@ -200,8 +209,8 @@ class _Surveyor:
         if span := _longest_open_span(stretch.followed):
             faults.append(
                 f"from {self._name_of(span[0])} to {self._name_of(span[1])} the scene does not "
-                "show the motion, as in a bare corridor, so the map may be bent there; "
-                "record wheel odometry, or give --poses"
+                "show the motion, as in a bare corridor or among traffic, "
+                "so the map may be bent there; record wheel odometry, or give --poses"
             )
         return faults
 

@@ -23,12 +23,14 @@ from lidar_detection_py.localization.odometry import LidarOdometry
 from lidar_detection_py.localization.scans import MountedScan
 from lidar_detection_py.localization.swings import SWING, metres_off
 from lidar_detection_py.mapping.loops import LoopCloser
-from lidar_detection_py.mapping.open_road import OpenRoad, Outcome
+from lidar_detection_py.mapping.open_road import SLOW, OpenRoad, Outcome
 from lidar_detection_py.mapping.sweeps import Placement
 
 _KEYFRAME_GAP = 0.15
 _WIDE_RESOLUTION = 1.0  # metres
 _TOP_SPEED = 45.0  # m/s
+_HARDEST_BRAKING = 15.0  # m/s²
+_FIRST_STEPS = 3
 _DRIFT = 0.01  # of the distance: the most that odometry is taken to be off
 _TURN_DRIFT = 0.05  # metres for each radian
 _OPEN_DRIFT = 0.1  # of the distance, along a direction that the scene leaves open
@@ -140,7 +142,7 @@ class Stretch:
     def _locate(self, scan: MountedScan, now: Instant, predicted: Step) -> Outcome | None:
         """Align the scan. Unless wheels measure the distance, check that by the skyline."""
         has_wheels = now.T_odom_base is not None
-        fit = self._align(scan, predicted)
+        fit = self._align(scan, predicted, has_wheels)
         if fit and len(self.followed) == 1:
             if fit.degenerate and not has_wheels:
                 fit = self._align_at_any_speed(scan, fit, predicted)
@@ -151,7 +153,7 @@ class Stretch:
             return Outcome(fit, is_measured=True) if fit else None
         return self._road.check(scan, fit, predicted, now.mid_sweep)
 
-    def _align(self, scan: MountedScan, predicted: Step) -> Fit | None:
+    def _align(self, scan: MountedScan, predicted: Step, has_wheels: bool) -> Fit | None:
         """Try ever wider ways to find the scan, until one fits as well as scans usually do."""
         odometry = self.odometry
         guess = scan.sensor_pose(odometry.T_local_base @ predicted.T_previous_current)
@@ -166,10 +168,14 @@ class Stretch:
 
         T_last = scan.sensor_pose(odometry.T_local_base)
         possible = max(_EXPECTED, _DEVIATIONS * float(np.abs(predicted.bias[:3]).max()))
+        # The first steps' speed may be wrong, and wheel odometry may jump when it is reset.
+        may_veto_stop = len(self.followed) > _FIRST_STEPS and not has_wheels
         doubtful = []
         for attempt in attempts:
             fit = attempt(scan, predicted)
             if fit is None or (predicted.seconds > SWING and _is_thin(fit)):
+                continue
+            if may_veto_stop and _is_dead_stop(fit, T_last, predicted):
                 continue
             metres = metres_off(fit, T_last, guess)
             # One corner of a room fits the next, so a jump must be the only explanation.
@@ -290,6 +296,16 @@ class Stretch:
             return scan.twist
         motion = transforms.inverse(before.T_local_base) @ after.T_local_base
         return twist_of_part(transforms.log(motion) / seconds, scan.T_base_sensor)
+
+
+def _is_dead_stop(fit: Fit, T_last: np.ndarray, predicted: Step) -> bool:
+    """Return whether a fit stops faster than brakes can, as on traffic that keeps pace."""
+    speed = math.hypot(*predicted.twist[:3].tolist())
+    braking = min(predicted.seconds, speed / _HARDEST_BRAKING)
+    shortest = speed * braking - _HARDEST_BRAKING * braking**2 / 2
+    if not predicted.is_fresh or shortest < 2 * SLOW:
+        return False
+    return transforms.separation(fit.T_map_scan, T_last)[0] < SLOW
 
 
 def _is_thin(fit: Fit) -> bool:

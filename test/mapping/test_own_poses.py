@@ -224,6 +224,35 @@ def test_traffic_that_keeps_pace_is_not_taken_for_the_scenery(device):
     assert gap_error(poses_of(scans, device), poses) < 0.3
 
 
+def drive_between_lorries(street, since):
+    places = [(3, 3.5), (16, -3.5), (-20, 3.5)]
+    lorries = np.array([solid((x, y, 2), (14, 2.5, 3.8)) for x, y in places])
+
+    def world(stamp):
+        return np.vstack([street, placed(lorries, 10 * stamp, 0, 0)]) if stamp >= since else street
+
+    return drive_along(world, lambda t: 10 * t, 4)
+
+
+def test_seeming_to_stand_while_the_facades_change_is_no_success():
+    scans, _ = drive_between_lorries(scenes.flat_street(0), since=0)
+    (fault,) = build(scans, keep_moving=True).survey.faults
+    assert "does not show the motion" in fault
+
+
+def test_lorries_that_keep_pace_do_not_stop_the_vehicle_dead():
+    scans, poses = drive_between_lorries(scenes.flat_street(13), since=0.55)
+    built = build(scans, keep_moving=True)
+    assert built.used.mean() > 0.8
+    assert gap_error(built.trajectory.poses, poses[built.used]) < 0.3
+
+
+def test_a_road_with_nothing_to_align_says_so():
+    scans, _ = drive_along(np.array([solid((20, 8, 4), (0.2, 0.2, 8))]), lambda t: 10 * t, 1)
+    (fault,) = build(scans, keep_moving=True).survey.faults
+    assert "odometry could not start" in fault
+
+
 def test_the_rings_on_a_tunnel_roof_are_no_skyline():
     walls = [scenes.wall(-200, y, 200, y, height=6) for y in (-8, 11)]
     tunnel = np.array([*walls, solid((0, 1.5, 6.1), (400, 20, 0.2))])

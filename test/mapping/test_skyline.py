@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lidar_detection_py.mapping.skyline import shift_onto, skyline_of
+from lidar_detection_py.mapping.skyline import has_changed, shift_onto, skyline_of
 
 
 def poles(places, rng):
@@ -39,5 +39,14 @@ def test_a_lorry_is_under_the_skyline():
 
 
 def test_a_ceiling_gives_no_shift():
-    ceiling = np.random.default_rng(0).uniform((-9, -9, 6), (9, 9, 6.02), (400, 3))
+    ceiling = np.random.default_rng(0).uniform((-9, -9, 6), (9, 9, 6.02), (1500, 3))
     assert shift_onto(ceiling - (1, 0, 0), ceiling) is None
+
+
+def test_a_skyline_has_changed_only_if_things_both_came_and_went():
+    rng = np.random.default_rng(0)
+    road = rng.uniform((-40, -40, -0.1), (40, 40, 0), (2000, 3))
+    here, there = (poles(rng.uniform(-40, 40, (8, 2)), rng) for _ in range(2))
+    assert has_changed(np.vstack([road, here]), np.vstack([road, there]))
+    assert not has_changed(np.vstack([road, here]), np.vstack([road, here[:20]]))
+    assert not has_changed(road, np.vstack([road, there]))

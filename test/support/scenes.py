@@ -94,3 +94,16 @@ def motorway():
         y = rng.choice([-1, 1]) * rng.uniform(14, 25)
         parts.append(solid((x, y, 3), (5, 5, 6), ELLIPSOID, opacity=0.7, depth=0.4))
     return np.array(parts)
+
+
+def flat_street(seed):
+    """Tall, plain facades along x that step in and out a little, and a few parked cars."""
+    rng = np.random.default_rng(seed)
+    parts = [
+        solid((x, side * rng.uniform(17, 19), 10), (20, 14, 20))
+        for x in range(-100, 160, 20)
+        for side in (-1, 1)
+    ]
+    for x in range(-100, 160, 9):
+        parts.append(solid((x, rng.choice([-6.5, 6.5]), 0.75), (4.4, 1.8, 1.5)))
+    return np.array(parts)
