@@ -166,4 +166,4 @@ def _bytes_of(*group: records.McapRecord) -> bytes:
     builder = RecordBuilder()
     for record in group:
         record.write(builder)
-    return builder.end()
+    return bytes(builder.end())
