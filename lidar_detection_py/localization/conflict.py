@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from lidar_detection_py.core import transforms
+from lidar_detection_py.core.sampling import at_most
 from lidar_detection_py.localization.maps.layout import STEEP
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 from lidar_detection_py.localization.ndt.fit import Fit
@@ -67,7 +68,7 @@ def _seen_through_share(
     points = transforms.apply(transforms.inverse(T_sample_sensor), voxel_map.upright_sample)
     ranges = np.sqrt(np.einsum("na,na->n", points, points))
     (rows,) = np.nonzero((ranges > 0) & (ranges < ray_lengths.max()))
-    rows = rows[:: len(rows) // _MOST_POINTS + 1]
+    rows = at_most(rows, _MOST_POINTS)
 
     # A point is passed only if all the rays around it end behind it.
     directions = KDTree(rays / ray_lengths[:, None])

@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from lidar_detection_py.clouds.sieve import one_per_cell
 from lidar_detection_py.core import transforms
+from lidar_detection_py.core.sampling import at_most
 from lidar_detection_py.localization.maps.ground import tilts
 from lidar_detection_py.localization.maps.layout import STEEP
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
@@ -157,7 +158,7 @@ def find_ground(points: np.ndarray, R_level_sensor: np.ndarray) -> np.ndarray:
     if not len(level):
         return T_ground_sensor
 
-    sample = points[:: len(points) // 512 + 1]
+    sample = at_most(points, 512)
     heights = normals[level] @ sample.T + sensor_heights[level, None]
     # Nothing lies under the ground, which tells it from a table top or a cut through the walls.
     support = (np.abs(heights) < 0.1).sum(axis=1) - (heights < -0.3).sum(axis=1)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lidar_detection_py.clouds.sieve import one_per_cell
+from lidar_detection_py.core.sampling import at_most
 from lidar_detection_py.localization.hypotheses import find_ground
 
 _Z = np.array([0.0, 0.0, 1.0])
@@ -102,7 +103,7 @@ def _floor_and_ceiling(points: np.ndarray, up: np.ndarray | None) -> list[Plane]
 
     A wall is told from them by the lidar's axis. With `up`, only a floor is looked for.
     """
-    points = points[:: len(points) // _MOST_POINTS + 1]
+    points = at_most(points, _MOST_POINTS)
     points = points[np.linalg.norm(points, axis=1) < _FARTHEST]
     if len(points) < _FEWEST_POINTS:
         return []

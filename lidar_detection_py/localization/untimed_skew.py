@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from lidar_detection_py.core.sampling import at_most
 from lidar_detection_py.localization.ndt.fit import Fit
 
 _SWEEP = 0.1  # seconds, as most lidars take
@@ -38,7 +39,7 @@ class UntimedSkew:
     def look(self, matches: np.ndarray, fit: Fit, twist: np.ndarray, resolution: float) -> None:
         """Take the matches of a fit in the scan's order, and the sensor's twist."""
         self._scans_since = 0
-        matches = matches[:: len(matches) // _MOST_MATCHES + 1]
+        matches = at_most(matches, _MOST_MATCHES)
         if len(matches) < _FEWEST_MATCHES:
             return
         R = fit.T_map_scan[:3, :3]

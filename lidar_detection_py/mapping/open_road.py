@@ -116,8 +116,9 @@ class OpenRoad:
         T_rough = fit.T_map_scan if fit else guess
         match = None
         if is_doubted or self._is_due(scan, T_rough):
-            match = self._match(scan, T_rough, guess)
-            self._is_carried = match is None and self._is_elsewhere(scan, T_rough)
+            rough = Keyframe(scan.prepared, T_rough)
+            match = self._match(rough, guess)
+            self._is_carried = match is None and self._is_elsewhere(rough)
 
         if match and match.is_at_anchor and is_doubted:
             # The rings on a tunnel's roof match as well, so this proves nothing until it moves.
@@ -166,18 +167,20 @@ class OpenRoad:
         self._slow_scans += 1
         return self._slow_scans % _EVERY == 1
 
-    def _match(self, scan: MountedScan, T_rough: np.ndarray, guess: np.ndarray) -> _Match | None:
+    def _match(self, rough: Keyframe, guess: np.ndarray) -> _Match | None:
         """Try the oldest anchor first, since fewer steps add up fewer errors."""
-        skyline = skyline_of(Keyframe(scan.prepared, T_rough).points)
+        skyline = skyline_of(rough.points)
         if len(skyline) < FEWEST_POINTS:
             return None
         for anchor in self._anchors:
             # The anchor's own speed may have been unknown. At the same speed, both are bent alike.
             earlier = anchor.keyframe.scan
-            earlier = earlier.moving_at(np.r_[scan.prepared.twist[:3], earlier.twist[3:]])
+            earlier = earlier.moving_at(np.r_[rough.scan.twist[:3], earlier.twist[3:]])
             points = Keyframe(earlier, anchor.keyframe.T_local_sensor).points
             if shift := shift_onto(skyline, skyline_of(points)):
-                T_local_sensor = transforms.shifted(T_rough, np.r_[shift.xy, 0, 0, 0, 0])
+                T_local_sensor = transforms.shifted(
+                    rough.T_local_sensor, np.r_[shift.xy, 0, 0, 0, 0]
+                )
                 # The rings on a long facade pull back to the anchor, however far away that is.
                 expected = _distance(anchor, guess)
                 if expected > _NEAR_ANCHOR and _distance(anchor, T_local_sensor) < expected / 2:
@@ -185,13 +188,13 @@ class OpenRoad:
                 return _Match(T_local_sensor, shift, anchor)
         return None
 
-    def _is_elsewhere(self, scan: MountedScan, T_rough: np.ndarray) -> bool:
+    def _is_elsewhere(self, rough: Keyframe) -> bool:
         """Return whether a scan that seems to be at the last anchor has another skyline."""
         anchor = self._anchors[-1].keyframe
-        metres, radians = transforms.separation(anchor.T_local_sensor, T_rough)
+        metres, radians = transforms.separation(anchor.T_local_sensor, rough.T_local_sensor)
         if metres > _ANCHOR_GAP or radians > _SAME_VIEW:
             return False
-        return has_changed(anchor.points, Keyframe(scan.prepared, T_rough).points)
+        return has_changed(anchor.points, rough.points)
 
     def _align_across(self, scan: MountedScan, T_start: np.ndarray, fit: Fit | None) -> Fit | None:
         """Align from a pose, and keep its distance from the oldest anchor."""

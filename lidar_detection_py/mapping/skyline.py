@@ -10,6 +10,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from lidar_detection_py.compute.jit import jit
+from lidar_detection_py.core.sampling import at_most
 
 FEWEST_POINTS = 8
 
@@ -42,14 +43,14 @@ def skyline_of(points: np.ndarray) -> np.ndarray:
     """Return the high ones of a scan's (N, 3) points, which are in a level frame."""
     heights = points[:, 2]
     high = points[heights > np.percentile(heights[::16], _GROUND_PERCENTILE) + _TRAFFIC_HEIGHT]
-    return _thinned(high, _MOST_POINTS)
+    return at_most(high, _MOST_POINTS)
 
 
 def shift_onto(skyline: np.ndarray, reference: np.ndarray) -> Shift | None:
     """Return the one shift that fits, or None if there is none or there are several."""
     if min(len(skyline), len(reference)) < FEWEST_POINTS:
         return None
-    skyline = _thinned(skyline, _MOST_VOTERS)
+    skyline = at_most(skyline, _MOST_VOTERS)
     most_votes = _MOST_PARTNERS * len(skyline)
     voters, votes = _cast_votes(skyline, reference, most_votes)
     if len(votes) == most_votes:
@@ -81,16 +82,12 @@ def has_changed(first: np.ndarray, second: np.ndarray) -> bool:
 def _is_missing(skyline: np.ndarray, points: np.ndarray) -> bool:
     if len(skyline) < FEWEST_POINTS:
         return False
-    skyline = _thinned(skyline, _MOST_VOTERS)
+    skyline = at_most(skyline, _MOST_VOTERS)
     high = points[points[:, 2] > skyline[:, 2].min() - _RING_GAP]
     tree = KDTree(high[:, :2], balanced_tree=False)
     distances, _ = tree.query(skyline[:, :2], distance_upper_bound=_GONE)
     missing = skyline[np.isinf(distances)]
     return len(missing) > _MOST_GONE * len(skyline) and _is_spread(missing)
-
-
-def _thinned(points: np.ndarray, most: int) -> np.ndarray:
-    return points[:: len(points) // most + 1]
 
 
 def _is_spread(points: np.ndarray) -> bool:

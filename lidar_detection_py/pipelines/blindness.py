@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.core.sampling import at_most
 
 _GLANCE = 37  # points
 _SEVERAL = 4
@@ -20,9 +21,9 @@ def refuse_if_covered(points: np.ndarray) -> None:
     The spot is the sensor's cover. It is not looked for at the origin, since the cloud may be in
     the vehicle's frame. A sample clears most clouds; only all the points can condemn one.
     """
-    if _is_clearly_spread(points[:: len(points) // _GLANCE + 1].tolist()):
+    if _is_clearly_spread(at_most(points, _GLANCE).tolist()):
         return
-    sample = _returns(points[:: len(points) // _SAMPLES + 1])
+    sample = _returns(at_most(points, _SAMPLES))
     if len(sample) >= _FEWEST_RETURNS and not _is_one_spot(sample):
         return
     returns = _returns(points)

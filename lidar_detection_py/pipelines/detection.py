@@ -8,6 +8,7 @@ import numpy as np
 from lidar_detection_py import ops
 from lidar_detection_py.compute.device import choose_device
 from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.core.sampling import at_most
 from lidar_detection_py.detection import BoxDecoder, Detections, Detector
 from lidar_detection_py.detection.decode.heads import CHANNELS
 from lidar_detection_py.detection.folders import ModelFiles
@@ -228,7 +229,7 @@ class DetectionPipeline(Pipeline):
         usual = config.trained_intensity
         if not usual or intensity is None or "intensity" not in config.feature_names:
             return
-        sample = intensity[:: len(intensity) // 1000 + 1]
+        sample = at_most(intensity, 1000)
         sample = sample[np.isfinite(sample)]
         top = float(np.percentile(sample, 90)) * config.intensity_scale if len(sample) else usual
         text = (

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.core.sampling import at_most
 from lidar_detection_py.localization import Estimate, Localizer
 from lidar_detection_py.localization.autoware import autoware_scores
 from lidar_detection_py.localization.maps.tiles import TiledMap
@@ -287,16 +288,12 @@ class LocalizationPipeline(Pipeline):
         """Return the last scan's transform probability and nearest voxel likelihood."""
         if not self._voxel_map:
             return 0.0, 0.0
-        points = _at_most(self.aligned_points(), _MOST_SCORED_POINTS)
+        points = at_most(self.aligned_points(), _MOST_SCORED_POINTS)
         return autoware_scores(self._voxel_map, points)
 
     def _show_map(self) -> None:
         """Publish the map, if it is not the one that is latched already."""
         if self._voxel_map and self._voxel_map is not self._shown_map:
             self._shown_map = self._voxel_map
-            points = _at_most(self.map_points(), _MOST_SHOWN_MAP_POINTS)
+            points = at_most(self.map_points(), _MOST_SHOWN_MAP_POINTS)
             self._outputs.publish_map(points)
-
-
-def _at_most(points: np.ndarray, count: int) -> np.ndarray:
-    return points[:: len(points) // count + 1]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lidar_detection_py.core.errors import InputError
+from lidar_detection_py.core.sampling import at_most
 from lidar_detection_py.detection import Detections
 from lidar_detection_py.messages import geometry, points_from_message
 from lidar_detection_py.messages.protocols import PointCloud2, TFMessage
@@ -163,6 +164,6 @@ def _take_snapshot(frame: Frame) -> bool:
     if frame.cloud:
         with contextlib.suppress(InputError):  # the frame's row has it, and a later scan will do
             points = points_from_message(frame.cloud)
-            points = points[:: len(points) // _MOST_SNAPSHOT_POINTS + 1]
+            points = at_most(points, _MOST_SNAPSHOT_POINTS)
             frame.snapshot = Snapshot(frame.scan, points.astype(np.float64), found=None)
     return frame.snapshot is not None

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from lidar_detection_py.core.sampling import at_most
 from lidar_detection_py.detection import Detections
 from lidar_detection_py.detection.classes import UNKNOWN
 from lidar_detection_py.localization.maps.walls import is_upright
@@ -163,7 +164,7 @@ def _lost_frames(result: Result) -> np.ndarray:
 
 def draw_dots(axes: Axes, points: np.ndarray, colour: str, size: float, layer: float) -> None:
     """Draw (N, 3) points from above in one colour. Lines are on layer 2."""
-    x, y, _ = points[:: len(points) // _MOST_MAP_POINTS + 1].T
+    x, y, _ = at_most(points, _MOST_MAP_POINTS).T
     axes.plot(x, y, "o", color=colour, markersize=size, markeredgewidth=0, zorder=layer)
 
 

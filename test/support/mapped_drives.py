@@ -7,6 +7,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from lidar_detection_py.core import transforms
+from lidar_detection_py.mapping.build import MapOptions, build_map
 from lidar_detection_py.messages import clouds, geometry
 from lidar_detection_py.pipelines.topics import CLOUD, CLOUD_TYPE
 from lidar_detection_py.recordings import types
@@ -30,6 +31,17 @@ def recording_of(scans):
         return (Record(round(s[0] * 1e9), CLOUD, functools.partial(read, s)) for s in scans)
 
     return Recording(records, {CLOUD: len(scans)}, "lidar")
+
+
+def build(scans, device="cpu", **options):
+    return build_map(recording_of(scans), None, MapOptions(device=device, **options))
+
+
+def poses_of(scans, device="cpu"):
+    built = build(scans, device, keep_moving=True)
+    assert built.used.all()
+    assert not built.survey.faults
+    return built.trajectory.poses
 
 
 def walk(solids, lidar, pose_at, stamps):

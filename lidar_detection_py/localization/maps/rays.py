@@ -11,6 +11,7 @@ import numpy as np
 from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.compute.structs import Record
 from lidar_detection_py.core.linalg import Vector
+from lidar_detection_py.core.sampling import at_most
 from lidar_detection_py.localization.maps.cpu import key_of, slot_of
 from lidar_detection_py.localization.maps.voxel_map import VoxelMap
 
@@ -24,7 +25,7 @@ _STRIDE = 0.4  # cells
 def piercing_share(voxel_map: VoxelMap, points: np.ndarray, T_map_sensor: np.ndarray) -> float:
     """Return the share of the rays to (N, 3) sensor-frame points that cross a mapped surface."""
     host = voxel_map.on_host
-    rays = points[:: len(points) // _MOST_RAYS + 1] @ T_map_sensor[:3, :3].T / host.resolution
+    rays = at_most(points, _MOST_RAYS) @ T_map_sensor[:3, :3].T / host.resolution
     sensor = (T_map_sensor[:3, 3] - host.origin) / host.resolution
     return _count_piercing(host.slots, host.voxels, sensor, rays) / max(len(rays), 1)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from lidar_detection_py.compute.jit import jit
 from lidar_detection_py.core.linalg import cross, invert, symmetric
+from lidar_detection_py.core.sampling import at_most
 from lidar_detection_py.localization.ndt.cpu_statistics import products
 
 _MOST_MATCHES = 1500
@@ -18,7 +19,7 @@ def twist_error(matches: np.ndarray, T_map_scan: np.ndarray, resolution: float) 
     A point that was taken at time t has the residual nᵀ J (Δpose + t Δtwist). This solves for both
     unknowns by weighted least squares.
     """
-    sample = matches[:: len(matches) // _MOST_MATCHES + 1].copy()
+    sample = at_most(matches, _MOST_MATCHES).copy()
     rows = np.zeros((13, len(sample) + 16), np.float32)  # padded, or the rows share cache lines
     _write_equations(sample, resolution, rows)
     triangle = np.empty(13 * 7, np.float32)
